@@ -1,0 +1,84 @@
+package api
+
+// List is the answer to a request for objects.
+type List[T any] struct {
+	Items []T `json:"items"`
+	// Warnings says what is wrong with the node or its store as a whole.
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Action says what a request did to an object, or in a dry run would do.
+type Action string
+
+// The actions.
+const (
+	Created    Action = "created"
+	Configured Action = "configured"
+	Unchanged  Action = "unchanged"
+	// Marked is an object that goes once nothing uses it.
+	Marked Action = "marked"
+	// Missing is an object that was to be deleted and does not exist.
+	Missing Action = "missing"
+)
+
+// Change is what a request did to one object.
+type Change struct {
+	Ref
+	Action Action `json:"action"`
+}
+
+// Progress is one report on objects that are awaited.
+type Progress struct {
+	// Pending is empty in the last report.
+	Pending []Pending `json:"pending"`
+}
+
+// Pending is an object, or one volume of a workload, that is still awaited.
+type Pending struct {
+	Ref
+	Volume string `json:"volume,omitempty"`
+	Step   Step   `json:"step,omitempty"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// Code classifies an error.
+type Code string
+
+// The error codes.
+const (
+	// CodeInvalid is a request that can never succeed as it is.
+	CodeInvalid Code = "invalid"
+	// CodeNotFound is an object that does not exist.
+	CodeNotFound Code = "not-found"
+	// CodeConflict is a request that the present state forbids.
+	CodeConflict Code = "conflict"
+	// CodeNotReady is a volume that is not mounted and verified.
+	CodeNotReady Code = "not-ready"
+	// CodeUnavailable is a store that cannot be read or written now.
+	CodeUnavailable Code = "unavailable"
+)
+
+// Error is a refusal by belay. A request that is refused changes nothing,
+// unless the code is CodeUnavailable and the message says otherwise.
+type Error struct {
+	Code Code `json:"code"`
+	// Ref is the object at fault, if there is one.
+	Ref Ref `json:"ref,omitzero"`
+	// Field is the path of the field at fault as a manifest spells it, such as
+	// spec.volumes[0].name.
+	Field string `json:"field,omitempty"`
+	// Message gives the cause and the next step.
+	Message string `json:"message"`
+}
+
+// Error joins the object, the field and the message.
+func (e *Error) Error() string {
+	text := e.Message
+	if e.Field != "" {
+		text = e.Field + ": " + text
+	}
+	if e.Ref.Kind != "" {
+		text = e.Ref.String() + ": " + text
+	}
+	return text
+}

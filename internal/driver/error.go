@@ -1,0 +1,39 @@
+package driver
+
+import "errors"
+
+// Code sorts a driver's errors by what the caller does about them.
+type Code uint8
+
+// The codes. Only success proves anything about the volume's state.
+const (
+	// Failed is any error without a code of its own: back off and call again.
+	Failed Code = iota
+	// NotFound is a volume or node that the driver does not know.
+	NotFound
+	// Rejected is a request that the driver will refuse for as long as it stays
+	// the same: CSI's INVALID_ARGUMENT, OUT_OF_RANGE and ALREADY_EXISTS.
+	Rejected
+	// Unimplemented is a call that the driver lacks.
+	Unimplemented
+	// Busy is a wait for something on the node that raises no event when it
+	// ends, such as a process that holds a mount. It is cheap to ask again.
+	Busy
+)
+
+// Error is a failure with a code. Its message holds no secret.
+type Error struct {
+	Code    Code
+	Message string
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// CodeOf returns the code in err's chain, or Failed.
+func CodeOf(err error) Code {
+	var coded *Error
+	if errors.As(err, &coded) {
+		return coded.Code
+	}
+	return Failed
+}

@@ -1,0 +1,130 @@
+package node
+
+import (
+	"context"
+
+	"github.com/belay-storage/belay/internal/layout"
+)
+
+// Host is the kernel and the root's directories, as the node uses them around
+// drivers' calls. Every method is idempotent, may block on a volume, and
+// returns when its context ends. A wait for a process or a foreign mount is a
+// driver.Busy error that names it.
+type Host interface {
+	// Prepare makes the point's directory, a staging point's mount point, and
+	// the marker. It does not touch what is mounted there.
+	Prepare(ctx context.Context, point layout.Point, marker []byte) error
+	// Finish checks with the kernel what a driver says it has published. If
+	// that holds, it applies the group and label, and binds the subPaths. A
+	// mount that is not the volume is an unhealthy Sighting, not an error.
+	Finish(ctx context.Context, request FinishRequest) (Sighting, error)
+	// Probe looks at a point. It takes a bounded time, and never has two
+	// probes of one mount outstanding: a second finds the mount Hung at once.
+	Probe(ctx context.Context, expect Expectation) (Sighting, error)
+	// Loosen comes before a driver's teardown. It unmounts the point's subPaths
+	// and returns the filesystems that are mounted at or below its mount point,
+	// without touching them.
+	Loosen(ctx context.Context, point layout.Point) ([]Filesystem, error)
+	// Unblock removes what makes a driver's teardown fail for ever: it unmounts
+	// a dead mount, and quarantines the files in a target that is not mounted.
+	Unblock(ctx context.Context, point layout.Point) error
+	// Free succeeds only when nothing on the node uses the filesystems.
+	Free(ctx context.Context, request FreeRequest) error
+	// Clear removes a point. It fails while anything is mounted in it, in any
+	// namespace. Files found there are quarantined, and the marker goes last.
+	Clear(ctx context.Context, point layout.Point) error
+}
+
+// Expectation is what should be mounted at a point.
+type Expectation struct {
+	Point    layout.Point
+	Block    bool
+	ReadOnly bool
+	// Filesystem is what was verified there in this boot, if anything was.
+	Filesystem Filesystem
+	// UUID is the filesystem's, if the volume was ever seen to have one.
+	UUID string
+	// SubPaths must each be bound beside the mount.
+	SubPaths []string
+}
+
+// FinishRequest describes a target that a driver has just published.
+type FinishRequest struct {
+	Expectation
+	// Group is given the volume's files, unless its root shows that they have
+	// it and GroupAlways is not set. The root is changed last.
+	Group       *int64
+	GroupAlways bool
+	// Label is the SELinux label that the volume must have. With Relabel it is
+	// put on the files, unless the mount has it as its context or the volume's
+	// root already has it.
+	Label   string
+	Relabel bool
+}
+
+// Health is what was found at a point.
+type Health string
+
+// The kinds of health.
+const (
+	Healthy Health = ""
+	// Unmounted is a point with no mount, or one that lacks a subPath's.
+	Unmounted Health = "unmounted"
+	// Wrong is a mount of something else, such as the bare staging directory,
+	// or a writable mount where a read-only one was asked for.
+	Wrong Health = "wrong"
+	// Dead is a mount that answers ENOTCONN, ESTALE or EIO.
+	Dead Health = "dead"
+	// Hung is a mount that did not answer in time. Nothing is known of it.
+	Hung Health = "hung"
+	// TurnedReadOnly is the right mount, read-only though asked for writable.
+	TurnedReadOnly Health = "read-only"
+)
+
+// Sighting is the result of looking at a point.
+type Sighting struct {
+	Health Health
+	// Detail tells a user what is wrong, unless the mount is healthy.
+	Detail     string
+	Filesystem Filesystem
+	// UUID is set for a filesystem on a block device that has one.
+	UUID string
+}
+
+// Filesystem identifies what a mount shows. It holds for one boot.
+type Filesystem struct {
+	// Device is the filesystem's device number or, with Raw, that of the block
+	// device which is the volume.
+	Device uint64 `json:"device"`
+	Raw    bool   `json:"raw,omitempty"`
+	// DiskSeq tells apart block devices that had the same number in turn. It is
+	// zero where the kernel gives none.
+	DiskSeq uint64 `json:"diskSeq,omitempty"`
+	// Root is the directory of the filesystem that is the volume.
+	Root string `json:"root,omitempty"`
+	Type string `json:"type,omitempty"`
+}
+
+// FreeRequest asks whether a volume is out of use. Mounts at the points of
+// other volumes have records of their own, and never count.
+type FreeRequest struct {
+	Volume      string
+	Filesystems []Filesystem
+	// Staged is set before the unstage. The staging mount and its copies do not
+	// count then, and a filesystem that is not mounted at the staging point is
+	// passed over, because the driver may have its own mount of it.
+	Staged bool
+}
+
+// Found is a point that exists on disk when belay starts, as one listing of
+// the root and one read of the mount table show it.
+type Found struct {
+	Point layout.Point
+	// Mounted is set if anything is mounted at or below its mount point. The
+	// fields after it describe that mount.
+	Mounted    bool
+	Filesystem Filesystem
+	ReadOnly   bool
+	// Label is the mount's SELinux context option.
+	Label string
+}

@@ -1,0 +1,101 @@
+// Package state defines what belay keeps in its store: the keys, and the JSON
+// beneath them. It does no I/O itself.
+//
+// Declared objects are stored as their api types, without status. All that a
+// node needs in order to work is beneath that node's prefix.
+package state
+
+import (
+	"strings"
+
+	"github.com/belay-storage/belay/api"
+)
+
+// Format is the version of the keys and values that this package describes.
+const Format = 1
+
+// ClusterKey holds the Cluster.
+const ClusterKey = "cluster"
+
+// NodesPrefix is above every node's prefix.
+const NodesPrefix = "nodes/"
+
+// The kinds of key that are not objects of the API.
+const (
+	KindCluster    api.Kind = "cluster"
+	KindAssignment api.Kind = "assignment"
+)
+
+// Prefix is above the declared objects of a kind, in one namespace or, if that
+// is empty, in all.
+func Prefix(kind api.Kind, namespace string) string {
+	if namespace == "" || !kind.Namespaced() {
+		return kind.Plural() + "/"
+	}
+	return kind.Plural() + "/" + namespace + "/"
+}
+
+// Key holds a declared object: an api.Workload, Class, Driver or Data, or this
+// package's Claim or Volume.
+func Key(ref api.Ref) string { return Prefix(ref.Kind, ref.Namespace) + ref.Name }
+
+// NodePrefix is above all that concerns one node.
+func NodePrefix(node string) string { return NodesPrefix + node + "/" }
+
+// NodeKey holds a Node.
+func NodeKey(node string) string { return NodePrefix(node) + "node" }
+
+// AssignmentKey holds a workload's Assignment to a node.
+func AssignmentKey(node string, workload api.Ref) string {
+	return NodePrefix(node) + "assignments/" + workload.Namespace + "/" + workload.Name
+}
+
+// AttachmentKey holds a volume's Attachment to a node.
+func AttachmentKey(node, volumeID string) string {
+	return NodePrefix(node) + "attachments/" + volumeID
+}
+
+// Address is a parsed key. An assignment has its workload's namespace and
+// name, and an attachment has its volume's ID as its name.
+type Address struct {
+	api.Ref
+	Node string
+}
+
+// Parse reads a key. The kind is empty if it is not one of this format's.
+func Parse(key string) Address {
+	parts := strings.Split(key, "/")
+	switch n := len(parts); {
+	case key == ClusterKey:
+		return Address{Ref: api.Ref{Kind: KindCluster}}
+	case parts[0]+"/" != NodesPrefix:
+		return Address{Ref: parseDeclared(parts)}
+	case n == 3 && parts[2] == "node":
+		return Address{api.Ref{Kind: api.KindNode, Name: parts[1]}, parts[1]}
+	case n == 4 && parts[2] == "attachments":
+		return Address{api.Ref{Kind: api.KindAttachment, Name: parts[3]}, parts[1]}
+	case n == 5 && parts[2] == "assignments":
+		return Address{api.Ref{Kind: KindAssignment, Namespace: parts[3], Name: parts[4]}, parts[1]}
+	default:
+		return Address{}
+	}
+}
+
+// Declared lists the kinds of object that users apply.
+var Declared = []api.Kind{
+	api.KindDriver, api.KindClass, api.KindSecret, api.KindConfigMap,
+	api.KindVolume, api.KindClaim, api.KindWorkload,
+}
+
+func parseDeclared(parts []string) api.Ref {
+	for _, kind := range Declared {
+		switch {
+		case parts[0] != kind.Plural():
+		case kind.Namespaced() && len(parts) == 3:
+			return api.Ref{Kind: kind, Namespace: parts[1], Name: parts[2]}
+		case !kind.Namespaced() && len(parts) == 2:
+			return api.Ref{Kind: kind, Name: parts[1]}
+		}
+	}
+	return api.Ref{}
+}

@@ -1,0 +1,174 @@
+package state
+
+import (
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/store"
+)
+
+// Cluster identifies a store.
+type Cluster struct {
+	Format int `json:"format"`
+	// Name goes into the names of provisioned volumes. It outlives the store,
+	// because each root remembers it.
+	Name string `json:"name"`
+	// Store is random, so that a new store is never taken for the old one.
+	Store string `json:"store"`
+}
+
+// Node is a node's standing in the cluster.
+type Node struct {
+	api.Meta
+	// Boot and Drivers are written by the node.
+	Boot    string                 `json:"boot"`
+	Drivers map[string]driver.Info `json:"drivers,omitempty"`
+	// Epoch is set, at every node, after the store was found to be older than
+	// what the nodes have done. Reported is the last epoch for which the node
+	// has stated its holds. While they differ anywhere, nothing is attached,
+	// detached or reclaimed.
+	Epoch    string `json:"epoch,omitempty"`
+	Reported string `json:"reported,omitempty"`
+}
+
+// Claim is a stored claim.
+type Claim struct {
+	api.Meta
+	Spec api.ClaimSpec `json:"spec"`
+	// Node is where the claim was applied. A node-local volume is made there
+	// unless a workload wants it elsewhere.
+	Node string `json:"node"`
+	// Volume is set by the controller, together with that volume's Claim.
+	Volume string `json:"volume,omitempty"`
+}
+
+// Volume is a stored persistent volume.
+type Volume struct {
+	api.Meta
+	Labels map[string]string `json:"labels,omitempty"`
+	Spec   api.VolumeSpec    `json:"spec"`
+	// Claim is the claim that has the volume or, if Retained, that last had it.
+	Claim    api.Ref `json:"claim,omitzero"`
+	Retained bool    `json:"retained,omitempty"`
+	// Node is the node that a node-local volume is on, once that is settled.
+	Node string `json:"node,omitempty"`
+	// Provision is set, and the handle is empty, while the driver may or may not
+	// have made the volume.
+	Provision *Provision `json:"provision,omitempty"`
+	// Destroy says that the data is to be deleted. It is never taken back.
+	Destroy bool `json:"destroy,omitempty"`
+}
+
+// Provision is what a volume's spec lacks to repeat its create call exactly.
+type Provision struct {
+	Parameters map[string]string   `json:"parameters,omitempty"`
+	Requisite  []map[string]string `json:"requisite,omitempty"`
+	Preferred  []map[string]string `json:"preferred,omitempty"`
+}
+
+// Source is a volume with all that is needed to set it up and to undo that,
+// so that it outlives the objects it was resolved from.
+type Source struct {
+	driver.Volume
+	// Name is the persistent volume's, and empty for a workload's own volume.
+	Name    string          `json:"name,omitempty"`
+	Secrets api.StepSecrets `json:"secrets,omitzero"`
+	// SkipAttach is set when the driver is not to be asked to attach.
+	SkipAttach bool `json:"skipAttach,omitempty"`
+}
+
+// ID identifies the volume.
+func (s Source) ID() string { return layout.VolumeID(s.Driver, s.Handle) }
+
+// Inline reports whether the volume exists only for one workload.
+func (s Source) Inline() bool { return s.Name == "" }
+
+// Traits returns the traits of the volume's driver.
+func (s Source) Traits() driver.Traits {
+	traits, _ := driver.BuiltIn(s.Driver)
+	return traits
+}
+
+// Assignment is the controller's word to a node about one workload. A node
+// sets up what an assignment lists, and tears it down only when the assignment
+// says so: one that is absent means nothing.
+type Assignment struct {
+	Node     string  `json:"node"`
+	Workload api.Ref `json:"workload"`
+	UID      string  `json:"uid"`
+	// Uses grows as the workload's volumes are resolved.
+	Uses []Use `json:"uses,omitempty"`
+	// Release is the controller's mark, and Released the node's answer once it
+	// has finished. Neither is taken back.
+	Release  bool `json:"release,omitempty"`
+	Released bool `json:"released,omitempty"`
+}
+
+// Use is one volume of a workload. Only Files.Revision can change.
+type Use struct {
+	Name   string `json:"name"`
+	Source Source `json:"source"`
+	Publish
+}
+
+// Publish is how a volume is presented to one workload.
+type Publish struct {
+	ReadOnly bool     `json:"readOnly,omitempty"`
+	SubPaths []string `json:"subPaths,omitempty"`
+	// Attributes are added to the volume's for the publish.
+	Attributes map[string]string `json:"attributes,omitempty"`
+	Files      *Files            `json:"files,omitempty"`
+	Republish  bool              `json:"republish,omitempty"`
+	// Group is the workload's fsGroup. A driver that can apply it does; if it
+	// cannot, belay does when Chown is set.
+	Group       *int64 `json:"group,omitempty"`
+	Chown       bool   `json:"chown,omitempty"`
+	GroupAlways bool   `json:"groupAlways,omitempty"`
+	// Label is the workload's SELinux label. With LabelByMount it is a mount
+	// option; with Relabel it is put on the files of a mount that lacks it.
+	Label        string `json:"label,omitempty"`
+	LabelByMount bool   `json:"labelByMount,omitempty"`
+	Relabel      bool   `json:"relabel,omitempty"`
+}
+
+// Files says which secret or config map fills a volume. It holds no values.
+type Files struct {
+	api.Files
+	From api.Ref `json:"from"`
+	// Revision is From's, and zero while it is absent.
+	Revision store.Revision `json:"revision,omitempty"`
+}
+
+// Phase is how far an attachment has come.
+type Phase string
+
+// The phases. In each of them the volume may be attached.
+const (
+	Attaching Phase = "attaching"
+	Attached  Phase = "attached"
+	Detaching Phase = "detaching"
+)
+
+// Attachment records that a volume may be attached to a node. Every volume
+// that is not node-local has one, also if its driver has no attach step.
+type Attachment struct {
+	Node   string `json:"node"`
+	Source Source `json:"source"`
+	// NodeID is the node's name at the driver, and empty if there is no attach
+	// step to undo.
+	NodeID string `json:"nodeID,omitempty"`
+	Phase  Phase  `json:"phase"`
+	// Context is the driver's answer to the attach. It may name a device, so it
+	// holds only for the node's Boot and the Epoch in which it was given.
+	Context map[string]string `json:"context,omitempty"`
+	Boot    string            `json:"boot,omitempty"`
+	Epoch   string            `json:"epoch,omitempty"`
+	// Held is the node's hold. Setting it and entering Detaching are both
+	// compare-and-swaps on this object, so only one of them can win.
+	Held bool `json:"held,omitempty"`
+}
+
+// CurrentFor reports whether the node may rely on the attachment.
+func (a *Attachment) CurrentFor(node *Node) bool {
+	return a.Phase == Attached && a.Boot == node.Boot && a.Epoch == node.Epoch
+}

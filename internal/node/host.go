@@ -27,12 +27,15 @@ type Host interface {
 	Loosen(ctx context.Context, point layout.Point) ([]Filesystem, error)
 	// Unblock removes what makes a driver's teardown fail for ever: it unmounts
 	// a dead mount, and quarantines the files in a target that is not mounted.
-	Unblock(ctx context.Context, point layout.Point) error
+	// It returns the directory that they went to, if there were any, also
+	// beside an error.
+	Unblock(ctx context.Context, point layout.Point) (quarantined string, err error)
 	// Free succeeds only when nothing on the node uses the filesystems.
 	Free(ctx context.Context, request FreeRequest) error
 	// Clear removes a point. It fails while anything is mounted in it, in any
 	// namespace. Files found there are quarantined, and the marker goes last.
-	Clear(ctx context.Context, point layout.Point) error
+	// Its first result is as Unblock's.
+	Clear(ctx context.Context, point layout.Point) (quarantined string, err error)
 }
 
 // Expectation is what should be mounted at a point.

@@ -19,6 +19,10 @@ import (
 
 const keptEvents = 12
 
+// NoConsumer is the reason of a claim that is provisioned only once a workload
+// uses it. Nobody who awaits the claim waits for that.
+const NoConsumer = "waiting for a workload to use it"
+
 // Note is one statement about an object, filed under its key in the store.
 // The controller writes the notes of declared objects and attachments; a node
 // writes those of its assignments, and also of a workload that it has mounts

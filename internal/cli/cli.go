@@ -1,0 +1,165 @@
+// Package cli is belay's command line.
+//
+// Data goes to standard output and messages to standard error, both through
+// the methods of app, which keep terminal escapes out of them. A command that
+// returns an error exits with 1; see usagef and exitStatus for the others.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/signal"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/layout"
+)
+
+const (
+	exitNotDone = 1
+	exitUsage   = 2
+)
+
+// app is what every command shares: its streams and the global flags.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+
+	root      string
+	namespace string
+	// output is empty for text that people read.
+	output string
+}
+
+// Main runs the command that the process's arguments name, and returns its
+// exit status.
+func Main() int {
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	return a.execute(context.Background(), os.Args[1:])
+}
+
+func (a *app) commands() []*cobra.Command {
+	return []*cobra.Command{
+		a.versionCommand(),
+	}
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := group(&cobra.Command{
+		Use:   "belay",
+		Short: "Give workloads their volumes and take them away again, safely through any crash",
+		Long: `belay gives workloads their volumes and takes them away again, safely through any crash.
+
+Exit status: 0 done, 1 not done, 2 wrong usage. "belay run" passes on its command's.`,
+		Example: `  belay run -v notes:/mnt/notes -- sh -c 'date >> /mnt/notes/log'
+  belay apply -f db.yaml
+  belay get workloads`,
+		Version:           version().String(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: a.checkGlobals,
+	})
+	root.SetVersionTemplate("{{.Version}}\n")
+	root.Flags().Bool("version", false, "say what was built")
+	root.SetFlagErrorFunc(explainFlag)
+
+	defaultRoot := os.Getenv("BELAY_ROOT")
+	if defaultRoot == "" {
+		defaultRoot = layout.DefaultRoot
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.root, "root", defaultRoot, "`DIR` where belay keeps its state and volumes; also BELAY_ROOT")
+	flags.StringVarP(&a.namespace, "namespace", "n", api.DefaultNamespace, "`NAMESPACE` of workloads, claims, secrets and config maps")
+	flags.VarP(oneOf(&a.output, "json", "yaml"), "output", "o", "print data in this format")
+	root.AddCommand(a.commands()...)
+	return root
+}
+
+func (a *app) checkGlobals(*cobra.Command, []string) error {
+	switch {
+	case a.root == "":
+		return usagef("--root is empty; give a directory, or leave the flag out")
+	case !namespacePattern.MatchString(a.namespace):
+		return usagef("%q is not a namespace: give up to 63 lower-case letters, digits and inner dashes", a.namespace)
+	default:
+		return nil
+	}
+}
+
+func (a *app) execute(ctx context.Context, args []string) int {
+	root := a.rootCommand()
+	root.SetArgs(append([]string{}, args...))
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	root.SetHelpCommand(helpCommand())
+	root.InitDefaultCompletionCmd()
+	started := false
+	prepare(root, &started)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	var status exitStatus
+	switch {
+	case err == nil:
+		return 0
+	case errors.As(err, &status):
+		return int(status)
+	case !started || errors.As(err, new(usageError)):
+		a.report(err)
+		a.say("  see '%s --help'", cmd.CommandPath())
+		return exitUsage
+	default:
+		a.report(err)
+		return exitNotDone
+	}
+}
+
+// prepare makes every command note that it has started: whatever cobra refuses
+// before then is wrong usage.
+func prepare(cmd *cobra.Command, started *bool) {
+	if cmd.HasSubCommands() && !cmd.Runnable() {
+		group(cmd)
+	}
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			*started = true
+			return run(cmd, args)
+		}
+	}
+	for _, sub := range cmd.Commands() {
+		prepare(sub, started)
+	}
+}
+
+// report prints an error. Its further lines are indented, so that text from a
+// driver cannot pass for a message of belay's.
+func (a *app) report(err error) {
+	lines := strings.Split(strings.TrimRight(err.Error(), "\n"), "\n")
+	a.say("belay: %s", lines[0])
+	for _, line := range lines[1:] {
+		a.say("  %s", strings.TrimPrefix(line, "  "))
+	}
+	if errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 && !strings.Contains(err.Error(), "sudo") {
+		a.say("  this needs more rights than you have; run it as root, for example with sudo")
+	}
+}
+
+// exitStatus ends a command with that status and no further message.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// interruptible returns a context that SIGINT or SIGTERM cancels. A second
+// signal ends the process at once.
+func interruptible(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(ctx, unix.SIGINT, unix.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}

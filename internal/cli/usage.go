@@ -1,0 +1,156 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+var namespacePattern = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+
+// usageError is a command line that is wrong whatever the state of the machine.
+type usageError struct{ error }
+
+// usagef returns an error that exits with 2 and points to the command's help.
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// takes accepts from least to most arguments; what describes them.
+func takes(least, most int, what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least:
+			return usagef("%s needs %s", cmd.Name(), what)
+		case len(args) > most:
+			return usagef("unexpected argument %q: %s takes %s", args[most], cmd.Name(), what)
+		case slices.Contains(args, ""):
+			return usagef("an argument is empty: %s takes %s", cmd.Name(), what)
+		default:
+			return nil
+		}
+	}
+}
+
+// group makes a command that only holds others refuse to run by itself. Left
+// alone, cobra prints its help and exits with 0 whatever follows it.
+func group(cmd *cobra.Command) *cobra.Command {
+	cmd.Args = cobra.ArbitraryArgs
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return unknownCommand(cmd, args[0])
+		}
+		fmt.Fprint(cmd.ErrOrStderr(), cmd.UsageString())
+		return exitStatus(exitUsage)
+	}
+	return cmd
+}
+
+func unknownCommand(parent *cobra.Command, name string) error {
+	var names []string
+	for _, sub := range parent.Commands() {
+		if slices.Contains(sub.SuggestFor, name) {
+			return usagef("unknown command %q; did you mean %q?", name, sub.Name())
+		}
+		if sub.IsAvailableCommand() {
+			names = append(names, sub.Name())
+		}
+	}
+	return usagef("unknown command %q%s", name, suggest(name, names))
+}
+
+func helpCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "help [COMMAND]",
+		Short:   "Explain a command",
+		Example: "  belay help volume create",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			topic, rest, err := cmd.Root().Find(args)
+			if err != nil {
+				return usageError{err}
+			}
+			if len(rest) > 0 {
+				return unknownCommand(topic, rest[0])
+			}
+			topic.InitDefaultHelpFlag()
+			return topic.Help()
+		},
+	}
+}
+
+func explainFlag(cmd *cobra.Command, err error) error {
+	var unknown *pflag.NotExistError
+	if !errors.As(err, &unknown) {
+		return err
+	}
+	// The flags of a mistyped command are not the mistake to report.
+	if cmd.HasSubCommands() && cmd.Flags().NArg() > 0 {
+		return unknownCommand(cmd, cmd.Flags().Arg(0))
+	}
+	if unknown.GetSpecifiedShortnames() != "" {
+		return err
+	}
+	var names []string
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, "--"+flag.Name) })
+	return usagef("%w%s", err, suggest("--"+unknown.GetSpecifiedName(), names))
+}
+
+// suggest returns a question that names the choice nearest to word, or nothing
+// if none is near.
+func suggest(word string, choices []string) string {
+	best, least := "", 3
+	for _, choice := range choices {
+		edits := distance(strings.ToLower(word), choice)
+		if len(word) > 2 && strings.HasPrefix(choice, word) {
+			edits = 1
+		}
+		if edits < least && edits < len(choice) {
+			best, least = choice, edits
+		}
+	}
+	if best == "" {
+		return ""
+	}
+	return fmt.Sprintf("; did you mean %q?", best)
+}
+
+// distance counts the insertions, deletions and replacements from a to b.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}
+
+// choice is a flag that takes one of a few words.
+type choice struct {
+	value    *string
+	accepted []string
+}
+
+func oneOf(value *string, accepted ...string) choice { return choice{value, accepted} }
+
+func (c choice) String() string { return *c.value }
+func (c choice) Type() string   { return strings.Join(c.accepted, "|") }
+
+func (c choice) Set(value string) error {
+	if !slices.Contains(c.accepted, value) {
+		return fmt.Errorf("give one of %s", strings.Join(c.accepted, ", "))
+	}
+	*c.value = value
+	return nil
+}

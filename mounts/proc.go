@@ -1,0 +1,176 @@
+package mounts
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// task is the directory of a thread or a process in /proc.
+type task string
+
+// self is the calling thread, which may have left its process's namespace.
+const self task = "/proc/thread-self"
+
+var errExited = fmt.Errorf("no such process: %w", fs.ErrNotExist)
+
+// exited recognises the ways in which /proc says that a task is gone. A zombie
+// still has a mountinfo file, but opening it gives EINVAL.
+func exited(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH) || errors.Is(err, unix.EINVAL)
+}
+
+func processDir(pid int) task { return task("/proc/" + strconv.Itoa(pid)) }
+
+// threadsOf lists the first thread first.
+func threadsOf(pid int) ([]task, error) {
+	dir := processDir(pid).file("task/")
+	names, err := list(dir)
+	threads := make([]task, len(names))
+	for i, name := range names {
+		threads[i] = task(dir + name)
+	}
+	return threads, err
+}
+
+func listPIDs() ([]int, error) {
+	names, err := list("/proc")
+	var pids []int
+	for _, name := range names {
+		if pid, err := strconv.Atoi(name); err == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return pids, err
+}
+
+// describe reads comm, because cmdline waits on the process's memory, which a
+// hung filesystem can hold locked.
+func describe(pid int) Process {
+	comm, _ := readFile(processDir(pid).file("comm")) // a process that is gone has no name
+	return Process{PID: pid, Command: strings.TrimSuffix(string(comm), "\n")}
+}
+
+func (t task) file(name string) string { return string(t) + "/" + name }
+
+func (t task) table() (Table, error) {
+	data, err := readFile(t.file("mountinfo"))
+	if err != nil {
+		return nil, err
+	}
+	return Parse(data)
+}
+
+func (t task) namespace() (uint64, error) {
+	link, err := readlink(t.file("ns/mnt"))
+	if err != nil {
+		return 0, err
+	}
+	id, ok := namespaceID(link)
+	if !ok {
+		return 0, fmt.Errorf("%s: %q names no mount namespace", t, link)
+	}
+	return id, nil
+}
+
+// namespaceID parses a name such as "mnt:[4026531841]".
+func namespaceID(name string) (uint64, bool) {
+	digits, ok := strings.CutPrefix(name, "mnt:[")
+	id, err := strconv.ParseUint(strings.TrimSuffix(digits, "]"), 10, 64)
+	return id, ok && err == nil
+}
+
+// mountID returns the mount that a descriptor is on, without asking its filesystem.
+func (t task) mountID(fd string) (int, error) {
+	name := t.file("fdinfo/" + fd)
+	data, err := readFile(name)
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(data), "\nmnt_id:\t")
+	digits, _, _ := strings.Cut(rest, "\n")
+	id, err := strconv.Atoi(digits)
+	if err != nil {
+		return 0, fmt.Errorf("%s gives no mount ID", name)
+	}
+	return id, nil
+}
+
+// The functions below keep clear of package os, which would add each file to
+// the runtime's poller: that doubles the system calls of a scan.
+
+func open(path string, flags int) (int, error) {
+	for {
+		fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0)
+		if !errors.Is(err, unix.EINTR) {
+			return fd, pathError("open", path, err)
+		}
+	}
+}
+
+func readFile(path string) ([]byte, error) {
+	fd, err := open(path, unix.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	data, err := readAll(fd)
+	return data, pathError("read", path, err)
+}
+
+func readAll(fd int) ([]byte, error) {
+	data := make([]byte, 0, 256)
+	for {
+		if len(data) == cap(data) {
+			data = slices.Grow(data, max(len(data), 8<<10))
+		}
+		n, err := unix.Read(fd, data[len(data):cap(data)])
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return nil, err
+		case n == 0:
+			return data, nil
+		default:
+			data = data[:len(data)+n]
+		}
+	}
+}
+
+func readlink(path string) (string, error) {
+	var buf [unix.PathMax]byte
+	n, err := unix.Readlink(path, buf[:])
+	if err != nil {
+		return "", pathError("readlink", path, err)
+	}
+	return string(buf[:n]), nil
+}
+
+func list(dir string) ([]string, error) {
+	fd, err := open(dir, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	var names []string
+	var buf [8 << 10]byte
+	for {
+		n, err := unix.Getdents(fd, buf[:])
+		if err != nil || n == 0 {
+			return names, pathError("list", dir, err)
+		}
+		_, _, names = unix.ParseDirent(buf[:n], -1, names)
+	}
+}
+
+func pathError(op, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &fs.PathError{Op: op, Path: path, Err: err}
+}

@@ -1,0 +1,118 @@
+package root
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/belay-storage/belay/internal/layout"
+)
+
+// Format is the version of the identity file that this package writes.
+const Format = 1
+
+// Identity is what a root remembers of itself.
+type Identity struct {
+	// Format is set by SetIdentity.
+	Format int `json:"format"`
+	// Root is random, and tells two roots under one node name apart.
+	Root    string `json:"root"`
+	Node    string `json:"node"`
+	Cluster string `json:"cluster"`
+	// Store identifies the store that the root works with, and FormerStores
+	// those that it worked with before.
+	Store        string   `json:"store,omitempty"`
+	FormerStores []string `json:"formerStores,omitempty"`
+	// Manifests and Etcd are its sources.
+	Manifests string   `json:"manifests,omitempty"`
+	Etcd      []string `json:"etcd,omitempty"`
+}
+
+// Identity returns what the root remembers, or fs.ErrNotExist.
+func (r *Root) Identity() (Identity, error) { return ReadIdentity(r.Path) }
+
+// ReadIdentity is Root.Identity for a caller without the lock.
+func ReadIdentity(dir string) (Identity, error) {
+	path := filepath.Join(dir, layout.Identity)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return Identity{}, explain(dir, err)
+	}
+	// A newer format may give a field another type, so it is checked first.
+	var identity Identity
+	err = json.Unmarshal(data, &identity)
+	if identity.Format > Format {
+		return Identity{}, fmt.Errorf("%s has format %d, and this belay reads up to %d; use a newer belay", path, identity.Format, Format)
+	}
+	if err == nil && identity.Format < 1 {
+		err = errors.New("it has no format")
+	}
+	if err != nil {
+		return Identity{}, fmt.Errorf("%s is damaged: %w; restore it from a backup, or move it away and start belay with the same node name and sources as before", path, err)
+	}
+	return identity, nil
+}
+
+// SetIdentity replaces what the root remembers. It writes nothing if that is
+// unchanged, so that belay starts on a full disk.
+func (r *Root) SetIdentity(identity Identity) error {
+	identity.Format = Format
+	data, err := json.MarshalIndent(identity, "", "  ")
+	if err != nil {
+		return err
+	}
+	data = append(data, '\n')
+	path := filepath.Join(r.Path, layout.Identity)
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+		return nil
+	}
+	return WriteFile(path, data)
+}
+
+// WriteFile replaces a file with one that only its owner can read. After a
+// crash or a power cut it has the old content or the new.
+func WriteFile(path string, data []byte) error {
+	dir := filepath.Dir(path)
+	file, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*")
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	if err == nil {
+		err = file.Sync()
+	}
+	if err = errors.Join(err, file.Close()); err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(file.Name())
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	return syncDir(dir)
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if errors.Is(err, fs.ErrPermission) {
+		return nil // a directory can be writable and not readable
+	}
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Sync()
+}
+
+// BootID identifies the running kernel's boot.
+func BootID() (string, error) {
+	data, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return "", fmt.Errorf("read the boot ID: %w; belay needs /proc mounted", err)
+	}
+	return strings.TrimSpace(string(data)), nil
+}

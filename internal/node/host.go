@@ -106,6 +106,9 @@ type Filesystem struct {
 	// Root is the directory of the filesystem that is the volume.
 	Root string `json:"root,omitempty"`
 	Type string `json:"type,omitempty"`
+	// Origin is a hash of the source of a tmpfs or FUSE mount. It helps to tell
+	// apart those that had the same number in turn.
+	Origin string `json:"origin,omitempty"`
 }
 
 // FreeRequest asks whether a volume is out of use. Mounts at the points of

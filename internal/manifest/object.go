@@ -1,0 +1,165 @@
+package manifest
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/validate"
+)
+
+const (
+	coreVersion    = "v1"
+	storageVersion = "storage.k8s.io/v1"
+	commonFields   = "apiVersion kind metadata "
+)
+
+type header struct{ apiVersion, kind string }
+
+// translator reads one Kubernetes kind into a set of one object.
+type translator struct {
+	header
+	as        api.Kind
+	translate func(value, api.Meta) api.Objects
+}
+
+var translators = []translator{
+	{header{coreVersion, "Pod"}, api.KindWorkload, readPod},
+	{header{coreVersion, "PersistentVolumeClaim"}, api.KindClaim, readClaim},
+	{header{coreVersion, "PersistentVolume"}, api.KindVolume, readVolume},
+	{header{coreVersion, "Secret"}, api.KindSecret, readSecret},
+	{header{coreVersion, "ConfigMap"}, api.KindConfigMap, readConfigMap},
+	{header{storageVersion, "StorageClass"}, api.KindClass, readClass},
+	{header{storageVersion, "CSIDriver"}, api.KindDriver, readDriver},
+}
+
+var podMakers = strings.Fields("Deployment StatefulSet DaemonSet ReplicaSet ReplicationController Job CronJob PodTemplate")
+
+// add reads an object or a list of them. The items of a list such as PodList
+// may leave out their header, which is then implied.
+func (s *Set) add(file string, node *yaml.Node, implied header) error {
+	origin := &source{file: file, lines: map[string]int{"": node.Line}, spelled: map[string]string{}}
+	v := value{reading: &reading{source: origin, set: s}, node: node}
+	if node.Kind == yaml.SequenceNode {
+		return s.addItems(v, implied)
+	}
+	if node.Kind != yaml.MappingNode {
+		v.fail("this is not a manifest; each object needs lines such as \"apiVersion: v1\" and \"kind: Pod\"")
+	}
+	h := header{cmp.Or(v.get("apiVersion").text(), implied.apiVersion), cmp.Or(v.get("kind").text(), implied.kind)}
+	itemKind, isList := strings.CutSuffix(h.kind, "List")
+	i := slices.IndexFunc(translators, func(t translator) bool { return t.kind == itemKind })
+	switch {
+	case h.kind == "":
+		v.get("kind").fail("is required; each object needs an apiVersion and a kind, such as v1 and Pod")
+	case isList && (itemKind == "" || i >= 0):
+		v.only(commonFields + "items")
+		if itemKind == "" {
+			h.apiVersion = ""
+		}
+		return s.addItems(v.get("items"), header{h.apiVersion, itemKind})
+	case i < 0:
+		skip(v, h)
+	case h.apiVersion != translators[i].apiVersion:
+		v.get("apiVersion").fail("must be %s for a %s, not %.64q", translators[i].apiVersion, h.kind, h.apiVersion)
+	default:
+		return s.addObject(v, translators[i])
+	}
+	return v.err
+}
+
+func (s *Set) addItems(items value, implied header) error {
+	for _, item := range items.list() {
+		if err := s.add(items.file, item.node, implied); err != nil {
+			return err
+		}
+	}
+	return items.err
+}
+
+func skip(v value, h header) {
+	// Other groups are free to have kinds that resemble these.
+	if !strings.Contains(h.apiVersion, "/") || strings.HasPrefix(h.apiVersion, "storage.k8s.io/") {
+		kinds := []string{"List"}
+		for _, t := range translators {
+			kinds = append(kinds, t.kind, t.kind+"List")
+		}
+		short := map[string]string{"pvc": "PersistentVolumeClaim", "claim": "PersistentVolumeClaim", "pv": "PersistentVolume",
+			"volume": "PersistentVolume", "sc": "StorageClass", "class": "StorageClass", "cm": "ConfigMap", "workload": "Pod"}
+		if meant := cmp.Or(short[strings.ToLower(h.kind)], nearest(h.kind, kinds)); meant != "" {
+			v.get("kind").fail("%q is not a kind; did you mean %s?", h.kind, meant)
+		}
+	}
+	what := showKey(h.kind)
+	if name := v.get("metadata").get("name").text(); name != "" {
+		what += " " + showKey(name)
+	}
+	if slices.Contains(podMakers, h.kind) {
+		v.notice("skipped %s: belay reads Pods only; write its template as a Pod", what)
+	} else {
+		v.notice("skipped %s: belay does not read this kind", what)
+	}
+}
+
+func (s *Set) addObject(v value, t translator) error {
+	one := t.translate(v, readMeta(v, t.as))
+	if v.err != nil {
+		return v.err
+	}
+	if err := validate.Objects(&one); err != nil {
+		return v.locate(err)
+	}
+	if s.sources == nil {
+		s.sources = map[api.Ref][]*source{}
+	}
+	s.sources[v.ref] = append(s.sources[v.ref], v.source)
+	all := &s.Objects
+	all.Drivers = append(all.Drivers, one.Drivers...)
+	all.Classes = append(all.Classes, one.Classes...)
+	all.Secrets = append(all.Secrets, one.Secrets...)
+	all.ConfigMaps = append(all.ConfigMaps, one.ConfigMaps...)
+	all.Volumes = append(all.Volumes, one.Volumes...)
+	all.Claims = append(all.Claims, one.Claims...)
+	all.Workloads = append(all.Workloads, one.Workloads...)
+	return nil
+}
+
+func readMeta(v value, kind api.Kind) api.Meta {
+	metadata := v.get("metadata")
+	if !metadata.present() {
+		v.among("metadata")
+	}
+	meta := api.Meta{Name: metadata.get("name").text()}
+	namespace := metadata.get("namespace")
+	if kind.Namespaced() {
+		meta.Namespace = cmp.Or(namespace.text(), v.set.namespace, api.DefaultNamespace)
+	}
+	badName := validate.Ref(meta.Ref(kind))
+	if badName == nil {
+		v.ref = meta.Ref(kind)
+	}
+	metadata.only("name namespace labels annotations generateName selfLink uid resourceVersion generation creationTimestamp " +
+		"deletionTimestamp deletionGracePeriodSeconds ownerReferences finalizers managedFields clusterName")
+	if wanted := v.set.namespace; kind.Namespaced() && wanted != "" && meta.Namespace != wanted {
+		namespace.fail("is %.64q, but the namespace %.64q was asked for; drop -n, or make them agree", meta.Namespace, wanted)
+	}
+	if v.err == nil && badName != nil {
+		v.err = v.locate(badName)
+	}
+	return meta
+}
+
+func annotation(object value, key string) value {
+	return object.get("metadata").get("annotations").entry(key)
+}
+
+// either returns the first value that is written, or else the last.
+func either(first, second value) value {
+	if first.present() {
+		return first
+	}
+	return second
+}

@@ -1,0 +1,83 @@
+// Package dir provides persistent volumes that are directories in the root.
+package dir
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/driver/mount"
+)
+
+var errBlock = base.Errorf(driver.Rejected, "class dir has no raw block volumes: ask for class disk")
+
+// Driver keeps its volumes beneath Root. It does not enforce their size.
+type Driver struct {
+	base.Unimplemented
+	Root string
+}
+
+// Create implements driver.Driver.
+func (d Driver) Create(_ context.Context, request driver.CreateRequest) (driver.Created, error) {
+	if request.Block {
+		return driver.Created{}, errBlock
+	}
+	path, err := base.DataPath(d.Root, driver.Dir, request.Name)
+	if err != nil {
+		return driver.Created{}, err
+	}
+	if _, err := os.Lstat(path); err != nil {
+		if err := base.RefuseOtherClass(d.Root, driver.Disk, request.Name); err != nil {
+			return driver.Created{}, err
+		}
+		if err := base.MakeParents(path); err != nil {
+			return driver.Created{}, err
+		}
+	}
+	if err := base.MakeData(path); err != nil {
+		return driver.Created{}, err
+	}
+	return driver.Created{Handle: request.Name, Size: request.Size},
+		errors.Join(base.SyncDir(path), base.SyncDir(filepath.Dir(path)))
+}
+
+// Delete implements driver.Driver.
+func (d Driver) Delete(ctx context.Context, request driver.DeleteRequest) error {
+	path, err := base.DataPath(d.Root, driver.Dir, request.Handle)
+	if err != nil {
+		return err
+	}
+	if err := base.RemoveData(ctx, path); err != nil {
+		return err
+	}
+	return base.SyncDir(filepath.Dir(path))
+}
+
+// Publish implements driver.Driver. It never makes the directory: an empty
+// one would pass for the data.
+func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
+	if request.Volume.Block {
+		return errBlock
+	}
+	path, err := base.DataPath(d.Root, driver.Dir, request.Volume.Handle)
+	if err != nil {
+		return err
+	}
+	options, err := mount.BindOptionsOf(request)
+	if err != nil {
+		return err
+	}
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+		return base.Errorf(driver.NotFound, "the volume's data is missing from %s: restore it, or destroy the volume to start empty", path)
+	}
+	return mount.BindDir(path, request.TargetPath, options)
+}
+
+// Unpublish implements driver.Driver.
+func (Driver) Unpublish(ctx context.Context, request driver.UnmountRequest) error {
+	return mount.Unmount(ctx, request.Path)
+}

@@ -1,0 +1,80 @@
+package hostpath
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/driver/mount"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/mounts"
+)
+
+// aliasLife spares a burst of publishes a read of the mount table each.
+const aliasLife = 10 * time.Second
+
+// rootGuard refuses a path that leads to belay's own mount points. A recursive
+// bind of it would copy every volume's mount, keep them all in use, and double
+// the mount table with each further bind.
+type rootGuard struct {
+	root string
+
+	mu      sync.Mutex
+	aliases []string
+	expires time.Time
+}
+
+func (g *rootGuard) check(source *os.File) error {
+	path, err := mount.RealPath(source)
+	if err != nil {
+		return err
+	}
+	aliases, err := g.currentAliases()
+	if err != nil {
+		return fmt.Errorf("find where belay's root is mounted: %w", err)
+	}
+	for _, root := range aliases {
+		if within(root, path) || within(path, filepath.Join(root, layout.Workloads)) || within(path, filepath.Join(root, layout.Staging)) {
+			return base.Errorf(driver.Rejected,
+				"%s overlaps belay's root %s, and would keep other volumes in use: name a narrower path", source.Name(), root)
+		}
+	}
+	return nil
+}
+
+// currentAliases returns every path at which the root can be seen.
+func (g *rootGuard) currentAliases() ([]string, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if time.Now().Before(g.expires) {
+		return g.aliases, nil
+	}
+	root, err := filepath.EvalSymlinks(g.root)
+	if err != nil {
+		return nil, err
+	}
+	table, err := mounts.Read()
+	if err != nil {
+		return nil, err
+	}
+	aliases := []string{root}
+	if home, ok := table.Holding(root); ok {
+		inFilesystem := filepath.Join(home.Root, strings.TrimPrefix(root, home.Path))
+		for _, m := range table {
+			if m.Device == home.Device && within(inFilesystem, m.Root) {
+				aliases = append(aliases, filepath.Join(m.Path, strings.TrimPrefix(inFilesystem, m.Root)))
+			}
+		}
+	}
+	g.aliases, g.expires = aliases, time.Now().Add(aliasLife)
+	return aliases, nil
+}
+
+func within(path, dir string) bool {
+	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}

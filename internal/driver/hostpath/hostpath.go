@@ -1,0 +1,148 @@
+// Package hostpath provides hostPath and local volumes: paths that belong to
+// the node, which belay shows to a workload and never changes.
+package hostpath
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/driver/mount"
+)
+
+const (
+	directoryOrCreate = "DirectoryOrCreate"
+	fileOrCreate      = "FileOrCreate"
+)
+
+// types gives the kind of file that each hostPath type demands.
+var types = map[string]fs.FileMode{
+	directoryOrCreate: fs.ModeDir,
+	"Directory":       fs.ModeDir,
+	fileOrCreate:      0,
+	"File":            0,
+	"Socket":          fs.ModeSocket,
+	"CharDevice":      fs.ModeDevice | fs.ModeCharDevice,
+	"BlockDevice":     fs.ModeDevice,
+}
+
+var kindNames = map[fs.FileMode]string{
+	fs.ModeDir:                        "a directory",
+	0:                                 "a file",
+	fs.ModeSocket:                     "a socket",
+	fs.ModeNamedPipe:                  "a pipe",
+	fs.ModeDevice | fs.ModeCharDevice: "a character device",
+	fs.ModeDevice:                     "a block device",
+}
+
+// Driver serves one of the two kinds.
+type Driver struct {
+	base.Unimplemented
+	local bool
+	guard *rootGuard
+}
+
+// New returns the driver of hostPath volumes.
+func New(root string) Driver { return Driver{guard: &rootGuard{root: root}} }
+
+// NewLocal returns the driver of local volumes.
+func NewLocal(root string) Driver { return Driver{local: true, guard: &rootGuard{root: root}} }
+
+// Publish implements driver.Driver.
+func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
+	path, pathType := request.Volume.Attributes[driver.AttrPath], request.Volume.Attributes[driver.AttrType]
+	if !filepath.IsAbs(path) || strings.Contains(path, "\x00") {
+		return base.Errorf(driver.Rejected, "the path %q is not absolute", path)
+	}
+	if _, known := types[pathType]; !known && pathType != "" {
+		return base.Errorf(driver.Rejected, "%q is not a hostPath type: use one such as Directory, File or Socket", pathType)
+	}
+	options, err := mount.OptionsOf(request)
+	if err != nil {
+		return err
+	}
+	// A live target keeps what it was given, even if the host has replaced that.
+	if m, err := mount.Published(request.TargetPath, options); m != nil || err != nil {
+		return err
+	}
+	source, err := open(path, pathType)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	info, err := source.Stat()
+	if err != nil {
+		return err
+	}
+	kind := info.Mode().Type()
+	want, demanded := types[pathType]
+	switch {
+	case request.Volume.Block:
+		want, demanded = fs.ModeDevice, true
+	case d.local && kind == fs.ModeDevice:
+		return mountDevice(source, request, options)
+	case d.local:
+		want, demanded = fs.ModeDir, true
+	}
+	if demanded && kind != want {
+		return fmt.Errorf("%s is %s, and the volume asks for %s: correct the path or the type", path, kindNames[kind], kindNames[want])
+	}
+	return d.bind(source, kind, request)
+}
+
+func (d Driver) bind(source *os.File, kind fs.FileMode, request driver.MountRequest) error {
+	options, err := mount.BindOptionsOf(request)
+	switch {
+	case err != nil:
+	case kind == fs.ModeDir:
+		err = d.guard.check(source)
+	case kind == fs.ModeDevice && options.ReadOnly():
+		err = requireReadOnly(source)
+	}
+	if err != nil {
+		return err
+	}
+	tree, err := mount.CloneAll(source, options)
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	return tree.Attach(request.TargetPath)
+}
+
+// Unpublish implements driver.Driver.
+func (Driver) Unpublish(ctx context.Context, request driver.UnmountRequest) error {
+	return mount.UnmountAll(ctx, request.Path)
+}
+
+// open makes a missing path only if its type says so.
+func open(path, pathType string) (*os.File, error) {
+	// Without O_DIRECTORY, an O_PATH open would leave an automount point unmounted.
+	if source, err := mount.Open(path, unix.O_DIRECTORY); err == nil {
+		return source, nil
+	}
+	source, err := mount.Open(path, 0)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return source, err
+	}
+	switch pathType {
+	case directoryOrCreate:
+		err = os.MkdirAll(path, 0o755)
+	case fileOrCreate:
+		err = unix.Mknod(path, unix.S_IFREG|0o644, 0)
+	default:
+		return nil, fmt.Errorf("%s does not exist on this node: make it or mount its disk, and belay will go on", path)
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, fmt.Errorf("create %s: %w", path, err)
+	}
+	return mount.Open(path, 0)
+}

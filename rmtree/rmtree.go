@@ -20,6 +20,7 @@ package rmtree
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 
 	"golang.org/x/sys/unix"
@@ -73,6 +74,9 @@ func Remove(path string) error {
 // of the tree and the error matches ctx.Err().
 func RemoveContext(ctx context.Context, path string, options Options) (Result, error) {
 	prefix, name, err := treewalk.Split(path)
+	if options.Scan < ScanBestEffort || options.Scan > ScanNone {
+		err = fmt.Errorf("%w: Options.Scan is %d, which is none of the constants", unix.EINVAL, options.Scan)
+	}
 	if err != nil {
 		return Result{}, &fs.PathError{Op: "remove", Path: path, Err: err}
 	}
@@ -86,6 +90,18 @@ func RemoveContext(ctx context.Context, path string, options Options) (Result, e
 	defer unix.Close(at)
 
 	base := &dir{Name: prefix}
+	if options.Scan != ScanNone {
+		// Neither a missing path nor a mount needs the scan.
+		if err := probe(at, name); errors.Is(err, unix.ENOENT) {
+			return Result{}, nil
+		} else if errors.Is(err, unix.EXDEV) {
+			return Result{}, &KeptError{Path: prefix + name, Reason: Mounted}
+		}
+		base.State.pins, err = findPins(ctx, at, name)
+		if err != nil && options.Scan == ScanComplete && ctx.Err() == nil {
+			return Result{}, &KeptError{Path: prefix + name, Reason: Unchecked, Err: err}
+		}
+	}
 	r := &remover{dryRun: options.DryRun}
 	if options.Progress != nil {
 		defer r.reportTo(options.Progress)()

@@ -58,6 +58,16 @@ func describe(pid int) Process {
 
 func (t task) file(name string) string { return string(t) + "/" + name }
 
+// gone reports whether the task has exited, even if it is another user's zombie,
+// for which most files give a denial.
+func (t task) gone() bool {
+	fd, err := open(t.file("mountinfo"), unix.O_RDONLY)
+	if err == nil {
+		unix.Close(fd)
+	}
+	return exited(err)
+}
+
 func (t task) table() (Table, error) {
 	data, err := readFile(t.file("mountinfo"))
 	if err != nil {

@@ -172,10 +172,12 @@ func (s *scanner) visit(pid int) {
 	for _, thread := range threads {
 		id, err := thread.namespace()
 		if errors.Is(err, os.ErrPermission) {
-			if s.withholds(member{thread, process}, err) {
+			if !thread.gone() {
+				s.withheld = append(s.withheld, member{thread, process})
+				s.gaps.add(fmt.Errorf("cannot inspect %s, which takes root with CAP_SYS_PTRACE: %w", process, err))
 				return
 			}
-			continue
+			err = errExited
 		}
 		if err != nil {
 			s.fail(err)
@@ -187,22 +189,6 @@ func (s *scanner) visit(pid int) {
 			s.read(ns, member{thread, process})
 		}
 	}
-}
-
-// withholds tells a real denial from the one that the kernel gives for a thread
-// that has just exited, or for another user's zombie.
-func (s *scanner) withholds(m member, denial error) bool {
-	fd, err := open(m.task.file("mountinfo"), unix.O_RDONLY)
-	if exited(err) {
-		s.vanished = true
-		return false
-	}
-	if err == nil {
-		unix.Close(fd)
-		s.withheld = append(s.withheld, m)
-	}
-	s.gaps.add(fmt.Errorf("cannot inspect %s, which takes root with CAP_SYS_PTRACE: %w", m.process, denial))
-	return true
 }
 
 func (s *scanner) fail(err error) {

@@ -24,6 +24,8 @@ const (
 	statmountAll           = statmountSuperblock | statmountBasic | statmountPropagateFrom | statmountRoot |
 		statmountPoint | statmountType | statmountOptions | statmountSubtype | statmountSource | statmountSupported
 
+	listmountRoot = ^uint64(0)
+
 	atHandleUniqueMountID = 0x1
 	atHandleFID           = 0x200
 	maxHandleSize         = 128
@@ -91,11 +93,34 @@ func statmount(id uint64) (Mount, error) {
 		switch {
 		case errno == 0:
 			return decodeStatus(buf)
-		case errno == unix.EPERM:
-			return Mount{}, errOutsideRoot
 		case errno != unix.EOVERFLOW || size > 16<<20:
 			return Mount{}, errno
 		}
+	}
+}
+
+// listmount returns the table by unique ID.
+func listmount() (map[uint64]Mount, error) {
+	request := mountRequest{size: uint32(unsafe.Sizeof(mountRequest{})), id: listmountRoot}
+	all := map[uint64]Mount{}
+	var ids [1024]uint64
+	for {
+		n, _, errno := unix.Syscall6(unix.SYS_LISTMOUNT, uintptr(unsafe.Pointer(&request)),
+			uintptr(unsafe.Pointer(&ids)), uintptr(len(ids)), 0, 0, 0)
+		if errno != 0 {
+			return nil, errno
+		}
+		if n == 0 {
+			return all, nil
+		}
+		for _, id := range ids[:n] {
+			if m, err := statmount(id); err == nil {
+				all[id] = m
+			} else if !errors.Is(err, unix.ENOENT) {
+				return nil, err
+			}
+		}
+		request.param = ids[n-1]
 	}
 }
 
@@ -113,7 +138,7 @@ func decodeStatus(buf []byte) (Mount, error) {
 		// Before Linux 6.15 the answer can lack the source or the security options.
 		return Mount{}, errors.ErrUnsupported
 	case s.mask&statmountPoint == 0:
-		return Mount{}, errOutsideRoot
+		return Mount{}, unix.ENOENT // outside the caller's chroot
 	}
 	m := Mount{
 		ID:           int(s.id),
@@ -137,9 +162,6 @@ func decodeStatus(buf []byte) (Mount, error) {
 	}
 	return m, nil
 }
-
-// errOutsideRoot is for a mount that a chrooted caller's table leaves out.
-var errOutsideRoot = unix.ENOENT
 
 func mountOptions(attributes uint64) string {
 	atime := attributes & unix.MOUNT_ATTR__ATIME

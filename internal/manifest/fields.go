@@ -28,18 +28,18 @@ func (v value) only(names string) value {
 // homes says where the fields belong that are often indented wrongly. To ignore
 // one would give a workload without its volumes.
 var homes = map[string]string{
-	"volumes":        "the Pod's spec",
-	"containers":     "the Pod's spec",
-	"initContainers": "the Pod's spec",
-	"nodeName":       "the Pod's spec",
-	"volumeMounts":   "a container",
-	"volumeDevices":  "a container",
-	"mountPath":      "an entry of volumeMounts",
-	"subPath":        "an entry of volumeMounts",
-	"readOnly":       "an entry of volumeMounts",
-	"fsGroup":        "the Pod's spec.securityContext",
-	"seLinuxOptions": "a securityContext",
-
+	"volumes":               "the Pod's spec",
+	"containers":            "the Pod's spec",
+	"initContainers":        "the Pod's spec",
+	"nodeName":              "the Pod's spec",
+	"volumeMounts":          "a container",
+	"mounts":                "a container, as volumeMounts",
+	"volumeDevices":         "a container",
+	"mountPath":             "an entry of volumeMounts",
+	"subPath":               "an entry of volumeMounts",
+	"readOnly":              "an entry of volumeMounts",
+	"fsGroup":               "the Pod's spec.securityContext",
+	"seLinuxOptions":        "a securityContext",
 	"fsGroupChangePolicy":   "the Pod's spec.securityContext",
 	"persistentVolumeClaim": "an entry of spec.volumes",
 }

@@ -152,11 +152,20 @@ func readMeta(v value, kind api.Kind) api.Meta {
 	return meta
 }
 
+// specOf insists on a spec, since one that is missing is a file cut short.
+func specOf(object value) value {
+	spec := object.only(commonFields + "spec status").get("spec")
+	if !spec.present() {
+		spec.fail("is required; check that the file is whole")
+	}
+	return spec
+}
+
 func annotation(object value, key string) value {
 	return object.get("metadata").get("annotations").entry(key)
 }
 
-// either returns the first value that is written, or else the last.
+// either returns first if it is written, and otherwise second.
 func either(first, second value) value {
 	if first.present() {
 		return first

@@ -23,7 +23,7 @@ type pod struct {
 type writtenMount struct{ container, mount value }
 
 func readPod(v value, meta api.Meta) api.Objects {
-	spec := v.only(commonFields + "spec status").get("spec")
+	spec := specOf(v)
 	spec.among("volumes containers initContainers nodeName securityContext serviceAccountName serviceAccount")
 	spec.get("template").unsupported("a Pod has its volumes and containers directly in its spec")
 	security := spec.get("securityContext").among("fsGroup fsGroupChangePolicy seLinuxOptions")

@@ -16,6 +16,8 @@ const (
 		"awsElasticBlockStore gcePersistentDisk azureDisk azureFile vsphereVolume photonPersistentDisk portworxVolume scaleIO storageos"
 )
 
+const useGroup = "remove it, and use fsGroup to give a group access"
+
 func refuseOtherSources(v value, supported string) {
 	for kind := range strings.FieldsSeq(otherSources) {
 		if source := v.get(kind); source.node != nil {
@@ -69,7 +71,7 @@ func readPodVolume(v value) api.WorkloadVolume {
 	// or a file that was cut short would put a database on scratch space.
 	if dir := v.get("emptyDir"); dir.present() || dir.node != nil && volume == (api.WorkloadVolume{Name: volume.Name}) {
 		dir.only("medium sizeLimit mode")
-		dir.get("mode").unsupported("remove it, and use fsGroup to give a group access")
+		dir.get("mode").unsupported(useGroup)
 		volume.EmptyDir = &api.EmptyDir{Memory: dir.get("medium").oneOf("Memory") != "", Size: dir.get("sizeLimit").size()}
 	}
 	return volume
@@ -101,7 +103,6 @@ func readFiles(v value, nameField string) *api.Files {
 	if !v.present() {
 		return nil
 	}
-	const useGroup = "remove it, and use fsGroup to give a group access"
 	v.only(nameField + " items defaultMode optional defaultUser").get("defaultUser").unsupported(useGroup)
 	files := &api.Files{Name: v.get(nameField).text(), Mode: readMode(v.get("defaultMode")), Optional: v.get("optional").flag()}
 	for _, item := range v.get("items").list() {

@@ -13,7 +13,7 @@ import (
 const noAttributesClass = "remove it, and put the parameters in a StorageClass"
 
 func readClaim(v value, meta api.Meta) api.Objects {
-	spec := v.only(commonFields + "spec status").get("spec")
+	spec := specOf(v)
 	spec.only("accessModes resources storageClassName volumeMode volumeName selector dataSource dataSourceRef volumeAttributesClassName")
 	for _, field := range []string{"dataSource", "dataSourceRef"} {
 		spec.get(field).unsupported("belay cannot clone or restore a volume, so remove it and copy the data in")
@@ -89,7 +89,7 @@ func readRequirements(v value) []api.Requirement {
 }
 
 func readVolume(v value, meta api.Meta) api.Objects {
-	spec := v.only(commonFields + "spec status").get("spec")
+	spec := specOf(v)
 	refuseOtherSources(spec, volumeSources)
 	spec.only(volumeSources + " capacity accessModes claimRef persistentVolumeReclaimPolicy storageClassName mountOptions volumeMode nodeAffinity volumeAttributesClassName")
 	spec.get("volumeAttributesClassName").unsupported(noAttributesClass)

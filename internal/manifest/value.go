@@ -112,14 +112,21 @@ func (v value) list() []value {
 
 // text takes a number or a date as it is written, so 0123 stays 0123.
 func (v value) text() string {
-	// A password such as !abc or &abc would otherwise be read as empty.
-	if n := v.node; n != nil && (n.Style&yaml.TaggedStyle != 0 && n.Tag != "!!str" && n.Tag != "!!int" && n.Tag != "!!bool" || n.Anchor != "" && n.Value == "" && isNull(n)) {
+	if v.node != nil && isMarkup(v.node) {
 		v.fail("is a YAML tag or anchor; put a value that starts with '!' or '&' in quotes")
 	}
 	if !v.is(yaml.ScalarNode) {
 		return ""
 	}
 	return v.node.Value
+}
+
+// isMarkup spots a password such as !abc or &abc, which YAML reads as empty.
+func isMarkup(n *yaml.Node) bool {
+	if n.Style&yaml.TaggedStyle != 0 {
+		return !slices.Contains([]string{"!!str", "!!int", "!!bool", "!!null"}, n.Tag)
+	}
+	return n.Anchor != "" && n.Value == "" && isNull(n)
 }
 
 func (v value) required() string {

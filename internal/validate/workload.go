@@ -89,7 +89,8 @@ func (c *checker) files(field string, f *api.Files) {
 			return
 		}
 		_, taken := isFile[item.Path]
-		for dir := path.Dir(item.Path); dir != "."; dir = path.Dir(dir) {
+		for dir := item.Path; strings.Contains(dir, "/"); {
+			dir = dir[:strings.LastIndexByte(dir, '/')]
 			taken = taken || isFile[dir]
 			isFile[dir] = false
 		}

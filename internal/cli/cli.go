@@ -31,6 +31,7 @@ const (
 type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
+	change, read   opener
 
 	root      string
 	namespace string
@@ -47,6 +48,13 @@ func Main() int {
 
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
+		a.applyCommand(),
+		a.deleteCommand(),
+		a.getCommand(),
+		a.describeCommand(),
+		a.pathCommand(),
+		a.runCommand(),
+		a.volumeCommand(),
 		a.versionCommand(),
 	}
 }
@@ -83,14 +91,11 @@ Exit status: 0 done, 1 not done, 2 wrong usage. "belay run" passes on its comman
 }
 
 func (a *app) checkGlobals(*cobra.Command, []string) error {
-	switch {
-	case a.root == "":
+	if a.root == "" {
 		return usagef("--root is empty; give a directory, or leave the flag out")
-	case !namespacePattern.MatchString(a.namespace):
-		return usagef("%q is not a namespace: give up to 63 lower-case letters, digits and inner dashes", a.namespace)
-	default:
-		return nil
 	}
+	// Only a named object's namespace can be checked.
+	return checkRef(a.ref(api.KindClaim, "any"))
 }
 
 func (a *app) execute(ctx context.Context, args []string) int {

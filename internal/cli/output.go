@@ -78,6 +78,14 @@ func cleanJSON(text string) string {
 	return out.String()
 }
 
+// jsonCleaner applies cleanJSON to each write, which must be whole lines.
+type jsonCleaner struct{ io.Writer }
+
+func (w jsonCleaner) Write(lines []byte) (int, error) {
+	_, err := io.WriteString(w.Writer, cleanJSON(string(lines)))
+	return len(lines), err
+}
+
 // terminalSize returns nil unless w is a terminal that understands escapes.
 func terminalSize(w io.Writer) *unix.Winsize {
 	file, ok := w.(*os.File)

@@ -1,17 +1,18 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-)
 
-var namespacePattern = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/validate"
+)
 
 // usageError is a command line that is wrong whatever the state of the machine.
 type usageError struct{ error }
@@ -33,6 +34,15 @@ func takes(least, most int, what string) cobra.PositionalArgs {
 			return nil
 		}
 	}
+}
+
+// checkRef refuses a name that no object could have.
+func checkRef(ref api.Ref) error {
+	var refusal *api.Error
+	if errors.As(validate.Ref(ref), &refusal) {
+		return usagef("bad %s: %s", cmp.Or(strings.TrimPrefix(refusal.Field, "metadata."), "name"), refusal.Message)
+	}
+	return nil
 }
 
 // group makes a command that only holds others refuse to run by itself. Left

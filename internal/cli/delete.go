@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"context"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/client"
+)
+
+func (a *app) deleteCommand() *cobra.Command {
+	var files []string
+	r := request{await: (*client.Client).WaitGone}
+	cmd := &cobra.Command{
+		Use:   "delete (-f FILE|DIR|- | KIND NAME)",
+		Short: "Delete objects, and wait until their volumes are released",
+		Long: `Delete objects, and wait until their volumes are released.
+
+An object that is in use goes once its last user has. The data of a claim is kept unless its
+reclaim policy is Delete; "belay volume destroy" deletes kept data.`,
+		Example: `  belay delete -f db.yaml
+  belay delete workload db --timeout 10m`,
+		SuggestFor:        []string{"remove", "down"},
+		Args:              takes(0, 2, "either -f, or a KIND and a NAME"),
+		ValidArgsFunction: completeKind,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			refs, err := a.doomed(cmd, files, args)
+			if err != nil {
+				return err
+			}
+			var kept []api.Volume
+			r.store = func(ctx context.Context, c *client.Client, repeated bool) ([]api.Change, error) {
+				if kept, err = keptVolumes(ctx, c, refs); err != nil {
+					return nil, err
+				}
+				changes, err := c.Delete(ctx, refs...)
+				if err == nil && len(files) == 0 && !repeated && len(awaited(changes)) == 0 {
+					return nil, errMissing(refs[0])
+				}
+				return changes, err
+			}
+			r.stored = func() { a.sayKept(kept, refs) }
+			return a.submit(cmd.Context(), r)
+		},
+	}
+	addFilesFlag(cmd, &files)
+	r.addFlags(cmd, "everything is released")
+	return cmd
+}
+
+// doomed returns the objects that a command line names, users first.
+func (a *app) doomed(cmd *cobra.Command, files, args []string) ([]api.Ref, error) {
+	switch {
+	case len(files) > 0 && len(args) == 0:
+		set, err := a.load(cmd, files)
+		if err != nil {
+			return nil, err
+		}
+		refs := set.Objects.Refs()
+		slices.Reverse(refs)
+		return refs, nil
+	case len(files) == 0 && len(args) == 2:
+		k, err := parseKind(args[0])
+		if err != nil {
+			return nil, err
+		}
+		ref := a.ref(k.Kind, args[1])
+		return []api.Ref{ref}, checkRef(ref)
+	default:
+		return nil, usagef("delete needs either -f, or a KIND and a NAME")
+	}
+}
+
+// keptVolumes returns the volumes whose data will outlive the claims in refs.
+func keptVolumes(ctx context.Context, c *client.Client, refs []api.Ref) ([]api.Volume, error) {
+	if !slices.ContainsFunc(refs, func(ref api.Ref) bool { return ref.Kind == api.KindClaim }) {
+		return nil, nil
+	}
+	volumes, err := c.Volumes().List(ctx, client.Query{})
+	return slices.DeleteFunc(volumes.Items, func(v api.Volume) bool {
+		return v.Spec.Reclaim == api.Delete || !slices.Contains(refs, v.Status.Claim)
+	}), err
+}
+
+func (a *app) sayKept(volumes []api.Volume, deleted []api.Ref) {
+	for _, v := range volumes {
+		claim := v.Status.Claim
+		// Only a driver can destroy data, and only through its volume's object.
+		if v.Spec.CSI == nil || slices.Contains(deleted, v.Ref(api.KindVolume)) {
+			a.say("the data of %s is kept", claim)
+			continue
+		}
+		name := claim.Name
+		if claim.Namespace != api.DefaultNamespace {
+			name += " -n " + claim.Namespace
+		}
+		a.say("the data of %s is kept; 'belay volume destroy %s' deletes it", claim, name)
+	}
+}

@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/internal/run"
+)
+
+func (a *app) runCommand() *cobra.Command {
+	var options run.Options
+	var volumes []string
+	var claim claimFlags
+	var limit timeout
+	cmd := &cobra.Command{
+		Use:   "run [-v NAME:PATH[:ro]]... [--pod NAME] -- COMMAND...",
+		Short: "Run a command with volumes, in a mount namespace of its own",
+		Long: `Run a command with volumes, in a mount namespace of its own.
+
+-v mounts the claim NAME at PATH, and makes either if it is missing. The volumes are released, and
+their data kept, once the last process in the namespace has ended. --pod adds the mounts of a
+workload that was applied, which stays as it is.
+
+The exit status is the command's: 128 and the number of a signal that ended it, 126 if it
+could not be run, 127 if it was not found.`,
+		Example: `  belay run -v notes:/mnt/notes -- sh -c 'date >> /mnt/notes/log'
+  belay run -v db:/srv/db --class disk --size 10Gi -- df -h /srv/db
+  belay run --pod web --container app -- ./server`,
+		SuggestFor: []string{"exec"},
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			switch {
+			case len(args) == 0:
+				return usagef("run needs a COMMAND, after --")
+			case cmd.Flags().Changed("pod") && options.Pod == "":
+				return usagef("--pod is empty; give the name of a workload")
+			case options.Container != "" && options.Pod == "":
+				return usagef("--container picks among the mounts of --pod, which is missing")
+			case len(volumes) == 0 && claim != claimFlags{}:
+				return usagef("--class and --size describe the claims that -v makes, and there is no -v")
+			}
+			if options.Volumes, err = parseVolumes(volumes); err != nil {
+				return err
+			}
+			options.Root, options.Namespace, options.Command = a.root, a.namespace, args
+			options.Claim, options.CheckClaim = claim.spec(), claim.checkClass
+			options.Report = a.report
+			options.Converge = func(ctx context.Context, work run.Work) error { return a.converge(ctx, limit, work) }
+			return exitStatus(run.Run(cmd.Context(), options))
+		},
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.StringArrayVarP(&volumes, "volume", "v", nil, "mount a claim, given as `NAME:PATH[:ro]`; may be repeated")
+	flags.StringVar(&options.Pod, "pod", "", "use the mounts of the workload of this `NAME`")
+	flags.StringVar(&options.Container, "container", "", "use only the mounts of the pod's container of this `NAME`")
+	claim.addFlags(cmd)
+	limit.addFlag(cmd)
+	return cmd
+}
+
+// parseVolumes returns mounts in which Volume names a claim.
+func parseVolumes(texts []string) ([]api.Mount, error) {
+	var mounts []api.Mount
+	for _, text := range texts {
+		mount, err := parseVolume(text)
+		if err == nil && slices.ContainsFunc(mounts, func(m api.Mount) bool { return m.Path == mount.Path }) {
+			err = fmt.Errorf("another -v mounts at %s too", mount.Path)
+		}
+		if err != nil {
+			return nil, usagef("-v %q: %w", text, err)
+		}
+		mounts = append(mounts, mount)
+	}
+	return mounts, nil
+}
+
+func parseVolume(text string) (api.Mount, error) {
+	parts := strings.Split(text, ":")
+	switch {
+	case len(parts) < 2 || len(parts) > 3 || slices.Contains(parts, ""):
+		return api.Mount{}, errors.New("give NAME:PATH or NAME:PATH:ro")
+	case len(parts) == 3 && parts[2] != "ro" && parts[2] != "rw":
+		return api.Mount{}, fmt.Errorf("unknown option %q; give ro or rw", parts[2])
+	case strings.Contains(parts[0], "/"):
+		return api.Mount{}, errors.New("NAME is a claim, not a directory; for that, apply a Pod with a hostPath volume and use --pod")
+	}
+	path, err := filepath.Abs(parts[1])
+	if err != nil {
+		return api.Mount{}, err
+	}
+	if path == "/" {
+		return api.Mount{}, errors.New("a volume cannot be mounted at /")
+	}
+	mount := api.Mount{Volume: parts[0], Path: path, ReadOnly: len(parts) == 3 && parts[2] == "ro"}
+	return mount, checkRef(api.Ref{Kind: api.KindClaim, Namespace: api.DefaultNamespace, Name: mount.Volume})
+}
+
+// confined keeps a command inside 'belay run' from becoming the root's owner,
+// which would take the mounts that it cannot see to be gone.
+func confined(open opener) opener {
+	return func(ctx context.Context, root string, fn func(context.Context, *client.Client) error) error {
+		if !run.Inside(root) {
+			return open(ctx, root, fn)
+		}
+		c := client.New(root)
+		defer c.Close()
+		err := fn(ctx, c)
+		if errors.Is(err, client.ErrUnreachable) {
+			return fmt.Errorf("%w\ninside 'belay run', which hides belay's mounts, commands need 'belay serve' on the host", err)
+		}
+		return err
+	}
+}

@@ -1,0 +1,165 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/internal/manifest"
+)
+
+func (a *app) volumeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "volume",
+		Short: "Create, destroy or release a volume",
+		Example: `  belay volume create db --class disk --size 10Gi
+  belay volume destroy db`,
+	}
+	cmd.AddCommand(a.createCommand(), a.destroyCommand(), a.releaseCommand())
+	return cmd
+}
+
+// claimFlags describes a claim that a command makes.
+type claimFlags struct {
+	class string
+	size  sizeFlag
+}
+
+func (f *claimFlags) addFlags(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.class, "class", "", "`CLASS` of a new volume: dir, disk or one that you applied (default: that of retained data, or else the default class)")
+	cmd.Flags().Var(&f.size, "size", "size of a new volume, such as 10Gi")
+}
+
+func (f *claimFlags) spec() api.ClaimSpec {
+	spec := api.ClaimSpec{Size: int64(f.size)}
+	if f.class != "" {
+		spec.Class = &f.class
+	}
+	return spec
+}
+
+// checkClass keeps a mistyped class out of a claim, where it could not be
+// corrected and would be waited for.
+func (f *claimFlags) checkClass(ctx context.Context, c *client.Client) error {
+	if f.class == "" {
+		return nil
+	}
+	classes, err := c.Classes().List(ctx, client.Query{})
+	var names []string
+	for _, class := range classes.Items {
+		names = append(names, class.Name)
+	}
+	if err != nil || slices.Contains(names, f.class) {
+		return err
+	}
+	return fmt.Errorf("there is no class %q%s\nthe classes are %s; apply a StorageClass to add one",
+		f.class, suggest(f.class, names), strings.Join(names, ", "))
+}
+
+type sizeFlag int64
+
+func (s *sizeFlag) String() string { return size(int64(*s)) }
+func (s *sizeFlag) Type() string   { return "SIZE" }
+
+func (s *sizeFlag) Set(text string) error {
+	bytes, err := manifest.ParseSize(text)
+	if err == nil && bytes <= 0 {
+		err = errors.New("give a size above zero, such as 10Gi")
+	}
+	*s = sizeFlag(bytes)
+	return err
+}
+
+func (a *app) createCommand() *cobra.Command {
+	var flags claimFlags
+	r := request{await: (*client.Client).WaitReady}
+	cmd := &cobra.Command{
+		Use:   "create NAME",
+		Short: "Make a claim, and wait for its volume",
+		Long: `Make a claim, and wait for its volume.
+
+A claim with the name of one that was deleted gets that one's retained data back.`,
+		Example: `  belay volume create notes
+  belay volume create db --class disk --size 10Gi`,
+		Args: takes(1, 1, "one NAME"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := checkRef(a.ref(api.KindClaim, args[0])); err != nil {
+				return err
+			}
+			claim := api.Claim{Meta: api.Meta{Namespace: a.namespace, Name: args[0]}, Spec: flags.spec()}
+			r.store = func(ctx context.Context, c *client.Client, _ bool) ([]api.Change, error) {
+				if err := flags.checkClass(ctx, c); err != nil {
+					return nil, err
+				}
+				return c.Apply(ctx, api.Objects{Claims: []api.Claim{claim}}, client.ApplyOptions{})
+			}
+			return a.submit(cmd.Context(), r)
+		},
+	}
+	flags.addFlags(cmd)
+	r.addFlags(cmd, "the volume exists")
+	return cmd
+}
+
+func (a *app) destroyCommand() *cobra.Command {
+	return a.removalCommand((*client.Client).DestroyVolume, "the data is gone", &cobra.Command{
+		Use:   "destroy NAME",
+		Short: "Delete a volume's data for good, with its claim",
+		Long: `Delete a volume's data for good, with its claim. Nothing else deletes retained data.
+
+NAME is that of a claim, of the claim that a retained volume last had, or of a volume.`,
+		Example:    "  belay volume destroy db",
+		SuggestFor: []string{"delete", "rm", "remove"},
+		Args:       takes(1, 1, "one NAME"),
+	})
+}
+
+func (a *app) releaseCommand() *cobra.Command {
+	release := func(c *client.Client, ctx context.Context, namespace, name string) ([]api.Ref, error) { //nolint:revive // the order of a method expression
+		if !strings.Contains(name, "/") {
+			return c.ReleaseVolume(ctx, namespace, name)
+		}
+		path, err := filepath.Abs(name)
+		if err != nil {
+			return nil, err
+		}
+		return c.ReleaseVolume(ctx, namespace, path)
+	}
+	return a.removalCommand(release, "the mounts are gone", &cobra.Command{
+		Use:   "release NAME|PATH",
+		Short: "Tear down mounts that no source explains",
+		Long: `Tear down mounts that no source explains, which "belay get workloads" shows as unknown.
+
+belay leaves them alone until it is told to let them go. No persistent data is deleted.`,
+		Example: "  belay volume release db",
+		Args:    takes(1, 1, "one NAME or PATH"),
+	})
+}
+
+// removalCommand completes a command that asks for something to go, by name.
+func (a *app) removalCommand(ask func(*client.Client, context.Context, string, string) ([]api.Ref, error), until string, cmd *cobra.Command) *cobra.Command {
+	r := request{await: (*client.Client).WaitGone}
+	r.addFlags(cmd, until)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		r.store = func(ctx context.Context, c *client.Client, repeated bool) ([]api.Change, error) {
+			refs, err := ask(c, ctx, a.namespace, args[0])
+			if repeated && refused(err, api.CodeNotFound) {
+				return nil, nil
+			}
+			var changes []api.Change
+			for _, ref := range refs {
+				changes = append(changes, api.Change{Ref: ref, Action: api.Marked})
+			}
+			return changes, err
+		}
+		return a.submit(cmd.Context(), r)
+	}
+	return cmd
+}

@@ -1,0 +1,96 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/internal/driver/mount"
+)
+
+// bind is one mount that the command gets.
+type bind struct {
+	workload api.Ref
+	api.Mount
+}
+
+func (b bind) String() string { return b.workload.String() + ": volume " + b.Volume }
+
+// source returns the path on the host, which belay has just verified.
+func (b bind) source(ctx context.Context, c *client.Client) (string, error) {
+	volume, err := c.Path(ctx, b.workload, b.Volume)
+	if err != nil || b.SubPath == "" {
+		return volume.Path, err
+	}
+	path, ok := volume.SubPaths[b.SubPath]
+	if !ok {
+		return "", fmt.Errorf("%s: subPath %q is not mounted", b, b.SubPath)
+	}
+	return path, nil
+}
+
+// attach copies the volume's mount here, where it can be seen, and has the
+// child put the copy in place.
+func (b bind) attach(ctx context.Context, c *client.Client, child *child) error {
+	path, err := b.source(ctx, c)
+	if err != nil {
+		return err
+	}
+	tree, err := cloneMount(path, b.ReadOnly)
+	if err != nil {
+		return fmt.Errorf("%s: %w", b, err)
+	}
+	defer tree.Close()
+	file, err := mount.Open(tree.Path(), 0)
+	if err == nil {
+		defer file.Close()
+		err = child.ask(ctx, order{Attach: b.Path}, file)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", b, err)
+	}
+	return nil
+}
+
+// cloneMount checks and copies through one descriptor, so an unmount between
+// the two cannot turn the copy into one of a bare directory.
+func cloneMount(path string, readOnly bool) (*mount.Tree, error) {
+	source, err := mount.Open(path, unix.O_NOFOLLOW)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	stat, err := examine(source)
+	if err != nil {
+		return nil, err
+	}
+	if stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0 {
+		return nil, fmt.Errorf("nothing is mounted at %s, as this process sees it\nrun it in the mount namespace that belay serves", path)
+	}
+	if !readOnly {
+		return mount.CloneAll(source, mount.Options{})
+	}
+	if stat.Mode&unix.S_IFMT == unix.S_IFBLK {
+		// A read-only mount does not stop writes to a device.
+		state, _ := os.ReadFile(fmt.Sprintf("/sys/dev/block/%d:%d/ro", stat.Rdev_major, stat.Rdev_minor))
+		if strings.TrimSpace(string(state)) != "1" {
+			return nil, errors.New("its device is writable, and no mount can make a device read-only\nuse it read-only everywhere, or writable")
+		}
+	}
+	return mount.CloneAll(source, mount.Options{Set: unix.MOUNT_ATTR_RDONLY})
+}
+
+// examine asks the kernel and not the filesystem, which may hang.
+func examine(file *os.File) (unix.Statx_t, error) {
+	var stat unix.Statx_t
+	if err := unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat); err != nil {
+		return stat, &os.PathError{Op: "examine", Path: file.Name(), Err: err}
+	}
+	return stat, nil
+}

@@ -1,0 +1,133 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/internal/layout"
+)
+
+const maxVolumeName = 63
+
+func (j *job) pod() api.Ref {
+	return api.Ref{Kind: api.KindWorkload, Namespace: j.Namespace, Name: j.Pod}
+}
+
+// plan returns what to apply, and what to mount in which order. It changes nothing.
+func (j *job) plan(ctx context.Context, c *client.Client) (api.Objects, []bind, error) {
+	var objects api.Objects
+	var binds []bind
+	if j.Pod != "" {
+		pods, err := c.Workloads().List(ctx, client.Query{Namespace: j.Namespace, Name: j.Pod})
+		if err != nil {
+			return objects, nil, err
+		}
+		for _, pod := range pods.Items {
+			if binds, err = bindsOf(pod, j.Container); err != nil {
+				return objects, nil, err
+			}
+		}
+	}
+	if len(j.Volumes) > 0 {
+		claims, err := c.Claims().List(ctx, client.Query{Namespace: j.Namespace})
+		if err != nil {
+			return objects, nil, err
+		}
+		objects = j.declare(claims.Items)
+		if len(objects.Claims) > 0 {
+			if err := j.CheckClaim(ctx, c); err != nil {
+				return objects, nil, err
+			}
+		}
+		own, err := bindsOf(objects.Workloads[0], "")
+		if err != nil {
+			return objects, nil, err
+		}
+		binds = append(binds, own...)
+	}
+	binds, err := arrange(binds)
+	return objects, binds, err
+}
+
+// declare returns the job's workload, and those of its claims that are missing.
+func (j *job) declare(existing []api.Claim) api.Objects {
+	var objects api.Objects
+	var spec api.WorkloadSpec
+	for _, mount := range j.Volumes {
+		name := mount.Volume
+		found := slices.IndexFunc(existing, func(c api.Claim) bool { return c.Name == name })
+		mount.Volume, mount.Device = volumeName(name), found >= 0 && existing[found].Spec.Block
+		spec.Mounts = append(spec.Mounts, mount)
+		if i := slices.IndexFunc(spec.Volumes, func(v api.WorkloadVolume) bool { return v.Claim == name }); i >= 0 {
+			spec.Volumes[i].ReadOnly = spec.Volumes[i].ReadOnly && mount.ReadOnly
+			continue
+		}
+		spec.Volumes = append(spec.Volumes, api.WorkloadVolume{Name: mount.Volume, Claim: name, ReadOnly: mount.ReadOnly})
+		if found < 0 {
+			objects.Claims = append(objects.Claims, api.Claim{Meta: api.Meta{Namespace: j.Namespace, Name: name}, Spec: j.Claim})
+		}
+	}
+	objects.Workloads = []api.Workload{{Meta: api.Meta{Namespace: j.Namespace, Name: j.workload.Name}, Spec: spec}}
+	return objects
+}
+
+// volumeName is the claim's name, unless that is more than a volume's may be.
+func volumeName(claim string) string {
+	if len(claim) > maxVolumeName || strings.Contains(claim, ".") {
+		return layout.Hash(claim)
+	}
+	return claim
+}
+
+// bindsOf returns a workload's mounts: those of one container, or else all.
+func bindsOf(w api.Workload, container string) ([]bind, error) {
+	var binds []bind
+	var containers []string
+	ref := w.Ref(api.KindWorkload)
+	for _, mount := range w.Spec.Mounts {
+		if mount.Container != "" && !slices.Contains(containers, mount.Container) {
+			containers = append(containers, mount.Container)
+		}
+		if container != "" && mount.Container != container {
+			continue
+		}
+		mount.Container, mount.Path = "", filepath.Join("/", mount.Path)
+		mount.ReadOnly = mount.ReadOnly || slices.ContainsFunc(w.Spec.Volumes, func(v api.WorkloadVolume) bool {
+			return v.Name == mount.Volume && v.ReadOnly
+		})
+		binds = append(binds, bind{ref, mount})
+	}
+	switch {
+	case len(binds) > 0:
+		return binds, nil
+	case len(containers) > 0:
+		return nil, fmt.Errorf("%s has no mounts in a container %q\nthose with mounts are %s", ref, container, strings.Join(containers, ", "))
+	default:
+		// The command would write to the host where it expects a volume.
+		return nil, fmt.Errorf("%s does not say where its volumes are mounted\ngive a container volumeMounts, or use 'belay path'", ref)
+	}
+}
+
+// arrange drops repeats and puts parents first.
+func arrange(binds []bind) ([]bind, error) {
+	slices.SortStableFunc(binds, func(a, b bind) int { return strings.Compare(a.Path, b.Path) })
+	binds = slices.Compact(binds)
+	for i, b := range binds {
+		switch {
+		case b.Path == "/":
+			return nil, errors.New(b.String() + " cannot be mounted at /")
+		case i == 0 || binds[i-1].Path != b.Path:
+		case binds[i-1].workload == b.workload:
+			return nil, fmt.Errorf("the containers of %s have different mounts at %s\nchoose one with --container", b.workload, b.Path)
+		default:
+			return nil, fmt.Errorf("%s already has a mount at %s\ngive -v another path", binds[i-1].workload, b.Path)
+		}
+	}
+	return binds, nil
+}

@@ -1,0 +1,217 @@
+// Package run gives a command its volumes in a mount namespace of its own, and
+// releases them once that namespace has no process.
+//
+// The caller stays in the host's namespace. A copy of the program, the child,
+// prepares the new one on its orders and then becomes the command.
+package run
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/client"
+)
+
+const (
+	statusNotDone     = 1
+	statusCannotRun   = 126
+	statusNotFound    = 127
+	statusSignalsFrom = 128
+)
+
+// Work is done with a client of the root's owner, and must be safe to repeat.
+type Work func(ctx context.Context, c *client.Client, progress func(api.Progress)) error
+
+// Options says what to run, and with which volumes.
+type Options struct {
+	Root, Namespace string
+	Command         []string
+	// Volumes are mounts in which Volume names a claim. Paths are absolute.
+	Volumes []api.Mount
+	// Claim is the spec of each claim that is missing. CheckClaim is called
+	// before one is made.
+	Claim      api.ClaimSpec
+	CheckClaim func(context.Context, *client.Client) error
+	// Pod is a workload whose mounts are used too: all, or those of Container.
+	Pod, Container string
+
+	// Converge does some work, and holds the root's lock no longer than that.
+	Converge func(context.Context, Work) error
+	// Report tells the user of a failure, or of a delay.
+	Report func(error)
+}
+
+// job is one run. Its fields say how far it has come, so that setUp can be
+// repeated and release knows what there is to undo.
+type job struct {
+	Options
+	dir string
+	// workload is the job's own, which has the Volumes.
+	workload api.Ref
+
+	child *child
+	// sent is set once the workload may be stored, and stored once it is.
+	sent, stored bool
+	// binds lists each mount, and the first attached of them are in place.
+	binds    []bind
+	attached int
+}
+
+// Run runs the command to its end, and returns the status to exit with.
+func Run(ctx context.Context, options Options) int {
+	dir, err := os.Getwd()
+	if err == nil && Inside(options.Root) {
+		err = errors.New("this is already inside 'belay run', where new mounts cannot be seen\ngive the outer command all the volumes")
+	}
+	if err != nil {
+		options.Report(err)
+		return statusNotDone
+	}
+	j := &job{Options: options, dir: dir}
+	j.workload = api.Ref{Kind: api.KindWorkload, Namespace: j.Namespace, Name: "run-" + strings.ToLower(rand.Text()[:12])}
+
+	signals := catchSignals()
+	defer signals.stop()
+	status := j.run(ctx, signals)
+	if j.child != nil {
+		j.child.close()
+	}
+	if j.sent {
+		j.release(ctx, signals)
+	}
+	return status
+}
+
+func (j *job) run(ctx context.Context, signals *signals) int {
+	waiting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var caught int
+	stop := signals.onEnding(func(number int) {
+		caught = number
+		cancel()
+	})
+	err := j.Converge(waiting, j.setUp)
+	stop()
+	if err != nil {
+		j.Report(fmt.Errorf("%w\nthe command was not started", err))
+	}
+	switch {
+	case caught != 0:
+		return statusSignalsFrom + caught
+	case err != nil:
+		return statusNotDone
+	}
+
+	// Signals are passed on only once there is a command to take them.
+	if status, err := j.child.exec(ctx); err != nil {
+		j.Report(err)
+		return status
+	}
+	defer signals.passTo(j.child)()
+	status, err := j.child.wait()
+	if err == nil {
+		err = j.child.waitForRest(func(count int) {
+			j.Report(fmt.Errorf("the command has ended; waiting for the processes that it left (%d)", count))
+		})
+	}
+	if err != nil {
+		// They may still run, so the workload stays until they are proven gone.
+		j.sent = false
+		j.Report(fmt.Errorf("wait for the command's processes: %w\n%s", err, releasedLater))
+	}
+	return status
+}
+
+func (j *job) setUp(ctx context.Context, c *client.Client, progress func(api.Progress)) error {
+	if !j.stored {
+		if err := j.store(ctx, c); err != nil {
+			return err
+		}
+		j.stored = true
+	}
+	if refs := j.awaited(); len(refs) > 0 {
+		if err := c.WaitReady(ctx, refs, progress); err != nil {
+			return err
+		}
+	}
+	for ; j.attached < len(j.binds); j.attached++ {
+		if err := j.binds[j.attached].attach(ctx, c, j.child); err != nil {
+			return err
+		}
+	}
+	// A bind shows in no mount table until it is attached, so a teardown that
+	// began before then did not wait for it.
+	for _, b := range j.binds {
+		if _, err := b.source(ctx, c); err != nil {
+			return err
+		}
+	}
+	return j.child.ask(ctx, order{Enter: j.dir}, nil)
+}
+
+// store makes the namespace, and then the workload that it owns.
+func (j *job) store(ctx context.Context, c *client.Client) error {
+	objects, binds, err := j.plan(ctx, c)
+	if err != nil {
+		return err
+	}
+	j.binds = binds
+	if j.child == nil {
+		if j.child, err = startChild(j.Command); err != nil {
+			return err
+		}
+		if err := j.child.ask(ctx, order{Isolate: j.Root}, nil); err != nil {
+			return err
+		}
+	}
+	if len(objects.Workloads) == 0 {
+		return nil
+	}
+	objects.Workloads[0].Spec.Owner = &j.child.owner
+	sentBefore := j.sent
+	j.sent = true
+	_, err = c.Apply(ctx, objects, client.ApplyOptions{})
+	if refusal := (*api.Error)(nil); errors.As(err, &refusal) && refusal.Code != api.CodeUnavailable {
+		j.sent = sentBefore
+	}
+	return err
+}
+
+func (j *job) awaited() []api.Ref {
+	var refs []api.Ref
+	if j.Pod != "" {
+		refs = append(refs, j.pod())
+	}
+	if len(j.Volumes) > 0 {
+		refs = append(refs, j.workload)
+	}
+	return refs
+}
+
+const releasedLater = "'belay serve', or the next command that changes something, will release the volumes"
+
+func (j *job) release(ctx context.Context, signals *signals) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// The first signal may be a late copy of the one that ended the command.
+	count := 0
+	defer signals.onEnding(func(int) {
+		if count++; count > 1 {
+			cancel()
+		}
+	})()
+	err := j.Converge(ctx, func(ctx context.Context, c *client.Client, progress func(api.Progress)) error {
+		if _, err := c.Delete(ctx, j.workload); err != nil {
+			return err
+		}
+		return c.WaitGone(ctx, []api.Ref{j.workload}, progress)
+	})
+	if err != nil {
+		j.Report(fmt.Errorf("release %s: %w\n%s", j.workload, err, releasedLater))
+	}
+}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/driver/mount"
 	"github.com/belay-storage/belay/internal/node"
 	"github.com/belay-storage/belay/mounts"
@@ -28,13 +29,13 @@ func (h *Host) Finish(ctx context.Context, request node.FinishRequest) (node.Sig
 			return sighting, err
 		}
 		defer p.close()
-		label, labelled := p.mount.Option("context")
-		if labelled && request.Label != "" && !request.Block && !sameLabel(label, request.Label) {
-			sighting.Health = node.Wrong
-			sighting.Detail = fmt.Sprintf("%s has the SELinux context %s, but the workload needs %s", p.path, label, request.Label)
-			return sighting, nil
-		}
-		if labelled && !request.Block {
+		// A device node's mount has the context of /dev, not of the volume.
+		if label, ok := p.mount.Option("context"); ok && !request.Block {
+			if request.Label != "" && !sameLabel(label, request.Label) {
+				sighting.Health = node.Wrong
+				sighting.Detail = fmt.Sprintf("%s has the SELinux context %s, but the workload needs %s", p.path, label, request.Label)
+				return sighting, nil
+			}
 			request.Relabel = false
 		}
 		writable := !request.ReadOnly && sighting.Health == node.Healthy
@@ -56,7 +57,7 @@ func (h *Host) applyOwnership(ctx context.Context, p *pinned, request node.Finis
 	want := ownership{group: noGroup}
 	if group := request.Group; group != nil {
 		if *group < 0 || *group > math.MaxInt32 {
-			return rejected(fmt.Sprintf("fsGroup %d is not a group ID", *group))
+			return base.Errorf(driver.Rejected, "fsGroup %d is not a group ID", *group)
 		}
 		want.group = int(*group)
 	}
@@ -82,8 +83,6 @@ func (h *Host) applyOwnership(ctx context.Context, p *pinned, request node.Finis
 	return h.own(ctx, request.Point, fd, p.mount.ID, want, request.GroupAlways)
 }
 
-func rejected(message string) error { return &driver.Error{Code: driver.Rejected, Message: message} }
-
 // bindSubPath mounts the very descriptor that was resolved beneath the volume,
 // so no symlink can be swapped in between.
 func bindSubPath(ctx context.Context, volume *pinned, subPath, at string, readOnly, create bool) error {
@@ -93,7 +92,7 @@ func bindSubPath(ctx context.Context, volume *pinned, subPath, at string, readOn
 	}
 	// A workload may be using the bind, whatever has become of its name since.
 	right := func(source mounts.Mount) bool {
-		return mounted && shownBy(old).within(shownBy(source)) && (old.ReadOnly() || !readOnly)
+		return mounted && source.Origin().Contains(old.Origin()) && (old.ReadOnly() || !readOnly)
 	}
 	if right(volume.mount) {
 		return nil
@@ -120,14 +119,8 @@ func bindSubPath(ctx context.Context, volume *pinned, subPath, at string, readOn
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if mounted {
-		table, err := mounts.Read()
-		if err != nil {
-			return err
-		}
-		if err := unmountAll(ctx, table.Under(at)); err != nil {
-			return err
-		}
+	if err := mount.UnmountAll(ctx, at); err != nil {
+		return err
 	}
 	return tree.Attach(at)
 }

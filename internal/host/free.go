@@ -5,12 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"path"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/node"
@@ -33,14 +30,15 @@ func (h *Host) free(ctx context.Context, request node.FreeRequest) error {
 	if err != nil {
 		return err
 	}
-	namespaces, err := scan(ctx)
+	result, err := scan(ctx)
 	if err != nil {
 		return err
 	}
+	namespaces := result.Namespaces
 	for _, filesystem := range request.Filesystems {
 		seq := diskSeq(filesystem.Device)
 		// A bind of belay's own directory was never the volume.
-		bare := !filesystem.Raw && home.holds(place{filesystem.Device, filesystem.Root})
+		bare := !filesystem.Raw && home.holds(mounts.Place{Device: filesystem.Device, Path: filesystem.Root})
 		if bare || seq != 0 && filesystem.DiskSeq != 0 && seq != filesystem.DiskSeq {
 			continue
 		}
@@ -85,9 +83,9 @@ type view struct {
 // showing returns a test for the mounts that show a volume, or a part of it.
 func showing(filesystem node.Filesystem, own mounts.Table) func(mounts.Mount) bool {
 	if !filesystem.Raw {
-		volume := place{filesystem.Device, cmp.Or(filesystem.Root, "/")}
+		volume := mounts.Place{Device: filesystem.Device, Path: cmp.Or(filesystem.Root, "/")}
 		return func(m mounts.Mount) bool {
-			return shownBy(m).within(volume) && (filesystem.Type == "" || m.Type == filesystem.Type) &&
+			return volume.Contains(m.Origin()) && (filesystem.Type == "" || m.Type == filesystem.Type) &&
 				(filesystem.Origin == "" || originOf(m) == filesystem.Origin)
 		}
 	}
@@ -98,7 +96,7 @@ func showing(filesystem node.Filesystem, own mounts.Table) func(mounts.Mount) bo
 	}
 }
 
-func findViews(namespaces []mounts.Namespace, home *home, volume string, shows func(mounts.Mount) bool) []view {
+func findViews(namespaces []mounts.Namespace, home home, volume string, shows func(mounts.Mount) bool) []view {
 	var views []view
 	for i := range namespaces {
 		ns := &namespaces[i]
@@ -116,7 +114,7 @@ func findViews(namespaces []mounts.Namespace, home *home, volume string, shows f
 	return views
 }
 
-func ownerOf(m mounts.Mount, byID map[int]*mounts.Mount, home *home, volume string) owner {
+func ownerOf(m mounts.Mount, byID map[int]*mounts.Mount, home home, volume string) owner {
 	point, dir, ok := pointOf(m.Path)
 	if !ok {
 		return nobody
@@ -129,14 +127,24 @@ func ownerOf(m mounts.Mount, byID map[int]*mounts.Mount, home *home, volume stri
 	for hops := 0; parent != nil && within(parent.Path, dir) && hops < len(byID); hops++ {
 		parent = byID[parent.Parent]
 	}
-	switch {
-	case parent != nil && !home.holds(placeOn(*parent, dir)):
-		return otherRoot
-	case point.Target == "":
-		return ownStaging
-	default:
-		return ownTarget
+	if parent != nil {
+		if place, ok := parent.Place(dir); ok && !home.holds(place) {
+			return otherRoot
+		}
 	}
+	if point.Target == "" {
+		return ownStaging
+	}
+	return ownTarget
+}
+
+// indexByID lacks the parent of a mount at the edge of a chroot.
+func indexByID(table mounts.Table) map[int]*mounts.Mount {
+	index := make(map[int]*mounts.Mount, len(table))
+	for i := range table {
+		index[table[i].ID] = &table[i]
+	}
+	return index
 }
 
 // pointOf recognises a point by the end of a mount's path, which is the same
@@ -202,21 +210,20 @@ func checkDeviceFree(ctx context.Context, filesystem node.Filesystem) error {
 	if claim != nil && !claimed {
 		return claim
 	}
-	user, err := findUser(ctx, func(stat *unix.Statx_t) bool {
-		return unix.Mkdev(stat.Dev_major, stat.Dev_minor) == device ||
-			stat.Mode&unix.S_IFMT == unix.S_IFBLK && unix.Mkdev(stat.Rdev_major, stat.Rdev_minor) == device
-	})
+	usage, err := mounts.ScanUsage(ctx)
+	if err != nil {
+		return err
+	}
+	uses := slices.Concat(usage.OfBlockDevice(device), usage.Of(mounts.Place{Device: device, Path: "/"}))
 	name := "/dev/" + deviceName(device)
 	switch {
-	case user != "":
-		return busy(fmt.Sprintf("%s is still in use: %s; stop that process", name, user))
+	case len(uses) > 0:
+		return busy(fmt.Sprintf("%s is still in use by %s; stop that process", name, uses[0]))
 	case claimed:
 		return busy(name + " is still in use, by a mount that is detached or out of sight or by a device on top of it")
-	case errors.Is(err, fs.ErrPermission) && !filesystem.Raw:
-		// A filesystem's users are ruled out by the exclusive open.
-		return nil
-	case err != nil:
-		return busy(fmt.Sprintf("cannot tell whether %s is in use: %v", name, err))
+	case usage.Incomplete != nil && filesystem.Raw:
+		// The exclusive open rules out a filesystem's users, but not a raw volume's.
+		return busy(fmt.Sprintf("cannot tell whether %s is in use: %v", name, usage.Incomplete))
 	default:
 		return nil
 	}

@@ -12,42 +12,27 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// place is a file by identity: the same through every mount, in every namespace.
-type place struct {
-	device uint64
-	path   string
+// home is where a root's points are, by the name of their parent. Places are
+// the same through every mount and in every namespace, which paths are not.
+type home map[string]mounts.Place
+
+func (o home) holds(p mounts.Place) bool {
+	return o[layout.Staging].Contains(p) || o[layout.Workloads].Contains(p)
 }
 
-func (p place) within(dir place) bool { return p.device == dir.device && within(p.path, dir.path) }
-
-// shownBy returns what a mount shows.
-func shownBy(m mounts.Mount) place { return place{m.Device, m.Root} }
-
-// placeOn returns the file at a path that leads onto a mount.
-func placeOn(m mounts.Mount, at string) place {
-	return place{m.Device, path.Join(m.Root, strings.TrimPrefix(at, m.Path))}
-}
-
-// home is where a root's points are.
-type home struct{ staging, workloads place }
-
-func (o *home) holds(p place) bool { return p.within(o.staging) || p.within(o.workloads) }
-
-// placeOf returns the place of a path such as /staging/x, which is inside the root.
-func (o *home) placeOf(relative string) place {
-	if rest, ok := strings.CutPrefix(relative, "/"+layout.Staging); ok {
-		return place{o.staging.device, path.Join(o.staging.path, rest)}
-	}
-	return place{o.workloads.device, path.Join(o.workloads.path, strings.TrimPrefix(relative, "/"+layout.Workloads))}
+// placeOf returns the place of a path such as staging/x.
+func (o home) placeOf(relative string) mounts.Place {
+	parent, rest, _ := strings.Cut(relative, "/")
+	return mounts.Place{Device: o[parent].Device, Path: path.Join(o[parent].Path, rest)}
 }
 
 // locate finds the root's home once, since it cannot move.
-func (h *Host) locate() (*home, error) {
+func (h *Host) locate() (home, error) {
 	if known := h.home.Load(); known != nil {
-		return known, nil
+		return *known, nil
 	}
-	var found home
-	for name, p := range map[string]*place{layout.Staging: &found.staging, layout.Workloads: &found.workloads} {
+	found := home{}
+	for _, name := range pointParents {
 		dir, err := filepath.EvalSymlinks(filepath.Join(h.root, name))
 		if err != nil {
 			return nil, err
@@ -56,10 +41,10 @@ func (h *Host) locate() (*home, error) {
 		if err != nil {
 			return nil, err
 		}
-		*p = placeOn(m, dir)
+		found[name], _ = m.Place(dir)
 	}
 	h.home.Store(&found)
-	return &found, nil
+	return found, nil
 }
 
 // filesystemOf describes a mount without touching it.

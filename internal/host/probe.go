@@ -225,7 +225,7 @@ func (h *Host) judge(ctx context.Context, p *pinned, expect node.Expectation) (n
 		return verdict(node.Wrong, "is not a block device")
 	case raw && removed(seen.Filesystem.Device):
 		return verdict(node.Dead, "is a device that has been removed")
-	case !raw && home.holds(shownBy(p.mount)):
+	case !raw && home.holds(p.mount.Origin()):
 		return verdict(node.Wrong, "is a bind of one of belay's own directories, where the driver has mounted no volume")
 	case p.mount.Deleted:
 		return verdict(node.Wrong, "is a mount of "+p.mount.Root+", which has been deleted")

@@ -13,31 +13,38 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/driver/mount"
 	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/node"
 	"github.com/belay-storage/belay/mounts"
 )
 
-// mountsIn returns the mounts in a point, in an order for unmounting.
-func (h *Host) mountsIn(point layout.Point) (mounts.Table, error) {
-	dir := point.Dir(h.root)
-	if _, _, err := mounts.At(dir); errors.Is(err, fs.ErrNotExist) {
+// mountsAt returns the mounts at and below a point's mount point.
+func (h *Host) mountsAt(point layout.Point) (mounts.Table, error) {
+	path := point.Mount(h.root)
+	if _, _, err := mounts.At(path); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	table, err := mounts.Read()
-	return table.Under(dir), err
+	return table.Under(path), err
 }
 
 // Loosen implements node.Host.
 func (h *Host) Loosen(ctx context.Context, point layout.Point) ([]node.Filesystem, error) {
 	return await(ctx, h, call{"loosen", point}, func() ([]node.Filesystem, error) {
-		table, err := h.mountsIn(point)
-		if err != nil {
+		entries, err := names(point.Dir(h.root))
+		if err != nil && !errors.Is(err, unix.ENOTDIR) {
 			return nil, err
 		}
-		prefix := filepath.Join(point.Dir(h.root), layout.SubPathPrefix)
-		binds := slices.DeleteFunc(slices.Clone(table), func(m mounts.Mount) bool { return !strings.HasPrefix(m.Path, prefix) })
-		if err := unmountAll(ctx, binds); err != nil {
+		for _, name := range entries {
+			if strings.HasPrefix(name, layout.SubPathPrefix) {
+				if err := mount.UnmountAll(ctx, filepath.Join(point.Dir(h.root), name)); err != nil {
+					return nil, err
+				}
+			}
+		}
+		table, err := h.mountsAt(point)
+		if err != nil {
 			return nil, err
 		}
 		return h.filesystemsAt(point.Mount(h.root), table)
@@ -45,7 +52,6 @@ func (h *Host) Loosen(ctx context.Context, point layout.Point) ([]node.Filesyste
 }
 
 func (h *Host) filesystemsAt(path string, table mounts.Table) ([]node.Filesystem, error) {
-	table = table.Under(path)
 	direct := directMounts(table)
 	var found []node.Filesystem
 	for _, m := range slices.Backward(table) {
@@ -55,7 +61,7 @@ func (h *Host) filesystemsAt(path string, table mounts.Table) ([]node.Filesystem
 			if err != nil {
 				return nil, err
 			}
-			filesystem = volumeOf(m, home.staging.device)
+			filesystem = volumeOf(m, home[layout.Staging].Device)
 		}
 		if !slices.Contains(found, filesystem) {
 			found = append(found, filesystem)
@@ -75,11 +81,11 @@ func (h *Host) Unblock(ctx context.Context, point layout.Point) (string, error) 
 	return await(ctx, h, call{"unblock", point}, func() (string, error) {
 		path := point.Mount(h.root)
 		for {
-			table, err := h.mountsIn(point)
+			table, err := h.mountsAt(point)
 			if err != nil {
 				return "", err
 			}
-			if table = table.Under(path); len(table) == 0 {
+			if len(table) == 0 {
 				break
 			}
 			if unmounted, err := h.unmountDead(ctx, directMounts(table)); err != nil || !unmounted {
@@ -125,13 +131,28 @@ func (h *Host) unmountDead(ctx context.Context, table mounts.Table) (bool, error
 		if reply.health != node.Dead {
 			continue
 		}
-		if err := unmountAll(ctx, mounts.Table{p.mount}); err != nil {
+		if err := unmountTop(ctx, p.mount); err != nil {
 			return false, err
 		}
 		now, _, _ := mounts.At(m.Path)
 		unmounted = unmounted || now.ID != p.mount.ID
 	}
 	return unmounted, nil
+}
+
+// Evict unmounts all that is at or below a point's mount point, in place of a
+// driver that is not known. It is never lazy.
+func (h *Host) Evict(ctx context.Context, point layout.Point) error {
+	_, err := await(ctx, h, call{"evict", point}, func() (struct{}, error) {
+		table, err := h.mountsAt(point)
+		for _, m := range directMounts(table) {
+			if err == nil {
+				err = mount.UnmountAll(ctx, m.Path)
+			}
+		}
+		return struct{}{}, err
+	})
+	return err
 }
 
 // Clear implements node.Host.
@@ -202,29 +223,10 @@ func (h *Host) checkUnmountedEverywhere(ctx context.Context, path string) error 
 	if err != nil {
 		return err
 	}
-	relative := strings.TrimPrefix(path, h.root)
-	ours := home.placeOf(relative)
-	for i := range namespaces {
-		ns := &namespaces[i]
-		byID := indexByID(ns.Mounts)
-		for _, m := range ns.Mounts {
-			parent, known := byID[m.Parent]
-			if known && parent.Device == ours.device && placeOn(*parent, m.Path).within(ours) ||
-				!known && strings.Contains(m.Path+"/", relative+"/") {
-				return busy(fmt.Sprintf("%s still has a filesystem (%s) %s", path, m.Type, mountedIn(ns, m)))
-			}
-		}
+	if found := namespaces.MountsOn(home.placeOf(strings.TrimPrefix(path, h.root+"/"))); len(found) > 0 {
+		return busy(fmt.Sprintf("%s still has a filesystem %s", path, mountedIn(found[0].Namespace, found[0].Mount)))
 	}
 	return nil
-}
-
-// indexByID lacks the parent of a mount at the edge of a chroot.
-func indexByID(table mounts.Table) map[int]*mounts.Mount {
-	index := make(map[int]*mounts.Mount, len(table))
-	for i := range table {
-		index[table[i].ID] = &table[i]
-	}
-	return index
 }
 
 // Sweep clears the entries of staging/ and workloads/ that are not named as

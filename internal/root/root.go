@@ -92,8 +92,12 @@ var systemDirs = []string{
 	"/var", "/var/lib", "/var/log", "/var/tmp",
 }
 
+func belongsToSystem(path string) bool {
+	return slices.Contains(systemDirs, path) || within(path, "/proc") || within(path, "/sys")
+}
+
 func makeIfNew(path, fstab string) error {
-	if slices.Contains(systemDirs, path) || within(path, "/proc") || within(path, "/sys") {
+	if belongsToSystem(path) {
 		return fmt.Errorf("it belongs to the system; give belay a directory of its own, such as %s", layout.DefaultRoot)
 	}
 	if err := checkUsed(path); !errors.Is(err, fs.ErrNotExist) {

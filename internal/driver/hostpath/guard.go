@@ -64,12 +64,8 @@ func (g *rootGuard) currentAliases() ([]string, error) {
 	}
 	aliases := []string{root}
 	if home, ok := table.Holding(root); ok {
-		inFilesystem := filepath.Join(home.Root, strings.TrimPrefix(root, home.Path))
-		for _, m := range table {
-			if m.Device == home.Device && within(inFilesystem, m.Root) {
-				aliases = append(aliases, filepath.Join(m.Path, strings.TrimPrefix(inFilesystem, m.Root)))
-			}
-		}
+		place, _ := home.Place(root)
+		aliases = append(aliases, table.Paths(place)...)
 	}
 	g.aliases, g.expires = aliases, time.Now().Add(aliasLife)
 	return aliases, nil

@@ -38,13 +38,14 @@ func (t *Tree) changeByRemount(attr unix.MountAttr) error {
 				return err
 			}
 		}
-		fd, err := unix.OpenTree(t.fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
+		fd, err := unix.OpenTree(t.fd, "", cloneFlags|unix.AT_RECURSIVE)
 		if err != nil {
 			return err
 		}
 		t.Close()
 		t.fd = fd
-		return nil
+		// The namespace ends a moment later, and a scan must not take this for a user.
+		return unix.Unmount(point, unix.MNT_DETACH)
 	})
 }
 
@@ -114,8 +115,6 @@ func inScratchNamespace(do func() error) error {
 		}
 		if err == nil {
 			err = do()
-			// The thread exits later, and must not keep the volume in use till then.
-			_ = unix.Unmount("/", unix.MNT_DETACH)
 		}
 		result <- err
 	}()

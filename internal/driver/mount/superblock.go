@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -18,7 +19,7 @@ const extMagicOffset = 1080
 // shows, or "". That is a hint for mounting, and never a sign that it is blank.
 func FilesystemIn(file *os.File) (string, error) {
 	head := make([]byte, extMagicOffset+2)
-	if _, err := file.ReadAt(head, 0); err != nil && err != io.EOF { //nolint:errorlint // ReadAt does not wrap it
+	if _, err := file.ReadAt(head, 0); err != nil && !errors.Is(err, io.EOF) {
 		return "", fmt.Errorf("look for a superblock: %w", err)
 	}
 	switch {

@@ -19,6 +19,8 @@ import (
 	"github.com/belay-storage/belay/internal/driver/base"
 )
 
+const cloneFlags = unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC | unix.AT_EMPTY_PATH
+
 // Tree is a detached mount. It vanishes on Close unless it was attached.
 type Tree struct{ fd int }
 
@@ -57,6 +59,15 @@ func Clone(source *os.File, options Options) (*Tree, error) {
 // no mount event flows back. It follows the source's later mounts unless it is
 // read-only, for they would arrive writable.
 func CloneAll(source *os.File, options Options) (*Tree, error) {
+	// The kernel refuses a plain bind where it would uncover a locked mount's point.
+	fd, err := unix.OpenTree(int(source.Fd()), "", cloneFlags)
+	if errors.Is(err, unix.EINVAL) {
+		return nil, fmt.Errorf("%s is unbindable, or holds mounts that this user namespace could never unmount: "+
+			"name a narrower path, or run belay as root", source.Name())
+	}
+	if err == nil {
+		_ = unix.Close(fd)
+	}
 	if options.ReadOnly() {
 		return clone(source, options, unix.AT_RECURSIVE, unix.MS_PRIVATE)
 	}
@@ -64,7 +75,7 @@ func CloneAll(source *os.File, options Options) (*Tree, error) {
 }
 
 func clone(source *os.File, options Options, recursive uint, propagation uint64) (*Tree, error) {
-	fd, err := unix.OpenTree(int(source.Fd()), "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|recursive)
+	fd, err := unix.OpenTree(int(source.Fd()), "", cloneFlags|recursive)
 	if err != nil {
 		return nil, &fs.PathError{Op: "bind", Path: source.Name(), Err: err}
 	}

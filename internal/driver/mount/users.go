@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
@@ -22,7 +20,7 @@ func usersOfMount(ctx context.Context, m mounts.Mount) string {
 	}
 	uses := usage.OfMount(m)
 	if len(uses) == 0 {
-		uses = usage.Of(mounts.Place{Device: m.Device, Path: m.Root})
+		uses = usage.Of(m.Origin())
 	}
 	if len(uses) == 0 {
 		return unseenUser
@@ -50,8 +48,11 @@ func RefuseBound(ctx context.Context, node *os.File) error {
 	if err != nil {
 		return err
 	}
-	root := filepath.Join(home.Root, strings.TrimPrefix(node.Name(), home.Path))
-	where, err := findMount(ctx, func(m mounts.Mount) bool { return m.Device == home.Device && m.Root == root })
+	place, ok := home.Place(node.Name())
+	if !ok {
+		return fmt.Errorf("%s is not beneath its mount at %s", node.Name(), home.Path)
+	}
+	where, err := findMount(ctx, func(m mounts.Mount) bool { return m.Origin() == place })
 	switch {
 	case where != "":
 		return base.Errorf(driver.Busy, "%s is in use by %s", node.Name(), where)

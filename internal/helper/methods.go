@@ -7,6 +7,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/host"
 	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/node"
 )
@@ -14,7 +15,7 @@ import (
 // callee is what a call is made on, inside the helper.
 type callee struct {
 	driver.Driver
-	node.Host
+	*host.Host
 }
 
 type handler func(callee, context.Context, json.RawMessage) (json.RawMessage, error)
@@ -94,6 +95,7 @@ var (
 	probe      = query("probe", callee.Probe)
 	loosen     = query("loosen", callee.Loosen)
 	unblock    = query("unblock", callee.Unblock)
+	evict      = command("evict", callee.Evict)
 	free       = command("free", callee.Free)
 	clearPoint = query("clear", callee.Clear)
 )
@@ -157,6 +159,10 @@ func (h remoteHost) Loosen(ctx context.Context, point layout.Point) ([]node.File
 
 func (h remoteHost) Unblock(ctx context.Context, point layout.Point) (string, error) {
 	return unblock.ask(ctx, h.to(point.Volume), point)
+}
+
+func (h remoteHost) Evict(ctx context.Context, point layout.Point) error {
+	return evict.do(ctx, h.to(point.Volume), point)
 }
 
 func (h remoteHost) Free(ctx context.Context, r node.FreeRequest) error {

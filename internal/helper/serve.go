@@ -15,7 +15,6 @@ import (
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/driver/builtin"
 	"github.com/belay-storage/belay/internal/host"
-	"github.com/belay-storage/belay/internal/node"
 )
 
 const (
@@ -58,7 +57,7 @@ func closeInherited() {
 }
 
 type server struct {
-	host    node.Host
+	host    *host.Host
 	drivers map[string]driver.Driver
 
 	mu      sync.Mutex

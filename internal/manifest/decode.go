@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"strconv"
 	"strings"
@@ -136,14 +137,31 @@ func yamlError(file, text string, err error) error {
 		before, _, _ := strings.Cut(text, "*"+name)
 		return at(file, lineAfter(before), invalid("an alias names no anchor; put a value that starts with '*' in quotes"))
 	}
-	advice := "check the indentation and quotes here and in the lines that follow"
-	switch {
-	case strings.Contains(problem, "max depth"):
+	if strings.Contains(problem, "max depth") {
 		return at(file, line, errTooDeep())
-	case strings.Contains(text, "\n\t") || strings.Contains(problem, "tab"):
-		advice = "indent with spaces, not tabs"
 	}
-	return at(file, line, invalid("not valid YAML: %s; %s", problem, advice))
+	return at(file, line, invalid("not valid YAML: %s; %s", problem, syntaxAdvice(text, line)))
+}
+
+// syntaxAdvice looks around a fault for what copying and pasting leave behind.
+func syntaxAdvice(text string, fault int) string {
+	number := 0
+	for line := range strings.Lines(text) {
+		number++
+		content := strings.TrimLeft(line, " ")
+		switch {
+		case number < fault-2 || number > fault+2:
+		case strings.HasPrefix(content, "\t"):
+			return fmt.Sprintf("indent line %d with spaces, not tabs", number)
+		case strings.HasPrefix(content, "```"):
+			return "remove the ``` lines that Markdown puts around code"
+		case strings.HasPrefix(content, "//"):
+			return fmt.Sprintf("remove the // comment on line %d", number)
+		case strings.Contains(content, "\u00A0"):
+			return fmt.Sprintf("replace the no-break space on line %d with a plain one", number)
+		}
+	}
+	return "check the indentation and quotes here and in the lines that follow"
 }
 
 func lineAfter(text string) int { return 1 + strings.Count(text, "\n") }

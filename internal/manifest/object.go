@@ -93,7 +93,10 @@ func skip(v value, h header) {
 			v.get("kind").fail("%q is not a kind; did you mean %s?", h.kind, meant)
 		}
 	}
-	what := showKey(h.kind)
+	if showKey(h.kind) != h.kind {
+		v.get("kind").fail("%s is not a kind; write it in plain letters, as in Pod", showKey(h.kind))
+	}
+	what := h.kind
 	if name := v.get("metadata").get("name").text(); name != "" {
 		what += " " + showKey(name)
 	}

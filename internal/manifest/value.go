@@ -12,6 +12,8 @@ import (
 	"github.com/belay-storage/belay/api"
 )
 
+const maxEntries = 10_000
+
 // reading is the translation of one object. It keeps the first fault, after
 // which values read as empty, so that a translation is a plain list of fields.
 type reading struct {
@@ -103,6 +105,10 @@ func (v value) list() []value {
 	if !v.is(yaml.SequenceNode) {
 		return nil
 	}
+	if len(v.node.Content) > maxEntries {
+		v.fail("has more than the limit of %d entries; split it", maxEntries)
+		return nil
+	}
 	items := make([]value, len(v.node.Content))
 	for i, node := range v.node.Content {
 		items[i] = v.child(v.field+"["+strconv.Itoa(i)+"]", node.Line, node)
@@ -181,7 +187,7 @@ func (v value) number() *int64 {
 	if !v.present() {
 		return nil
 	}
-	n, err := strconv.ParseInt(v.text(), 0, 32)
+	n, err := strconv.ParseInt(strings.TrimSuffix(v.text(), ".0"), 0, 32)
 	if err != nil || n < 0 {
 		v.fail("must be a whole number from 0 to 2147483647")
 	}

@@ -165,11 +165,13 @@ func (c *checker) class(class *api.Class) {
 	c.csiMap("parameters", spec.Parameters)
 	_, builtIn := driver.BuiltIn(spec.Driver)
 	for _, key := range slices.Sorted(maps.Keys(spec.Parameters)) {
-		if builtIn {
-			c.fail("parameters["+key+"]", "is not a parameter of the provisioner %s; remove it", spec.Driver)
-		}
-		if strings.HasPrefix(key, ReservedPrefix) {
-			c.fail("parameters["+key+"]", "is reserved, and cannot be passed to a driver; remove it")
+		switch field := "parameters[" + key + "]"; {
+		case spec.Driver == driver.Disk && key == "preallocate":
+			oneOf(c, field, spec.Parameters[key], "true", "false")
+		case builtIn:
+			c.fail(field, "is not a parameter of the provisioner %s; remove it", spec.Driver)
+		case strings.HasPrefix(key, ReservedPrefix):
+			c.fail(field, "is reserved, and cannot be passed to a driver; remove it")
 		}
 	}
 	c.mountOptions("mountOptions", spec.MountOptions)

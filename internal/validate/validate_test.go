@@ -107,7 +107,8 @@ func TestFaultsAreRefusedByField(t *testing.T) {
 		{class("'driver': 'rancher.io/local-path'"), "provisioner"},
 		{class("'driver': 'dir', 'fsType': 'xfs'"), "parameters[csi.storage.k8s.io/fstype]"},
 		{class("'driver': 'disk', 'fsType': 'btrfs'"), "parameters[csi.storage.k8s.io/fstype]"},
-		{class("'driver': 'disk', 'parameters': {'a': 'b'}"), "parameters[a]"},
+		{class("'driver': 'disk', 'parameters': {'preallocate': 'true', 'z': 'b'}"), "parameters[z]"},
+		{class("'driver': 'disk', 'parameters': {'preallocate': 'yes'}"), "parameters[preallocate]"},
 		{class("'driver': 'a', 'parameters': {'csi.storage.k8s.io/pv/name': 'b'}"), "parameters[csi.storage.k8s.io/pv/name]"},
 		{class("'driver': 'a', 'secrets': {'attach': {'name': '${pvc.uid}'}}"), "parameters[csi.storage.k8s.io/controller-publish-secret-name]"},
 	} {

@@ -69,12 +69,12 @@ func searchTable(fd int) (Mount, error) {
 	if err != nil {
 		return Mount{}, withoutProc(err)
 	}
-	data, err := readFile(self.file("mountinfo"))
+	text, err := readFile(self.file("mountinfo"))
 	if err != nil {
 		return Mount{}, withoutProc(err)
 	}
 	prefix := strconv.Itoa(id) + " "
-	for line := range strings.SplitSeq(string(data), "\n") {
+	for line := range strings.SplitSeq(text, "\n") {
 		if strings.HasPrefix(line, prefix) {
 			return parseLine(strings.Clone(line))
 		}

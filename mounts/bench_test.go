@@ -42,12 +42,21 @@ func Benchmark10000Mounts(b *testing.B) {
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			b.ReportAllocs()
+			start := cpuTime(b)
 			for b.Loop() {
 				check(b, c.run())
 			}
+			b.ReportMetric(float64(cpuTime(b)-start)/float64(b.N), "cpu-ns/op")
 		})
 	}
 	b.Run("WatchOneChange", func(b *testing.B) { benchmarkChange(b, mkdir(b, dir, "point")) })
+}
+
+// cpuTime is steadier than the clock on a busy machine.
+func cpuTime(b *testing.B) int64 {
+	var used unix.Rusage
+	check(b, unix.Getrusage(unix.RUSAGE_SELF, &used))
+	return used.Utime.Nano() + used.Stime.Nano()
 }
 
 // benchmarkChange times from the return of mount or umount to the callback.

@@ -51,11 +51,11 @@ func readInside(file string, id uint64) (Table, error) {
 		return nil, err
 	}
 	defer unix.Close(fd)
-	data, err := readAll(fd)
+	text, err := readAll(fd)
 	if err != nil {
 		return nil, err
 	}
-	return Parse(data)
+	return parse(text)
 }
 
 func openTableInside(ns int) (int, error) {

@@ -147,12 +147,12 @@ func placeOf(m Mount, name string) Place {
 }
 
 func (h holder) mappings() error {
-	data, err := readFile(h.task.file("maps"))
+	text, err := readFile(h.task.file("maps"))
 	if err != nil {
 		return unlessExited(err)
 	}
 	seen := map[string]bool{}
-	for line := range strings.SplitSeq(string(data), "\n") {
+	for line := range strings.SplitSeq(text, "\n") {
 		// The fields are: addresses, permissions, offset, and device, inode and name.
 		fields := strings.SplitN(line, " ", 4)
 		if len(fields) < 4 || seen[fields[3]] {

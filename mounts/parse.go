@@ -19,7 +19,8 @@ func Parse(data []byte) (Table, error) {
 }
 
 func parse(text string) (Table, error) {
-	table := make(Table, 0, strings.Count(text, " - "))
+	const shortestLine = len("1 1 0:0 / / rw - a b rw")
+	table := make(Table, 0, min(strings.Count(text, "\n")+1, len(text)/shortestLine))
 	number := 0
 	for line := range strings.SplitSeq(text, "\n") {
 		number++

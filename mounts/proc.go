@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -53,7 +54,7 @@ func listPIDs() ([]int, error) {
 // hung filesystem can hold locked.
 func describe(pid int) Process {
 	comm, _ := readFile(processDir(pid).file("comm")) // a process that is gone has no name
-	return Process{PID: pid, Command: strings.TrimSuffix(string(comm), "\n")}
+	return Process{PID: pid, Command: strings.TrimSuffix(comm, "\n")}
 }
 
 func (t task) file(name string) string { return string(t) + "/" + name }
@@ -69,11 +70,11 @@ func (t task) gone() bool {
 }
 
 func (t task) table() (Table, error) {
-	data, err := readFile(t.file("mountinfo"))
+	text, err := readFile(t.file("mountinfo"))
 	if err != nil {
 		return nil, err
 	}
-	return Parse(data)
+	return parse(text)
 }
 
 func (t task) namespace() (uint64, error) {
@@ -98,11 +99,11 @@ func namespaceID(name string) (uint64, bool) {
 // mountID returns the mount that a descriptor is on, without asking its filesystem.
 func (t task) mountID(fd string) (int, error) {
 	name := t.file("fdinfo/" + fd)
-	data, err := readFile(name)
+	text, err := readFile(name)
 	if err != nil {
 		return 0, err
 	}
-	_, rest, _ := strings.Cut(string(data), "\nmnt_id:\t")
+	_, rest, _ := strings.Cut(text, "\nmnt_id:\t")
 	digits, _, _ := strings.Cut(rest, "\n")
 	id, err := strconv.Atoi(digits)
 	if err != nil {
@@ -123,29 +124,35 @@ func open(path string, flags int) (int, error) {
 	}
 }
 
-func readFile(path string) ([]byte, error) {
+func readFile(path string) (string, error) {
 	fd, err := open(path, unix.O_RDONLY)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	defer unix.Close(fd)
-	data, err := readAll(fd)
-	return data, pathError("read", path, err)
+	text, err := readAll(fd)
+	return text, pathError("read", path, err)
 }
 
-func readAll(fd int) ([]byte, error) {
-	data := make([]byte, 0, 256)
+// buffers spares a large table the copying as its buffer grows: /proc gives no sizes.
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+func readAll(fd int) (string, error) {
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	data := (*buffer)[:0]
 	for {
 		if len(data) == cap(data) {
 			data = slices.Grow(data, max(len(data), 8<<10))
+			*buffer = data
 		}
 		n, err := unix.Read(fd, data[len(data):cap(data)])
 		switch {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
-			return nil, err
+			return "", err
 		case n == 0:
-			return data, nil
+			return string(data), nil
 		default:
 			data = data[:len(data)+n]
 		}

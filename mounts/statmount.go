@@ -86,14 +86,17 @@ func uniqueID(fd int) (uint64, error) {
 // ENOENT if the table would not list it.
 func statmount(id uint64) (Mount, error) {
 	request := mountRequest{size: uint32(unsafe.Sizeof(mountRequest{})), id: id, param: statmountAll}
-	for size := 2 << 10; ; size *= 4 {
-		buf := make([]byte, size)
+	var first struct {
+		_   [0]mountStatus // for its alignment
+		buf [2 << 10]byte
+	}
+	for buf := first.buf[:]; ; buf = make([]byte, 4*len(buf)) {
 		_, _, errno := unix.Syscall6(unix.SYS_STATMOUNT, uintptr(unsafe.Pointer(&request)),
-			uintptr(unsafe.Pointer(&buf[0])), uintptr(size), 0, 0, 0)
+			uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), 0, 0, 0)
 		switch {
 		case errno == 0:
 			return decodeStatus(buf)
-		case errno != unix.EOVERFLOW || size > 16<<20:
+		case errno != unix.EOVERFLOW || len(buf) > 16<<20:
 			return Mount{}, errno
 		}
 	}

@@ -41,19 +41,19 @@ func ReadPID(pid int) (Table, error) {
 // chroot for a path on the mount that holds the root directory.
 func (t Table) Holding(path string) (Mount, bool) {
 	path = filepath.Clean(path)
-	var above Table
+	var above []*Mount
 	for i := range t {
 		if within(path, t[i].Path) {
-			above = append(above, t[i])
+			above = append(above, &t[i])
 		}
 	}
-	next, children := above.forest()
+	next, children := forest(above)
 	if len(next) == 0 {
 		return Mount{}, false
 	}
 	var holder Mount
 	for len(next) > 0 {
-		holder = above[next[0]]
+		holder = *above[next[0]]
 		// A lookup starts at the root directory itself, beneath any mount put over it.
 		next = slices.DeleteFunc(children[next[0]], func(i int) bool { return above[i].Path == "/" })
 	}
@@ -65,13 +65,14 @@ func (t Table) Holding(path string) (Mount, bool) {
 // or hide it.
 func (t Table) Under(path string) Table {
 	path = filepath.Clean(path)
-	var below, ordered Table
+	var below []*Mount
 	for i := range t {
 		if within(t[i].Path, path) {
-			below = append(below, t[i])
+			below = append(below, &t[i])
 		}
 	}
-	roots, children := below.forest()
+	roots, children := forest(below)
+	ordered := slices.Grow(Table(nil), len(below))
 	done := make([]bool, len(below))
 	var visit func(i int)
 	visit = func(i int) {
@@ -82,7 +83,7 @@ func (t Table) Under(path string) Table {
 		for _, child := range children[i] {
 			visit(child)
 		}
-		ordered = append(ordered, below[i])
+		ordered = append(ordered, *below[i])
 	}
 	for _, root := range roots {
 		visit(root)
@@ -96,7 +97,7 @@ func (t Table) Under(path string) Table {
 
 // forest links the mounts by index. Of two siblings, one that may hide the
 // other comes first: the shorter path, or else the later mount.
-func (t Table) forest() (roots []int, children [][]int) {
+func forest(t []*Mount) (roots []int, children [][]int) {
 	index := make(map[int]int, len(t))
 	order := make([]int, len(t))
 	for i := range t {

@@ -93,7 +93,7 @@ func Open(path string, options Options) (*File, Loaded, error) {
 	}
 	switch {
 	case options.ReadOnly:
-		f.stopped = errors.New("it is open for reading only")
+		f.stopped, err = errors.New("it is open for reading only"), nil
 	case missing || loaded.Damage != "":
 		err = f.replace(&loaded)
 	default:
@@ -111,14 +111,21 @@ func lock(file *os.File) error {
 	for deadline := time.Now().Add(2 * time.Second); ; time.Sleep(5 * time.Millisecond) {
 		err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 		switch {
-		case err == nil:
+		case err == nil && stillNamed(file):
 			return nil
+		case err == nil, time.Now().After(deadline):
+			return fmt.Errorf("%s is in use by another process; stop that first", file.Name())
 		case !errors.Is(err, unix.EWOULDBLOCK):
 			return &os.PathError{Op: "lock", Path: file.Name(), Err: err}
-		case time.Now().After(deadline):
-			return fmt.Errorf("%s is in use by another process; stop that first", file.Name())
 		}
 	}
+}
+
+// stillNamed is false if the lock's last holder renamed or replaced the file.
+func stillNamed(file *os.File) bool {
+	opened, errOpened := file.Stat()
+	named, errNamed := os.Stat(file.Name())
+	return errOpened == nil && errNamed == nil && os.SameFile(opened, named)
 }
 
 // attach hands a locked file to bbolt.
@@ -160,6 +167,9 @@ func (f *File) replace(loaded *Loaded) (err error) {
 			}
 		}
 	}()
+	if _, err := os.Lstat(f.path); err == nil && loaded.Missing {
+		return fmt.Errorf("%s is a link that leads nowhere, or another process has just made it; check it and try again", f.path)
+	}
 	if err := file.Truncate(0); err != nil {
 		return err
 	}

@@ -25,6 +25,7 @@ const (
 
 	branchPage   = 0x01
 	leafPage     = 0x02
+	metaPage     = 0x04
 	freelistPage = 0x10
 
 	// longFreelist as a page's count says that its first element holds the count.
@@ -54,8 +55,12 @@ func (p *pages) damaged(format string, args ...any) {
 // back a commit. A crash cannot tear one, since it lies within a sector.
 func (p *pages) newestMeta() (newest meta, found bool) {
 	for id := range int64(2) {
-		raw := make([]byte, metaSize)
-		_, err := p.file.ReadAt(raw, id*pageSize+pageHeaderSize)
+		page := make([]byte, pageHeaderSize+metaSize)
+		_, err := p.file.ReadAt(page, id*pageSize)
+		if native.Uint64(page) != uint64(id) || native.Uint16(page[8:]) != metaPage {
+			p.damaged("meta page %d is not valid", id)
+		}
+		raw := page[pageHeaderSize:]
 		sum := fnv.New64a()
 		sum.Write(raw[:56])
 		if err != nil || native.Uint64(raw[56:]) != sum.Sum64() ||

@@ -29,9 +29,6 @@ func (a *application) driver(next api.Driver) error {
 
 func (a *application) class(next api.Class) error {
 	ref := next.Ref(api.KindClass)
-	if isBuiltInClass(ref) {
-		return refuse(api.CodeInvalid, ref, "is built in, and cannot be applied; give your class another name")
-	}
 	class := api.Class{Meta: next.Meta, Spec: next.Spec}
 	_, err := upsert(a, api.KindClass, &class, &class.Meta, func() error {
 		class.Spec.Default = next.Spec.Default

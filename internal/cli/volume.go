@@ -122,7 +122,7 @@ NAME is that of a claim, of the claim that a retained volume last had, or of a v
 }
 
 func (a *app) releaseCommand() *cobra.Command {
-	release := func(c *client.Client, ctx context.Context, namespace, name string) ([]api.Ref, error) { //nolint:revive // the order of a method expression
+	release := func(c *client.Client, ctx context.Context, namespace, name string) ([]api.Ref, error) {
 		if !strings.Contains(name, "/") {
 			return c.ReleaseVolume(ctx, namespace, name)
 		}

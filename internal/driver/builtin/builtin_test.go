@@ -187,3 +187,15 @@ func TestMemoryIsLimitedToItsSize(t *testing.T) {
 	wantErrno(t, os.WriteFile(r.TargetPath+"/big", make([]byte, 2<<20), 0o644), unix.ENOSPC)
 	n.wantMissing(n.root + "/volumes")
 }
+
+func BenchmarkPublishAndUnpublish(b *testing.B) {
+	n := newNode(b)
+	for _, r := range n.everyKind() {
+		b.Run(r.Volume.Driver, func(b *testing.B) {
+			for b.Loop() {
+				must(b, n.publish(r))
+				must(b, n.unpublish(r))
+			}
+		})
+	}
+}

@@ -64,14 +64,21 @@ func Survey(root string) ([]node.Found, error) {
 		}
 	}
 	found := make([]node.Found, len(points))
+	// A volume's points show the same thing, and describing it can take a visit to sysfs.
+	volumes := make(map[mounts.Place]node.Filesystem, len(shown))
 	for i, point := range points {
 		found[i].Point = point
-		if m, ok := shown[point]; ok {
-			label, _ := m.Option("context")
-			found[i] = node.Found{
-				Point: point, Mounted: true, Filesystem: volumeOf(m, holder.Device), ReadOnly: m.ReadOnly(), Label: label,
-			}
+		m, ok := shown[point]
+		if !ok {
+			continue
 		}
+		volume, ok := volumes[m.Origin()]
+		if !ok {
+			volume = volumeOf(m, holder.Device)
+			volumes[m.Origin()] = volume
+		}
+		label, _ := m.Option("context")
+		found[i] = node.Found{Point: point, Mounted: true, Filesystem: volume, ReadOnly: m.ReadOnly(), Label: label}
 	}
 	return found, nil
 }

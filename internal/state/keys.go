@@ -6,6 +6,7 @@
 package state
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/belay-storage/belay/api"
@@ -98,4 +99,9 @@ func parseDeclared(parts []string) api.Ref {
 		}
 	}
 	return api.Ref{}
+}
+
+// CompareRefs orders references by kind, namespace and name.
+func CompareRefs(a, b api.Ref) int {
+	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 }

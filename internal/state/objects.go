@@ -1,6 +1,8 @@
 package state
 
 import (
+	"time"
+
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/layout"
@@ -20,6 +22,8 @@ type Cluster struct {
 // Node is a node's standing in the cluster.
 type Node struct {
 	api.Meta
+	// Root identifies the one root that may use the node's name.
+	Root string `json:"root"`
 	// Boot and Drivers are written by the node.
 	Boot    string                 `json:"boot"`
 	Drivers map[string]driver.Info `json:"drivers,omitempty"`
@@ -29,6 +33,24 @@ type Node struct {
 	// detached or reclaimed.
 	Epoch    string `json:"epoch,omitempty"`
 	Reported string `json:"reported,omitempty"`
+	// Drained takes the node's workloads off it, and gives it no others.
+	Drained bool `json:"drained,omitempty"`
+	// Fence blocks new holds from the moment that a fence is intended.
+	Fence *Fence `json:"fence,omitempty"`
+	// Term counts the fences that were carried out. An assignment, attachment or
+	// journal record of an earlier term is void, also after a resume.
+	Term uint64 `json:"term,omitempty"`
+}
+
+// Reporting reports whether the node has yet to state its holds.
+func (n *Node) Reporting() bool { return n.Epoch != n.Reported }
+
+// Fence records who said that a node is off, or is about to be.
+type Fence struct {
+	By string    `json:"by"`
+	At time.Time `json:"at"`
+	// Done is set once the node is known to be off.
+	Done bool `json:"done,omitempty"`
 }
 
 // Claim is a stored claim.
@@ -73,8 +95,6 @@ type Source struct {
 	// Name is the persistent volume's, and empty for a workload's own volume.
 	Name    string          `json:"name,omitempty"`
 	Secrets api.StepSecrets `json:"secrets,omitzero"`
-	// SkipAttach is set when the driver is not to be asked to attach.
-	SkipAttach bool `json:"skipAttach,omitempty"`
 }
 
 // ID identifies the volume.
@@ -96,6 +116,7 @@ type Assignment struct {
 	Node     string  `json:"node"`
 	Workload api.Ref `json:"workload"`
 	UID      string  `json:"uid"`
+	Term     uint64  `json:"term,omitempty"`
 	// Uses grows as the workload's volumes are resolved.
 	Uses []Use `json:"uses,omitempty"`
 	// Release is the controller's mark, and Released the node's answer once it
@@ -104,10 +125,13 @@ type Assignment struct {
 	Released bool `json:"released,omitempty"`
 }
 
-// Use is one volume of a workload. Only Files.Revision can change.
+// Use is one volume of a workload. Only its revisions can change.
 type Use struct {
 	Name   string `json:"name"`
 	Source Source `json:"source"`
+	// Credentials is the latest revision among the source's secrets. A change
+	// ends the node's backoff.
+	Credentials store.Revision `json:"credentials,omitempty"`
 	Publish
 }
 
@@ -158,6 +182,7 @@ type Attachment struct {
 	// step to undo.
 	NodeID string `json:"nodeID,omitempty"`
 	Phase  Phase  `json:"phase"`
+	Term   uint64 `json:"term,omitempty"`
 	// Context is the driver's answer to the attach. It may name a device, so it
 	// holds only for the node's Boot and the Epoch in which it was given.
 	Context map[string]string `json:"context,omitempty"`

@@ -1,0 +1,236 @@
+// Package attach is the controller. It binds and provisions claims, assigns
+// workloads to their nodes, attaches and detaches, and removes each deleted
+// object once nothing uses it. Its record is the attachment, in the store.
+//
+// The package does no I/O and reads no clock: it decides, and hands the engine
+// tasks that call the interfaces it was given.
+package attach
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/engine"
+	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/status"
+	"github.com/belay-storage/belay/internal/store"
+)
+
+// Config is what a controller works with.
+type Config struct {
+	// Cluster goes into the names of provisioned volumes.
+	Cluster string
+	// Node is the node that the controller runs on.
+	Node string
+
+	Engine *engine.Engine
+	Store  store.Store
+	Board  *status.Board
+	// Remote, if set, returns a node-local driver of another node.
+	Remote func(node, name string) driver.Driver
+	// Resign is called when the controller has stopped itself, because it can no
+	// longer know what the store holds. Its successor's first read must come
+	// after anything that this one can still write.
+	Resign func(error)
+}
+
+// Controller connects the planners to the engine, for one term of leadership.
+// Its methods do not block, and must be called where the engine may be touched.
+type Controller struct {
+	config Config
+	queue  *engine.Queue
+	view
+	read, stopped bool
+	// noted holds, for each volume, the attachment keys that have a note.
+	noted map[string][]string
+}
+
+// New returns a controller that does nothing until it has read the store whole.
+func New(config Config) *Controller {
+	c := &Controller{config: config, view: newView(config.Cluster, config.Node), noted: map[string][]string{}}
+	c.queue = config.Engine.Queue(c.plan)
+	c.failure, c.remote = c.queue.Failure, config.Remote
+	return c
+}
+
+// Stop ends the term. Calls in flight run on, and their outcomes are ignored.
+func (c *Controller) Stop() { c.stopped = true }
+
+// Hear takes a batch from a watch of the whole store.
+func (c *Controller) Hear(batch store.Batch) {
+	c.read = c.read || batch.Reset
+	c.take(c.mirror.Heard(batch))
+}
+
+// SetDriver says that a driver has connected or, if d is nil, has gone.
+func (c *Controller) SetDriver(name string, d *driver.Connected) {
+	if c.connected[name] = d; d == nil {
+		delete(c.connected, name)
+	}
+	c.mark(c.closure(driverTopic(name), unboundTopic))
+	for _, key := range c.users(driverTopic(name)) {
+		c.queue.Reset(c.planKey(key))
+	}
+}
+
+func (c *Controller) take(entries []store.Entry) {
+	wasPaused := c.paused() != ""
+	var touched, changed []string
+	for _, entry := range entries {
+		before := c.links[entry.Key]
+		if err := c.update(entry); err != nil {
+			c.resign(err)
+			return
+		}
+		touched = append(append(touched, before...), c.links[entry.Key]...)
+		changed = append(append(changed, entry.Key), c.alsoAffected(entry)...)
+		if entry.Value == nil && c.planKey(entry.Key) == entry.Key {
+			c.config.Board.Remove(entry.Key)
+		}
+	}
+	if wasPaused != (c.paused() != "") {
+		changed = c.mirror.Keys()
+	}
+	c.mark(append(c.closure(changed...), touched...))
+	for _, entry := range entries {
+		if state.Parse(entry.Key).Kind == api.KindSecret {
+			for _, key := range c.users(entry.Key) {
+				c.queue.Reset(c.planKey(key))
+			}
+		}
+	}
+}
+
+// mark has the keys planned, and whatever awaits them.
+func (c *Controller) mark(keys []string) {
+	for _, key := range append(keys, c.release(keys)...) {
+		c.queue.Mark(c.planKey(key))
+	}
+}
+
+// planKey is the key under which changes to a stored key are planned.
+func (c *Controller) planKey(key string) string {
+	if !strings.HasPrefix(key, state.NodesPrefix) {
+		return key
+	}
+	switch at := state.Parse(key); at.Kind {
+	case state.KindAssignment:
+		return state.Key(api.Ref{Kind: api.KindWorkload, Namespace: at.Namespace, Name: at.Name})
+	case api.KindAttachment:
+		return volumeTopic(at.Name)
+	default:
+		return key
+	}
+}
+
+func (c *Controller) plan(key string) []engine.Task {
+	if !c.read || c.stopped {
+		return nil
+	}
+	var d decision
+	if id, ok := strings.CutPrefix(key, volumeTopic("")); ok {
+		d = c.planAttachments(id)
+		c.forgetNotes(id, d.notes)
+	} else {
+		d = c.planObject(key)
+	}
+	for _, note := range d.notes {
+		note.Revision = c.mirror.Revision(note.key)
+		c.config.Board.Set(note.key, note.Note, c.config.Engine.Now())
+	}
+	c.await(key, d.await)
+	for _, other := range d.wake {
+		c.queue.Mark(c.planKey(other))
+	}
+	tasks := make([]engine.Task, len(d.steps))
+	for i, s := range d.steps {
+		tasks[i] = c.task(s)
+	}
+	return tasks
+}
+
+func (v *view) planObject(key string) decision {
+	if v.mirror.Revision(key) == 0 {
+		return decision{}
+	}
+	switch ref := state.Parse(key).Ref; ref.Kind {
+	case api.KindWorkload:
+		return v.planWorkload(key)
+	case api.KindClaim:
+		return v.planClaim(key)
+	case api.KindVolume:
+		return v.planVolume(key)
+	case api.KindSecret, api.KindConfigMap:
+		return v.planDependency(key, v.data[key].Deleted)
+	case api.KindClass:
+		return v.planDependency(key, v.classes[key].Deleted)
+	case api.KindDriver:
+		return v.planDependency(key, v.settings[key].Deleted)
+	default:
+		return decision{}
+	}
+}
+
+// forgetNotes removes the notes on attachments that are neither there nor wanted.
+func (c *Controller) forgetNotes(id string, notes []note) {
+	current := make(map[string]bool, len(notes))
+	keys := make([]string, len(notes))
+	for i, note := range notes {
+		current[note.key], keys[i] = true, note.key
+	}
+	for _, key := range c.noted[id] {
+		if !current[key] {
+			c.config.Board.Remove(key)
+			delete(c.confirmed, key)
+		}
+	}
+	if c.noted[id] = keys; len(keys) == 0 {
+		delete(c.noted, id)
+	}
+}
+
+// task makes a step's call, if it has one, and then its writes, provided that
+// all they rest on is as it was when the step was planned.
+func (c *Controller) task(s step) engine.Task {
+	var (
+		revision store.Revision
+		unknown  error
+	)
+	txn := c.mirror.Txn(s.put, s.read...)
+	task := engine.Task{Step: s.name, Lane: s.lane, Locks: s.locks}
+	task.Run = func(ctx context.Context) (err error) {
+		if s.call != nil {
+			if txn.Put, err = s.call(ctx, c.config.Store); err != nil || len(txn.Put) == 0 {
+				return err
+			}
+		}
+		revision, err = c.config.Store.Commit(ctx, txn)
+		if err != nil && !errors.Is(err, store.ErrConflict) && !errors.Is(err, store.ErrRefused) {
+			unknown = err
+		}
+		return err
+	}
+	task.Done = func(err error) {
+		switch {
+		case c.stopped:
+		case unknown != nil:
+			c.resign(unknown)
+		case err == nil:
+			c.take(c.mirror.Wrote(txn, revision))
+			if s.then != nil {
+				s.then()
+			}
+		}
+	}
+	return task
+}
+
+func (c *Controller) resign(err error) {
+	if !c.stopped {
+		c.Stop()
+		c.config.Resign(err)
+	}
+}

@@ -1,0 +1,51 @@
+package attach
+
+import (
+	"context"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/status"
+	"github.com/belay-storage/belay/internal/store"
+)
+
+// decision is a planner's answer for one key: what to do, and what to tell users.
+type decision struct {
+	steps []step
+	notes []note
+	// wake lists other keys that wait on what this plan has found.
+	wake []string
+	// await lists keys and topics, beyond the object's links, that it waits on.
+	await []string
+}
+
+type note struct {
+	key string
+	status.Note
+}
+
+// writes maps keys to their new values; nil deletes.
+type writes = map[string][]byte
+
+// step is a write, or a driver's call and the write that records its answer.
+type step struct {
+	name string
+	put  writes
+	// read lists the other keys that must not have changed. A call's writes can
+	// only be to these.
+	read  []string
+	call  func(context.Context, store.Store) (writes, error)
+	lane  string
+	locks []string
+	// then runs, beside the planners, once the step has succeeded.
+	then func()
+}
+
+func (d *decision) do(s step) { d.steps = append(d.steps, s) }
+
+func (d *decision) write(name string, put writes, read ...string) {
+	d.do(step{name: name, put: put, read: read})
+}
+
+func (d *decision) say(key string, state api.State, reason string, usedBy ...api.Ref) {
+	d.notes = append(d.notes, note{key, status.Note{Status: api.Status{State: state, Reason: reason, UsedBy: usedBy}}})
+}

@@ -1,0 +1,201 @@
+package attach
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/store"
+)
+
+// graph says which keys each object refers to. It is how counts of users are
+// derived, and how a change finds the plans that it concerns without a scan.
+type graph struct {
+	links           map[string][]string
+	linked, awaited map[string]map[string]struct{}
+}
+
+// A topic is linked to like a key, and has no object.
+const (
+	unboundTopic   = "#unbound"   // claims without a volume
+	availableTopic = "#available" // volumes that any claim may bind
+	defaultTopic   = "#default"   // the class of claims that name none
+	reportingTopic = "#reporting" // nodes that have yet to state their holds
+)
+
+func volumeTopic(id string) string          { return "#volume/" + id }
+func driverTopic(name string) string        { return "#driver/" + name }
+func keptForTopic(claim api.Ref) string     { return "#kept/" + claimKey(claim) }
+func slotsTopic(node, driver string) string { return "#slots/" + node + "/" + driver }
+
+func settingsKey(name string) string { return state.Key(api.Ref{Kind: api.KindDriver, Name: name}) }
+func volumeKey(name string) string   { return state.Key(api.Ref{Kind: api.KindVolume, Name: name}) }
+
+func claimKey(ref api.Ref) string {
+	ref.Kind = api.KindClaim
+	return state.Key(ref)
+}
+
+func secretKeys(refs ...api.Ref) []string {
+	var keys []string
+	for _, ref := range refs {
+		if ref.Kind = api.KindSecret; ref.Name != "" {
+			keys = append(keys, state.Key(ref))
+		}
+	}
+	return keys
+}
+
+func (g graph) setLinks(key string, links []string) {
+	for _, link := range g.links[key] {
+		if delete(g.linked[link], key); len(g.linked[link]) == 0 {
+			delete(g.linked, link)
+		}
+	}
+	if g.links[key] = links; len(links) == 0 {
+		delete(g.links, key)
+	}
+	for _, link := range links {
+		if g.linked[link] == nil {
+			g.linked[link] = map[string]struct{}{}
+		}
+		g.linked[link][key] = struct{}{}
+	}
+}
+
+// await makes a plan depend on keys that its object does not link to, until
+// their next change.
+func (g graph) await(key string, others []string) {
+	for _, other := range others {
+		if g.awaited[other] == nil {
+			g.awaited[other] = map[string]struct{}{}
+		}
+		g.awaited[other][key] = struct{}{}
+	}
+}
+
+// release returns the plans that await any of the keys, and forgets them.
+func (g graph) release(keys []string) []string {
+	var plans []string
+	for _, key := range keys {
+		plans = append(plans, slices.Sorted(maps.Keys(g.awaited[key]))...)
+		delete(g.awaited, key)
+	}
+	return plans
+}
+
+func (g graph) users(key string) []string { return slices.Sorted(maps.Keys(g.linked[key])) }
+
+// closure returns the keys and all that link to them, directly or not.
+func (g graph) closure(keys ...string) []string {
+	seen := make(map[string]bool, len(keys))
+	var all []string
+	add := func(keys []string) {
+		for _, key := range keys {
+			if !seen[key] {
+				seen[key], all = true, append(all, key)
+			}
+		}
+	}
+	add(keys)
+	for i := 0; i < len(all); i++ {
+		add(g.users(all[i]))
+	}
+	return all
+}
+
+func workloadLinks(w *api.Workload) []string {
+	links := []string{state.NodeKey(w.Spec.Node)}
+	for _, volume := range w.Spec.Volumes {
+		switch from, files := filesOf(w, volume); {
+		case files != nil:
+			links = append(links, state.Key(from))
+		case volume.Claim != "":
+			links = append(links, claimKey(api.Ref{Namespace: w.Namespace, Name: volume.Claim}))
+		case volume.CSI != nil:
+			links = append(links, driverTopic(volume.CSI.Driver))
+			links = append(links, secretKeys(api.Ref{Namespace: w.Namespace, Name: volume.CSI.Secret})...)
+		}
+	}
+	return links
+}
+
+func claimLinks(c *state.Claim) []string {
+	if c.Volume == "" {
+		return []string{unboundTopic}
+	}
+	return []string{volumeKey(c.Volume)}
+}
+
+func volumeLinks(v *state.Volume) []string {
+	source := sourceOf(v)
+	links := []string{driverTopic(source.Driver)}
+	if v.Provision == nil {
+		links = append(links, volumeTopic(source.ID()))
+	}
+	if v.Provision != nil || v.Destroy || bound(v) && v.Spec.Reclaim == api.Delete {
+		links = append(links, secretKeys(source.Secrets.Provision)...)
+	}
+	switch {
+	case bound(v):
+	case v.Claim.Name != "":
+		links = append(links, keptForTopic(v.Claim))
+	case v.Spec.ReservedFor.Name != "":
+		links = append(links, keptForTopic(v.Spec.ReservedFor))
+	default:
+		links = append(links, availableTopic)
+	}
+	return links
+}
+
+func classLinks(c *api.Class) []string {
+	if c.Spec.Default {
+		return []string{defaultTopic}
+	}
+	return nil
+}
+
+func nodeLinks(n *state.Node) []string {
+	if n.Reporting() && (n.Fence == nil || !n.Fence.Done) {
+		return []string{reportingTopic}
+	}
+	return nil
+}
+
+func assignmentLinks(a *state.Assignment) []string {
+	links := []string{state.Key(a.Workload)}
+	for _, use := range a.Uses {
+		secrets := use.Source.Secrets
+		links = append(links, volumeTopic(use.Source.ID()))
+		links = append(links, secretKeys(secrets.Attach, secrets.Stage, secrets.Publish)...)
+		if !use.Source.Traits().NodeLocal {
+			links = append(links, state.NodeKey(a.Node), driverTopic(use.Source.Driver))
+		}
+	}
+	return links
+}
+
+func attachmentLinks(a *state.Attachment) []string {
+	links := []string{volumeTopic(a.Source.ID()), state.NodeKey(a.Node), driverTopic(a.Source.Driver)}
+	if !a.Source.Inline() {
+		links = append(links, slotsTopic(a.Node, a.Source.Driver))
+	}
+	return append(links, secretKeys(a.Source.Secrets.Attach)...)
+}
+
+// alsoAffected returns what a change concerns besides the objects that link to
+// it: those that wait for something which they do not name.
+func (v *view) alsoAffected(entry store.Entry) []string {
+	switch at := state.Parse(entry.Key); at.Kind {
+	case api.KindClass, api.KindNode:
+		return []string{unboundTopic}
+	case api.KindDriver:
+		return []string{driverTopic(at.Name)}
+	case api.KindVolume:
+		if volume := v.volumes[entry.Key]; volume == nil || !bound(volume) {
+			return []string{unboundTopic}
+		}
+	}
+	return nil
+}

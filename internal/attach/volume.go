@@ -1,0 +1,186 @@
+package attach
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/store"
+)
+
+const (
+	stepCreate  = "create"
+	stepDestroy = "destroy"
+)
+
+// newVolume returns the intent to provision a claim's volume, or why there can
+// be none yet. The name derives from the claim's, so that a claim made again
+// finds its data even if the store was lost.
+func (v *view) newVolume(d *decision, claim *state.Claim, class *api.Class, user *state.Node) (*state.Volume, string) {
+	name := "pvc-" + layout.Hash(v.cluster, claim.Namespace, claim.Name)
+	spec, node := class.Spec, cmp.Or(user, v.nodeNamed(claim.Node))
+	traits, builtIn := driver.BuiltIn(spec.Driver)
+	secrets := expandSecrets(spec.Secrets, name, claim)
+	if _, reason := v.controllerOf(spec.Driver, ""); reason != "" {
+		return nil, reason
+	}
+	if reason := v.missingSecret(d, secrets.Provision); reason != "" {
+		return nil, reason
+	}
+	local := v.connected[spec.Driver].Info
+	if !local.Provisions {
+		return nil, fmt.Sprintf("driver %s cannot make volumes; apply a PersistentVolume for the claim", spec.Driver)
+	}
+	if node == nil {
+		return nil, fmt.Sprintf("there is no node %s", claim.Node)
+	}
+	there, registered := node.Drivers[spec.Driver]
+	if !builtIn && !registered && (user != nil || local.NodeID != "" && node.Name == v.node) {
+		return nil, notOnNode(spec.Driver, node.Name)
+	}
+
+	provision := &state.Provision{Parameters: spec.Parameters, Requisite: segments(spec.Topology)}
+	if here := []map[string]string{there.Topology}; len(there.Topology) > 0 {
+		switch {
+		case len(spec.Topology) == 0:
+			provision.Requisite, provision.Preferred = here, here
+		case reaches(spec.Topology, there.Topology):
+			i := slices.IndexFunc(provision.Requisite, func(s map[string]string) bool { return reaches(topologyOf([]map[string]string{s}), there.Topology) })
+			provision.Preferred = provision.Requisite[i : i+1]
+		case user != nil:
+			return nil, fmt.Sprintf("class %s allows only %s, but node %s has %s; move the workload to such a node",
+				class.Name, describeTopology(spec.Topology), node.Name, describeLabels(there.Topology))
+		}
+	}
+	volume := &state.Volume{
+		Meta:      api.Meta{Name: name, UID: claim.UID, Created: claim.Created},
+		Provision: provision,
+		Spec: api.VolumeSpec{
+			Class: class.Name, Size: claim.Spec.Size, AccessModes: claim.Spec.AccessModes, Block: claim.Spec.Block,
+			FSType: spec.FSType, MountOptions: spec.MountOptions, Reclaim: cmp.Or(spec.Reclaim, api.Retain),
+			CSI: &api.CSI{Driver: spec.Driver, Secrets: secrets},
+		},
+	}
+	if traits.NodeLocal {
+		volume.Node = node.Name
+	}
+	return volume, ""
+}
+
+func notOnNode(name, node string) string {
+	return fmt.Sprintf("driver %s is not connected on node %s; start it with its socket in the root's drivers directory", name, node)
+}
+
+func expandSecrets(secrets api.StepSecrets, volume string, claim *state.Claim) api.StepSecrets {
+	names := strings.NewReplacer("${pv.name}", volume, "${pvc.name}", claim.Name, "${pvc.namespace}", claim.Namespace)
+	for _, ref := range []*api.Ref{&secrets.Provision, &secrets.Attach, &secrets.Stage, &secrets.Publish} {
+		ref.Namespace, ref.Name = names.Replace(ref.Namespace), names.Replace(ref.Name)
+	}
+	return secrets
+}
+
+// planVolume makes and destroys a volume's data, and removes a deleted volume
+// once no claim has it. Its first note is on the volume.
+func (v *view) planVolume(key string) decision {
+	var d decision
+	volume := v.volumes[key]
+	deleted, failure := !volume.Deleted.IsZero(), v.failure(key, stepCreate)
+	abandoned := volume.Provision != nil && volume.Retained && failure != nil
+	now, reason := api.StateAvailable, ""
+	switch {
+	case deleted && !volume.Destroy && !bound(volume), abandoned && driver.CodeOf(failure) == driver.Rejected:
+		d.write("remove", writes{key: nil})
+	case abandoned && volume.Destroy && volume.Node != "":
+		// A built-in volume's handle is its name, so there is no need to make it first.
+		next := created(volume, driver.Created{Handle: volume.Name})
+		d.write("abandon", writes{key: state.Encode(next)})
+	case volume.Provision != nil:
+		now, reason = api.StateWaiting, v.create(&d, volume)
+	case volume.Destroy:
+		reason = v.destroy(&d, volume)
+	case deleted:
+		reason = "it is still used by " + volume.Claim.String()
+	case bound(volume):
+		now = api.StateBound
+	case volume.Retained:
+		now = api.StateRetained
+	}
+	if deleted {
+		now = api.StateDeleting
+	}
+	var users []api.Ref
+	if bound(volume) {
+		users, d.wake = []api.Ref{volume.Claim}, []string{claimKey(volume.Claim)}
+	}
+	d.say(key, now, cmp.Or(reason, v.failed(key, d.steps...)), users...)
+	return d
+}
+
+// create repeats the one request until the driver answers it, since nothing
+// else can learn the handle of a volume that it may have made.
+func (v *view) create(d *decision, volume *state.Volume) string {
+	key, spec := volumeKey(volume.Name), volume.Spec
+	controller, reason := v.controllerOf(spec.CSI.Driver, volume.Node)
+	if reason = cmp.Or(reason, v.missingSecret(d, spec.CSI.Secrets.Provision)); reason != "" {
+		return reason
+	}
+	d.do(step{name: stepCreate, lane: spec.CSI.Driver + "/controller", read: []string{key},
+		call: func(ctx context.Context, from store.Store) (writes, error) {
+			secrets, err := state.ReadSecrets(ctx, from, spec.CSI.Secrets.Provision)
+			if err != nil {
+				return nil, err
+			}
+			answer, err := controller.Create(ctx, driver.CreateRequest{
+				Name: volume.Name, Size: spec.Size, AccessModes: spec.AccessModes, Block: spec.Block,
+				FSType: spec.FSType, MountOptions: spec.MountOptions, Parameters: volume.Provision.Parameters,
+				Requisite: volume.Provision.Requisite, Preferred: volume.Provision.Preferred, Secrets: secrets,
+			})
+			return writes{key: state.Encode(created(volume, answer))}, err
+		}})
+	return ""
+}
+
+func created(volume *state.Volume, answer driver.Created) state.Volume {
+	next, source := *volume, *volume.Spec.CSI
+	source.Handle, source.Attributes = answer.Handle, answer.Attributes
+	next.Provision, next.Spec.CSI = nil, &source
+	next.Spec.Size, next.Spec.Topology = cmp.Or(answer.Size, next.Spec.Size), topologyOf(answer.Topology)
+	return next
+}
+
+// destroy deletes a volume's data once nothing else stands for that volume.
+func (v *view) destroy(d *decision, volume *state.Volume) string {
+	key, source := volumeKey(volume.Name), sourceOf(volume)
+	topic := volumeTopic(source.ID())
+	d.await = append(d.await, topic)
+	controller, reason := v.controllerOf(source.Driver, volume.Node)
+	others := slices.DeleteFunc(among(v, v.volumes, topic), func(other *state.Volume) bool { return other.Destroy })
+	switch assignments, attachments := among(v, v.assignments, topic), among(v, v.attachments, topic); {
+	case v.paused() != "":
+		return v.paused()
+	case len(assignments) > 0:
+		return "it is still used by " + assignments[0].Workload.String()
+	case len(attachments) > 0:
+		return "it is still attached to node " + attachments[0].Node
+	case len(others) > 0:
+		return fmt.Sprintf("volume %s is the same volume under another name; delete that first", others[0].Name)
+	}
+	if reason = cmp.Or(reason, v.missingSecret(d, source.Secrets.Provision)); reason != "" {
+		return reason
+	}
+	d.do(step{name: stepDestroy, lane: source.Driver + "/controller", locks: []string{source.ID()}, read: []string{key},
+		call: func(ctx context.Context, from store.Store) (writes, error) {
+			secrets, err := state.ReadSecrets(ctx, from, source.Secrets.Provision)
+			if err != nil {
+				return nil, err
+			}
+			return writes{key: nil}, controller.Delete(ctx, driver.DeleteRequest{Handle: source.Handle, Secrets: secrets})
+		}})
+	return ""
+}

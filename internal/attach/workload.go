@@ -1,0 +1,162 @@
+package attach
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/status"
+)
+
+// planWorkload gives a workload to its node, and takes it back from any other.
+func (v *view) planWorkload(key string) decision {
+	var (
+		d       decision
+		about   status.Note
+		current *state.Assignment
+	)
+	w := v.workloads[key]
+	deleting := !w.Deleted.IsZero()
+	assignments := among(v, v.assignments, key)
+	for _, a := range assignments {
+		at, node := state.AssignmentKey(a.Node, a.Workload), v.nodeNamed(a.Node)
+		if a.Node == w.Spec.Node {
+			current = a
+		}
+		switch {
+		case a.Released || v.void(a.Node, a.Term):
+			if volumes, done := v.detaching(&d, a); !done && deleting {
+				about.Volumes = append(about.Volumes, volumes...)
+			} else if done && deleting && len(assignments) == 1 {
+				d.write("remove", writes{at: nil, key: nil})
+			} else if done {
+				d.write("unassign "+a.Node, writes{at: nil})
+			}
+		case !a.Release && (deleting || a.Node != w.Spec.Node || node != nil && node.Drained):
+			next := *a
+			next.Release = true
+			d.write("release "+a.Node, writes{at: state.Encode(next)})
+		case a.Release && a.Node != w.Spec.Node && deleting:
+			about.Reason = fmt.Sprintf("node %s has not yet released its volumes", a.Node)
+		}
+	}
+
+	switch node := v.nodeNamed(w.Spec.Node); {
+	case deleting && len(assignments) == 0:
+		d.write("remove", writes{key: nil})
+	case deleting:
+	case node == nil:
+		about.Reason = fmt.Sprintf("there is no node %s; belay get nodes lists those that there are", w.Spec.Node)
+	case node.Fence != nil:
+		about.Reason = fmt.Sprintf("node %s is fenced; give the workload another nodeName, or run belay node resume %[1]s", node.Name)
+	case node.Drained:
+		about.Reason = fmt.Sprintf("node %s is drained; give the workload another nodeName, or run belay node resume %[1]s", node.Name)
+	case current != nil && (current.Release || v.void(current.Node, current.Term)):
+		about.Reason = fmt.Sprintf("its earlier volumes on node %s are being released", node.Name)
+	default:
+		about.Volumes = v.assign(&d, w, node, current)
+	}
+	about.Reason = cmp.Or(v.failed(key, d.steps...), about.Reason)
+	d.notes = append(d.notes, note{key, about})
+	return d
+}
+
+// detaching describes the volumes of a finished assignment, and reports whether
+// each is detached, or stays for the sake of others.
+func (v *view) detaching(d *decision, a *state.Assignment) (volumes []status.Volume, done bool) {
+	done = true
+	for _, use := range a.Uses {
+		volume := status.Volume{ID: use.Source.ID()}
+		volume.Name, volume.Step = use.Name, api.StepReleased
+		attachment := v.attachments[state.AttachmentKey(a.Node, volume.ID)]
+		if attachment != nil && (v.void(a.Node, attachment.Term) || !attachment.Held && !v.wantedOn(a.Node, volume.ID)) {
+			volume.Step, done = api.StepDetach, false
+			d.await = append(d.await, volumeTopic(volume.ID))
+		}
+		volumes = append(volumes, volume)
+	}
+	return volumes, done
+}
+
+// assign adds to the assignment each volume that can be resolved, and says what
+// the others wait for.
+func (v *view) assign(d *decision, w *api.Workload, node *state.Node, current *state.Assignment) []status.Volume {
+	ref := w.Ref(api.KindWorkload)
+	next := state.Assignment{Node: node.Name, Workload: ref, UID: w.UID, Term: node.Term}
+	s := step{name: "assign", put: writes{}, read: []string{state.Key(ref), state.NodeKey(node.Name)}}
+	var waiting []status.Volume
+	for _, volume := range w.Spec.Volumes {
+		var use state.Use
+		if i := indexOfUse(current, volume.Name); i >= 0 {
+			use = current.Uses[i]
+		} else {
+			r := resolver{view: v, decision: d, step: &s, workload: w, node: node}
+			var wait status.Volume
+			if use, wait.Step, wait.Reason = r.resolve(volume); wait.Step != "" {
+				wait.Name = volume.Name
+				waiting = append(waiting, wait)
+				continue
+			}
+		}
+		next.Uses = append(next.Uses, v.refreshed(use))
+	}
+	if current == nil || !reflect.DeepEqual(current.Uses, next.Uses) {
+		s.put[state.AssignmentKey(node.Name, ref)] = state.Encode(next)
+		d.do(s)
+	}
+	return waiting
+}
+
+func indexOfUse(a *state.Assignment, name string) int {
+	if a == nil {
+		return -1
+	}
+	return slices.IndexFunc(a.Uses, func(use state.Use) bool { return use.Name == name })
+}
+
+// refreshed tells the node of changes to the secrets that a use reads.
+func (v *view) refreshed(use state.Use) state.Use {
+	use.Credentials = 0
+	for _, key := range secretKeys(use.Source.Secrets.Stage, use.Source.Secrets.Publish) {
+		use.Credentials = max(use.Credentials, v.mirror.Revision(key))
+	}
+	if use.Files != nil {
+		files := *use.Files
+		files.Revision = v.mirror.Revision(state.Key(files.From))
+		use.Files = &files
+	}
+	return use
+}
+
+// planDependency removes a deleted secret, config map, class or driver's
+// settings once nothing links to it.
+func (v *view) planDependency(key string, deleted time.Time) decision {
+	var d decision
+	var users []api.Ref
+	for user := range v.linked[key] {
+		ref := state.Parse(user).Ref
+		switch ref.Kind {
+		case state.KindAssignment:
+			ref.Kind = api.KindWorkload
+		case api.KindAttachment:
+			ref.Name += "@" + v.attachments[user].Node
+		}
+		users = append(users, ref)
+	}
+	slices.SortFunc(users, state.CompareRefs)
+	users = slices.Compact(users)
+	switch {
+	case deleted.IsZero():
+		d.say(key, api.StateReady, "", users...)
+	case len(users) > 0:
+		d.say(key, api.StateDeleting, "it is still used by "+enumerate(users), users...)
+	default:
+		d.write("remove", writes{key: nil})
+		d.say(key, api.StateDeleting, v.failed(key, d.steps...))
+	}
+	return d
+}

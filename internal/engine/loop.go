@@ -1,0 +1,82 @@
+package engine
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"time"
+)
+
+// CallDeadline bounds every task. A task that meets it has an unknown outcome.
+const CallDeadline = 2 * time.Minute
+
+// Loop runs an Engine in real time, with a goroutine for each call. The engine
+// and its planners may be touched only inside Do.
+type Loop struct {
+	engine *Engine
+	ctx    context.Context
+	cancel context.CancelFunc
+	calls  sync.WaitGroup
+
+	mu      sync.Mutex
+	polled  *sync.Cond
+	timer   *time.Timer
+	started bool
+}
+
+// NewLoop returns a loop that plans nothing until Start.
+func NewLoop() *Loop {
+	l := &Loop{engine: New(rand.Uint64(), time.Now())}
+	l.ctx, l.cancel = context.WithCancel(context.Background())
+	l.polled = sync.NewCond(&l.mu)
+	l.timer = time.AfterFunc(time.Hour, func() { l.Do(func() {}) })
+	return l
+}
+
+// Engine returns the engine, for planners to add their queues to.
+func (l *Loop) Engine() *Engine { return l.engine }
+
+// Start begins to plan and to make calls.
+func (l *Loop) Start() { l.Do(func() { l.started = true }) }
+
+// Do runs fn, which must not block, and then starts whatever has become due.
+func (l *Loop) Do(fn func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.engine.now = time.Now()
+	fn()
+	if !l.started || l.ctx.Err() != nil {
+		return
+	}
+	for _, call := range l.engine.Poll(l.engine.now) {
+		l.calls.Go(func() { l.run(call) })
+	}
+	if wake, ok := l.engine.Wake(); ok {
+		l.timer.Reset(time.Until(wake))
+	}
+	l.polled.Broadcast()
+}
+
+func (l *Loop) run(call *Call) {
+	ctx, cancel := context.WithTimeout(l.ctx, CallDeadline)
+	defer cancel()
+	err := call.Run(ctx)
+	l.Do(func() { l.engine.Finish(call, err, l.engine.now) })
+}
+
+// Settle waits until the engine has settled or ctx ends.
+func (l *Loop) Settle(ctx context.Context) {
+	defer context.AfterFunc(ctx, func() { l.Do(l.polled.Broadcast) })()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for ctx.Err() == nil && !l.engine.Settled() {
+		l.polled.Wait()
+	}
+}
+
+// Stop starts no more calls, cancels those in flight, and takes in their outcomes.
+func (l *Loop) Stop() {
+	l.Do(l.cancel)
+	l.timer.Stop()
+	l.calls.Wait()
+}

@@ -1,0 +1,185 @@
+package node
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/engine"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/status"
+	"github.com/belay-storage/belay/internal/store"
+)
+
+// Config is what a node works with.
+type Config struct {
+	Name string
+	// Root is the root's path, and Boot the kernel's boot ID.
+	Root, Boot string
+	SELinux    bool
+
+	Engine  *engine.Engine
+	Store   store.Store
+	Journal Journal
+	Host    Host
+	// Evict unmounts all that is in a point, for a volume whose driver is unknown.
+	Evict func(context.Context, layout.Point) error
+	Board *status.Board
+	Log   *slog.Logger
+}
+
+// Node connects the planner to the engine. Its methods do not block, and must
+// be called where the engine may be touched.
+type Node struct {
+	config  Config
+	drivers map[string]*driver.Connected
+	volumes map[string]*volume
+	// volumesOf indexes the volumes that have a report for each workload.
+	volumesOf map[api.Ref]map[string]bool
+	view
+	// unwritten holds the volumes whose records differ from the journal's.
+	unwritten map[string]bool
+	// rebuilding is set from the loss of the journal until the store is read.
+	rebuilding    bool
+	confirmations uint64
+	// news is what went wrong in recovery.
+	news []string
+
+	work, probes, workloads, chores *engine.Queue
+}
+
+// volume is what the node has in memory for one volume.
+type volume struct {
+	record     *record
+	uses       []use
+	attachment *state.Attachment
+	orphans    []layout.Point
+	reports    []report
+	announced  []string
+	// intents counts the record's intents, and synced those that are on disk.
+	intents, synced uint64
+	// wonAt is the revision at which this process took the hold. fresh stays
+	// set until the stage that follows, which need not check the hold again.
+	wonAt store.Revision
+	fresh bool
+	// suspicions counts the reasons to probe, and probed those that are answered.
+	suspicions, probed uint64
+	recheck            time.Time
+}
+
+// The keys of the queue of chores.
+const (
+	choreJournal  = "journal"
+	choreRegister = "register"
+)
+
+// New returns a node that knows nothing. Call Recover next.
+func New(config Config) *Node {
+	n := &Node{
+		config:    config,
+		drivers:   map[string]*driver.Connected{},
+		volumes:   map[string]*volume{},
+		volumesOf: map[api.Ref]map[string]bool{},
+		view:      newView(),
+		unwritten: map[string]bool{},
+	}
+	n.work = config.Engine.Queue(n.planVolume)
+	n.probes = config.Engine.Queue(n.planProbes)
+	n.workloads = config.Engine.Queue(n.planWorkload)
+	n.chores = config.Engine.Queue(func(chore string) []engine.Task {
+		if chore == choreJournal {
+			return n.planJournal()
+		}
+		return n.planRegistration()
+	})
+	return n
+}
+
+// SetDriver says that a driver has connected or, if d is nil, has gone.
+func (n *Node) SetDriver(name string, d *driver.Connected) {
+	if _, builtIn := driver.BuiltIn(name); d == nil || !builtIn && d.Info.NodeID == "" {
+		delete(n.drivers, name)
+	} else {
+		n.drivers[name] = d
+	}
+	n.chores.Mark(choreRegister)
+	for _, id := range n.ids() {
+		if v := n.volumes[id]; n.desired(id, v).source(v.record).Driver == name {
+			n.work.Reset(id)
+			n.suspect(id) // a driver's FUSE mounts die with it
+		}
+	}
+}
+
+// Audit looks for what raises no event.
+func (n *Node) Audit() {
+	for _, id := range n.ids() {
+		v := n.volumes[id]
+		if v.record != nil && v.record.has(func(t target) bool { return t.Use.Republish }) {
+			v.record = v.record.clone()
+			for i := range v.record.Targets {
+				v.record.Targets[i].refresh = v.record.Targets[i].Use.Republish
+			}
+			n.work.Mark(id)
+		}
+		n.suspect(id)
+	}
+}
+
+func (n *Node) ids() []string { return sortedKeys(n.volumes) }
+
+func (n *Node) volume(id string) *volume {
+	if n.volumes[id] == nil {
+		n.volumes[id] = &volume{}
+	}
+	return n.volumes[id]
+}
+
+func (n *Node) situation(id string, v *volume) situation {
+	s := situation{desired: n.desired(id, v)}
+	s.boot, s.durable = n.config.Boot, v.synced == v.intents
+	// A release that is in flight may yet take the hold away.
+	s.won = s.held() && v.wonAt == n.mirror.Revision(n.attachmentKey(id)) && !n.work.Running(id)
+	if d := n.drivers[s.source(v.record).Driver]; d != nil {
+		s.driver = &d.Info
+	}
+	// A point that a record has come to cover is that record's to remove.
+	v.orphans = slices.DeleteFunc(v.orphans, v.record.covers)
+	s.orphans = v.orphans
+	return s
+}
+
+func (n *Node) planVolume(id string) []engine.Task {
+	v := n.volumes[id]
+	if v == nil {
+		return nil
+	}
+	if next := intend(n.situation(id, v), v.record); next != v.record {
+		v.fresh, v.wonAt = v.record == nil, 0
+		n.setIntent(id, v, next)
+	}
+	s := n.situation(id, v)
+	var tasks []engine.Task
+	for _, step := range plan(s, v.record) {
+		task := n.task(id, v, s, step)
+		if !s.durable {
+			task.Run = nil
+		}
+		tasks = append(tasks, task)
+	}
+	if len(tasks) == 0 && n.unwritten[id] {
+		n.chores.Mark(choreJournal)
+	}
+	if s.known() && s.node.Reporting() {
+		n.chores.Mark(choreRegister)
+	}
+	n.setReports(id, v, s)
+	if v.record == nil && v.attachment == nil && len(v.uses)+len(v.orphans) == 0 && s.durable && !n.work.Running(id) {
+		delete(n.volumes, id)
+	}
+	return tasks
+}

@@ -1,0 +1,252 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/engine"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/store"
+)
+
+// view is the node's copy of its part of the store.
+type view struct {
+	mirror      *state.Mirror
+	storeID     string
+	self        *state.Node
+	assignments map[api.Ref]*state.Assignment
+	// silence says why the store is not being heard, and distrust why what it
+	// says cannot be acted on.
+	silence, distrust string
+	behind            bool
+}
+
+func newView() view {
+	return view{
+		mirror:      state.NewMirror(),
+		assignments: map[api.Ref]*state.Assignment{},
+		silence:     "the store has not been read yet",
+	}
+}
+
+// Hear takes a batch from a watch of the node's prefix, in the store that has
+// that identity.
+func (n *Node) Hear(storeID string, batch store.Batch) {
+	if batch.Reset {
+		n.storeID, n.silence, n.distrust = storeID, "", ""
+	}
+	n.take(n.mirror.Heard(batch))
+	if batch.Reset && n.self != nil {
+		n.claimPoints()
+		n.behind = !n.self.Reporting() && n.aheadOf(batch.Revision)
+		n.markAll()
+	}
+}
+
+// Lose says that the store cannot be heard, and why. A Reset batch ends that.
+func (n *Node) Lose(reason string) {
+	n.silence = reason
+	n.markAll()
+}
+
+// Behind reports whether the store lacks what this node has already acted on.
+// The node then changes nothing until it is given a new epoch.
+func (n *Node) Behind() bool { return n.behind }
+
+func (n *Node) aheadOf(revision store.Revision) bool {
+	for _, v := range n.volumes {
+		r := v.record
+		if r == nil || r.Standing.Store != n.storeID || r.Standing.Term < n.self.Term {
+			continue
+		}
+		unheld := r.needsHold() && (v.attachment == nil || !v.attachment.Held)
+		if unheld || r.Standing.Revision > revision || r.Standing.Term > n.self.Term {
+			return true
+		}
+	}
+	return false
+}
+
+// doubt says why the store's word is not known, and whether that stops all work.
+func (n *Node) doubt() (reason string, frozen bool) {
+	switch {
+	case n.behind:
+		return "the store is older than this node's journal, as after a restore from a backup; run belay cluster restored", true
+	case n.silence != "":
+		return n.silence, false
+	case n.distrust != "":
+		return n.distrust, true
+	case n.self == nil:
+		return fmt.Sprintf("the store has no record of node %s; restart belay on it", n.config.Name), false
+	default:
+		return "", false
+	}
+}
+
+func (n *Node) desired(id string, v *volume) desired {
+	var d desired
+	if d.doubt, d.frozen = n.doubt(); !d.known() {
+		return d
+	}
+	d.node = n.self
+	d.standing = standing{
+		Store: n.storeID, Epoch: n.self.Epoch, Term: n.self.Term,
+		Revision: max(n.mirror.Watched(), n.mirror.Revision(n.attachmentKey(id))),
+	}
+	d.uses = v.uses
+	if slices.ContainsFunc(v.uses, n.voidUse) {
+		d.uses = slices.DeleteFunc(slices.Clone(v.uses), n.voidUse)
+	}
+	if v.attachment != nil && v.attachment.Term == n.self.Term {
+		d.attachment = v.attachment
+	}
+	return d
+}
+
+func (n *Node) voidUse(u use) bool { return n.assignments[u.workload].Term != n.self.Term }
+
+func (n *Node) attachmentKey(id string) string { return state.AttachmentKey(n.config.Name, id) }
+
+func (n *Node) take(entries []store.Entry) {
+	for _, entry := range entries {
+		var err error
+		switch at := state.Parse(entry.Key); at.Kind {
+		case api.KindNode:
+			err = n.takeSelf(entry)
+		case api.KindAttachment:
+			err = n.takeAttachment(at.Name, entry)
+		case state.KindAssignment:
+			err = n.takeAssignment(api.Ref{Kind: api.KindWorkload, Namespace: at.Namespace, Name: at.Name}, entry)
+		}
+		if err != nil {
+			n.distrust = err.Error()
+			n.markAll()
+		}
+	}
+}
+
+func (n *Node) takeSelf(entry store.Entry) (err error) {
+	n.self, err = state.Decode[state.Node](entry)
+	n.behind = n.behind && (n.self == nil || !n.self.Reporting())
+	n.markAll()
+	return err
+}
+
+func (n *Node) takeAttachment(id string, entry store.Entry) error {
+	attachment, err := state.Decode[state.Attachment](entry)
+	v := n.volume(id)
+	if v.attachment != nil && attachment != nil && !maps.Equal(v.attachment.Context, attachment.Context) {
+		n.work.Reset(id)
+	}
+	v.attachment = attachment
+	n.work.Mark(id)
+	return err
+}
+
+func (n *Node) takeAssignment(workload api.Ref, entry store.Entry) error {
+	next, err := state.Decode[state.Assignment](entry)
+	if old := n.assignments[workload]; old != nil {
+		for _, u := range old.Uses {
+			v := n.volume(u.Source.ID())
+			v.uses = slices.DeleteFunc(slices.Clone(v.uses), func(u use) bool { return u.workload == workload })
+			n.work.Mark(u.Source.ID())
+		}
+	}
+	delete(n.assignments, workload)
+	if next != nil {
+		n.assignments[workload] = next
+		for _, u := range next.Uses {
+			if !n.config.SELinux {
+				u.Label, u.LabelByMount, u.Relabel = "", false, false
+			}
+			v := n.volume(u.Source.ID())
+			v.uses = append(slices.Clip(v.uses), use{
+				Use: u, workload: workload, uid: next.UID, release: next.Release,
+				target: layout.TargetID(workload.Namespace, workload.Name, u.Name),
+			})
+			slices.SortFunc(v.uses, func(a, b use) int { return strings.Compare(a.target, b.target) })
+			n.work.Reset(u.Source.ID())
+		}
+	}
+	n.markWorkload(workload)
+	return err
+}
+
+func (n *Node) markAll() {
+	n.chores.Mark(choreRegister)
+	for _, id := range n.ids() {
+		n.work.Mark(id)
+	}
+	for _, workload := range slices.SortedFunc(maps.Keys(n.assignments), state.CompareRefs) {
+		n.markWorkload(workload)
+	}
+}
+
+// commit is a task that writes to the store, if what it rests on is unchanged.
+func (n *Node) commit(step string, txn store.Txn, then func(store.Revision)) engine.Task {
+	var revision store.Revision
+	return engine.Task{
+		Step: step,
+		Run: func(ctx context.Context) (err error) {
+			revision, err = n.config.Store.Commit(ctx, txn)
+			return err
+		},
+		Done: func(err error) {
+			if err != nil {
+				revision = 0
+			} else {
+				n.take(n.mirror.Wrote(txn, revision))
+			}
+			if then != nil {
+				then(revision)
+			}
+		},
+	}
+}
+
+// planRegistration keeps the node's own object true. A driver that has gone
+// stays in it, because its volumes are still this node's.
+func (n *Node) planRegistration() []engine.Task {
+	if reason, _ := n.doubt(); reason != "" {
+		return nil
+	}
+	next := *n.self
+	next.Boot, next.Drivers = n.config.Boot, map[string]driver.Info{}
+	maps.Copy(next.Drivers, n.self.Drivers)
+	for name, d := range n.drivers {
+		if _, builtIn := driver.BuiltIn(name); !builtIn {
+			next.Drivers[name] = d.Info
+		}
+	}
+	if n.self.Reporting() && n.holdsStated() {
+		next.Reported = next.Epoch
+	}
+	value := state.Encode(next)
+	if slices.Equal(value, state.Encode(n.self)) {
+		return nil
+	}
+	return []engine.Task{n.commit(choreRegister, n.mirror.Txn(map[string][]byte{state.NodeKey(n.config.Name): value}), nil)}
+}
+
+// holdsStated reports whether the store shows a hold for every record, and no other.
+func (n *Node) holdsStated() bool {
+	for id, v := range n.volumes {
+		s, r := n.situation(id, v), v.record
+		switch {
+		case r == nil && s.held() && len(v.orphans) == 0, !s.durable:
+			return false
+		case r == nil || s.void(r):
+		case !r.identified() && s.attachment != nil && !s.held():
+			return false
+		case r.Standing.Store != n.storeID || r.Standing.Epoch != n.self.Epoch || r.needsHold() && !s.held():
+			return false
+		}
+	}
+	return true
+}

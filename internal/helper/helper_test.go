@@ -209,7 +209,9 @@ func TestAbandonedCallIsNotOverlapped(t *testing.T) {
 	var info unix.Siginfo
 	f.must(unix.Waitid(unix.P_PID, helper, &info, unix.WSTOPPED|unix.WNOWAIT, nil))
 	cancel()
-	<-done
+	if err := <-done; !errors.Is(err, context.Canceled) {
+		t.Fatal(err)
+	}
 
 	undo := func() error {
 		return f.driver(driver.NFS).Unpublish(t.Context(), driver.UnmountRequest{Handle: "v", Path: f.root + "/target"})

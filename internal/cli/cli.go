@@ -55,6 +55,8 @@ func (a *app) commands() []*cobra.Command {
 		a.pathCommand(),
 		a.runCommand(),
 		a.volumeCommand(),
+		a.rmCommand(),
+		a.gcCommand(),
 		a.versionCommand(),
 	}
 }

@@ -34,9 +34,8 @@ const (
 type Use struct {
 	Kind Kind
 	// Within is the part of the tree, as Beneath gives it.
-	Within    string
-	Mount     mounts.Mount
-	Namespace *mounts.Namespace
+	Within string
+	mounts.Entry
 }
 
 // Tree is where a directory tree is, as of one scan.
@@ -45,11 +44,12 @@ type Tree struct {
 	// Base is the mount that holds the tree's parent, and Home its namespace.
 	Base mounts.Mount
 	Home *mounts.Namespace
-	// Path is the tree's path in Home, and Place that inside the filesystem.
-	Path, Place string
+	// Path is the tree's path in Home.
+	Path  string
+	Place mounts.Place
 }
 
-// Locate finds the entry name of the directory at, or that itself if name is empty.
+// Locate finds the entry name of the directory at.
 func Locate(scan *mounts.Scan, at int, name string) (*Tree, error) {
 	var stat unix.Statx_t
 	if err := unix.Statx(at, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_MNT_ID, &stat); err != nil {
@@ -66,7 +66,7 @@ func Locate(scan *mounts.Scan, at int, name string) (*Tree, error) {
 				continue
 			}
 			t := &Tree{Scan: scan, Base: m, Home: ns, Path: path.Join(dir, name)}
-			if place, ok := PlaceOn(m, t.Path); ok {
+			if place, ok := m.Place(t.Path); ok {
 				t.Place = place
 				return t, nil
 			}
@@ -85,68 +85,60 @@ func Beneath(dir, path string) (within string, ok bool) {
 	return within, ok && strings.HasPrefix(within, "/")
 }
 
-// PlaceOn turns a path on a mount into one inside its filesystem.
-func PlaceOn(m mounts.Mount, name string) (string, bool) {
-	within, ok := Beneath(m.Path, name)
-	if !ok || m.Deleted {
-		return "", false
-	}
-	return path.Join(m.Root, within), true
-}
-
-// Views returns the paths at which a namespace has the whole tree.
-func (t *Tree) Views(ns *mounts.Namespace) []string {
-	var views []string
-	for _, m := range ns.Mounts {
-		if m.Device != t.Base.Device || m.Deleted {
-			continue
-		}
-		if within, ok := Beneath(m.Root, t.Place); ok {
-			views = append(views, path.Join(m.Path, within))
-		}
-	}
-	return views
-}
-
 // Uses returns the uses by kind, and within a kind those of the caller's namespace first.
 func (t *Tree) Uses() []Use {
 	var uses []Use
-	homeViews := t.Views(t.Home)
+	for _, e := range t.Scan.MountsOf(t.Place) {
+		within, _ := Beneath(t.Place.Path, e.Mount.Root)
+		uses = append(uses, Use{Source, within, e})
+	}
+	parents := map[int]mounts.Mount{}
 	for i := range t.Scan.Namespaces {
 		ns := &t.Scan.Namespaces[i]
-		add := func(kind Kind, m mounts.Mount, tree, name string) {
-			if within, ok := Beneath(tree, name); ok {
-				uses = append(uses, Use{Kind: kind, Within: within, Mount: m, Namespace: ns})
+		uses = append(uses, t.overlays(ns)...)
+		for _, m := range ns.Mounts {
+			if m.Device == t.Place.Device && !m.Deleted {
+				parents[m.ID] = m
 			}
 		}
-		sameFilesystem := map[int]mounts.Mount{}
-		for _, m := range ns.Mounts {
-			if m.Device == t.Base.Device && !m.Deleted {
-				sameFilesystem[m.ID] = m
-				add(Source, m, t.Place, m.Root)
-			}
+	}
+	for _, e := range t.Scan.MountsOn(t.Place) {
+		parent, ok := parents[e.Mount.Parent]
+		if !ok {
+			continue
 		}
-		views := append(t.Views(ns), homeViews...)
-		slices.Sort(views)
-		views = slices.Compact(views)
-		for _, m := range ns.Mounts {
-			if parent, ok := sameFilesystem[m.Parent]; ok && m.Parent != m.ID {
-				kind := MountedElsewhere
-				if parent.ID == t.Base.ID {
-					kind = Mounted
-				}
-				if place, ok := PlaceOn(parent, m.Path); ok {
-					add(kind, m, t.Place, place)
-				}
-			}
-			for _, layer := range layers(m) {
-				for _, view := range views {
-					add(Source, m, view, layer)
+		kind := MountedElsewhere
+		if parent.ID == t.Base.ID {
+			kind = Mounted
+		}
+		point, _ := parent.Place(e.Mount.Path)
+		within, _ := Beneath(t.Place.Path, point.Path)
+		uses = append(uses, Use{kind, within, e})
+	}
+	slices.SortStableFunc(uses, func(a, b Use) int { return cmp.Compare(a.Kind, b.Kind) })
+	return uses
+}
+
+// overlays returns the uses by a namespace's overlays. Their layers are paths
+// in whichever namespace mounted them, which is taken to be that one or Home.
+func (t *Tree) overlays(ns *mounts.Namespace) (uses []Use) {
+	var views []string
+	for _, m := range ns.Mounts {
+		if m.Type != "overlay" {
+			continue
+		}
+		if views == nil {
+			views = slices.Concat([]string{t.Path}, t.Home.Mounts.Paths(t.Place), ns.Mounts.Paths(t.Place))
+		}
+		for _, layer := range layers(m) {
+			for _, view := range views {
+				if within, ok := Beneath(view, layer); ok {
+					uses = append(uses, Use{Source, within, mounts.Entry{Namespace: ns, Mount: m}})
+					break
 				}
 			}
 		}
 	}
-	slices.SortStableFunc(uses, func(a, b Use) int { return cmp.Compare(a.Kind, b.Kind) })
 	return uses
 }
 
@@ -162,9 +154,6 @@ func (u Use) Process() mounts.Process {
 // layers returns the directories that an overlay is made of. The kernel gives
 // them as they were typed, so a relative path or a symlink hides one.
 func layers(m mounts.Mount) (dirs []string) {
-	if m.Type != "overlay" {
-		return nil
-	}
 	for option := range strings.SplitSeq(m.SuperOptions, ",") {
 		key, _, _ := strings.Cut(option, "=")
 		value, _ := mounts.Mount{Options: option}.Option(key)

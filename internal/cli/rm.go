@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-storage/belay/internal/gc"
+	"github.com/belay-storage/belay/rmtree"
+)
+
+const eraseLine = "\r\x1b[K"
+
+var errInterrupted = errors.New("interrupted; run it again to finish")
+
+func (a *app) rmCommand() *cobra.Command {
+	var options gc.RemoveOptions
+	var force, noScan bool
+	cmd := &cobra.Command{
+		Use:   "rm [-rf] [--unmount] [--dry-run] PATH...",
+		Short: "Delete directory trees, and nothing that is mounted in them",
+		Long: `Delete each PATH and all beneath it, without entering a mount or following a symlink.
+
+Mount points are kept, also those of other mount namespaces, and so is the source of a
+bind mount. Each is named with the reason, and the exit status is then 1.
+It needs no belay root, no daemon and, but for --unmount, no root rights.`,
+		Example: `  belay rm -rf /var/lib/kubelet
+  belay rm --unmount --dry-run /srv/chroot`,
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			if len(paths) == 0 && !force {
+				return usagef("rm needs a PATH")
+			}
+			for _, path := range paths {
+				if err := gc.CheckPath(path); err != nil {
+					return usagef("refusing to remove %q: %w", path, err)
+				}
+			}
+			if noScan {
+				options.Scan = rmtree.ScanNone
+			}
+			return a.remove(cmd.Context(), paths, options, force)
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&options.Unmount, "unmount", false, "first unmount what is mounted in the tree, deepest first and never lazily")
+	flags.BoolVar(&options.DryRun, "dry-run", false, "change nothing, and say what would happen")
+	flags.BoolVar(&noScan, "no-scan", false, "do not keep the mount points of other namespaces, or the sources of bind mounts")
+	flags.BoolVarP(&force, "force", "f", false, "say nothing of a missing PATH; it overrides no check")
+	flags.BoolP("recursive", "r", false, "accepted as rm does; always on")
+	flags.BoolP("Recursive", "R", false, "")
+	flags.Bool("one-file-system", false, "")
+	flags.Lookup("Recursive").Hidden, flags.Lookup("one-file-system").Hidden = true, true
+	return cmd
+}
+
+func (a *app) remove(ctx context.Context, paths []string, options gc.RemoveOptions, force bool) error {
+	ctx, stop := interruptible(ctx)
+	defer stop()
+	if terminalSize(a.stderr) != nil {
+		options.Progress = func(so rmtree.Result) {
+			fmt.Fprintf(a.stderr, "%s%d files, %d directories", eraseLine, so.Files, so.Dirs)
+		}
+	}
+	report := struct {
+		Items  []gc.Removal `json:"items"`
+		DryRun bool         `json:"dryRun,omitempty"`
+	}{Items: []gc.Removal{}, DryRun: options.DryRun}
+	var failure error
+	for _, path := range paths {
+		removal, err := gc.Remove(ctx, path, options)
+		if options.Progress != nil {
+			fmt.Fprint(a.stderr, eraseLine)
+		}
+		report.Items = append(report.Items, removal)
+		if ctx.Err() != nil {
+			err = errInterrupted
+		}
+		if err == nil && !force && removal.Files+removal.Dirs == 0 && len(removal.Kept)+len(removal.Unmounted) == 0 {
+			a.say("belay: %s does not exist", path)
+		} else if a.output == "" {
+			err = errors.Join(err, a.showRemoval(removal, options.DryRun))
+		}
+		if err != nil {
+			failure = err
+			break
+		}
+		if len(removal.Kept) > 0 {
+			failure = exitStatus(exitNotDone)
+		}
+	}
+	if err := a.print(report, func() error { return nil }); err != nil {
+		return err
+	}
+	return failure
+}
+
+func (a *app) showRemoval(removal gc.Removal, dryRun bool) error {
+	for _, kept := range removal.Kept {
+		a.say("belay: %s", kept.Message)
+	}
+	if err := a.showUnmounted(removal.Unmounted, dryRun); err != nil || !dryRun {
+		return err
+	}
+	return a.line("would remove %d files and %d directories of %s", removal.Files, removal.Dirs, removal.Path)
+}
+
+func (a *app) showUnmounted(paths []string, dryRun bool) error {
+	verb := "unmounted"
+	if dryRun {
+		verb = "would unmount"
+	}
+	for _, path := range paths {
+		if err := a.line("%s %s", verb, path); err != nil {
+			return err
+		}
+	}
+	return nil
+}

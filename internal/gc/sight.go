@@ -1,0 +1,95 @@
+package gc
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/belay-storage/belay/internal/treeuse"
+	"github.com/belay-storage/belay/mounts"
+)
+
+// viewLifetime is how long sandboxes share one look at the machine.
+const viewLifetime = time.Second
+
+// view is what uses files on the machine.
+type view struct {
+	scan  *mounts.Scan
+	usage *mounts.Usage
+	// loops holds the file behind each loop device.
+	loops map[string]string
+	taken time.Time
+}
+
+// sight hands out views.
+type sight struct {
+	mu         sync.Mutex
+	latest     *view
+	incomplete error
+}
+
+func (s *sight) look(ctx context.Context) (*view, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.latest != nil && time.Since(s.latest.taken) < viewLifetime {
+		return s.latest, nil
+	}
+	usage, err := mounts.ScanUsage(ctx)
+	if err != nil {
+		return nil, err
+	}
+	scan, err := mounts.ScanNamespaces(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if usage.Incomplete != nil {
+		s.incomplete = usage.Incomplete
+	}
+	s.latest = &view{scan: scan, usage: usage, loops: loopFiles(), taken: time.Now()}
+	return s.latest, nil
+}
+
+func (s *sight) unseen() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.incomplete == nil {
+		return ""
+	}
+	return s.incomplete.Error()
+}
+
+func loopFiles() map[string]string {
+	loops := map[string]string{}
+	names, _ := filepath.Glob("/sys/block/loop*/loop/backing_file") // the pattern is well formed
+	for _, name := range names {
+		if file, err := os.ReadFile(name); err == nil {
+			loops["/dev/"+filepath.Base(filepath.Dir(filepath.Dir(name)))] = strings.TrimSuffix(string(file), "\n")
+		}
+	}
+	return loops
+}
+
+// user names a process or loop device that has a file of the tree.
+func (v *view) user(tree *treeuse.Tree, shown string) *Kept {
+	for _, use := range v.usage.Of(tree.Place) {
+		// The collector's own surveys have files open.
+		if use.Process.PID != os.Getpid() || use.Kind != mounts.OpenFile {
+			return new(keep(shown, InUse, use.Process, fmt.Sprintf("it is in use by %s", use)))
+		}
+	}
+	if len(v.loops) == 0 {
+		return nil
+	}
+	for _, path := range tree.Home.Mounts.Paths(tree.Place) {
+		for device, file := range v.loops {
+			if contains(path, file) {
+				return new(keep(shown, InUse, mounts.Process{}, fmt.Sprintf("%s is behind %s; unmount and detach that first", file, device)))
+			}
+		}
+	}
+	return nil
+}

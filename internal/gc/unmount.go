@@ -1,0 +1,160 @@
+package gc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/mounts"
+)
+
+// unmountPatience is how long one unmount may take. It writes out dirty pages,
+// and a lookup beneath a hung mount never ends.
+var unmountPatience = 30 * time.Second
+
+var errStuck = errors.New("it does not answer")
+
+// outstanding holds the IDs of the mounts whose unmount has been given up and
+// has not returned, so that each costs one thread however often it is tried.
+var outstanding sync.Map
+
+// run carries out the plan as far as it can. A mount that stays keeps those
+// that it sits on or hides, and only it is reported.
+func (p *unmountPlan) run(ctx context.Context, dryRun bool) (unmounted []string, kept []Kept) {
+	usage := sync.OnceValue(func() *mounts.Usage {
+		usage, err := mounts.ScanUsage(ctx)
+		if err != nil {
+			return &mounts.Usage{Incomplete: err}
+		}
+		return usage
+	})
+	var staying []string
+	for _, step := range p.steps {
+		m := step.Mount
+		if ctx.Err() != nil {
+			break
+		}
+		if slices.ContainsFunc(staying, func(path string) bool { return contains(path, m.Path) || contains(m.Path, path) }) {
+			continue
+		}
+		failure := p.refusal(m)
+		if failure == nil && dryRun {
+			failure = p.holder(m, usage())
+		} else if failure == nil {
+			failure = p.explain(m, p.unmountWithCopies(ctx, step), usage)
+		}
+		if failure == nil {
+			unmounted = append(unmounted, p.show(m))
+			continue
+		}
+		kept, staying = append(kept, *failure), append(staying, m.Path)
+		if shield, ok := p.shield(m); ok && failure.Reason == Stuck {
+			staying = append(staying, shield.Path) // its other mounts would each take as long
+		}
+	}
+	return unmounted, kept
+}
+
+func (p *unmountPlan) refusal(m mounts.Mount) *Kept {
+	other, ok := p.casualty(m)
+	if !ok {
+		return nil
+	}
+	return new(keep(p.show(m), Propagates, mounts.Process{},
+		fmt.Sprintf("unmounting it would also unmount %s, outside the tree; unmount it yourself if that is what you want", other.Mount.Path)))
+}
+
+// holder names a process that keeps m, or a copy of it, busy.
+func (p *unmountPlan) holder(m mounts.Mount, usage *mounts.Usage) *Kept {
+	uses := usage.OfMount(m)
+	for _, e := range p.copies[m.ID] {
+		uses = append(uses, usage.OfMount(e.Mount)...)
+	}
+	if len(uses) == 0 {
+		return nil
+	}
+	return new(keep(p.show(m), Busy, uses[0].Process, fmt.Sprintf("the mount is busy: %s; end that process first", uses[0])))
+}
+
+func (p *unmountPlan) explain(m mounts.Mount, err error, usage func() *mounts.Usage) *Kept {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, unix.EBUSY):
+		if kept := p.holder(m, usage()); kept != nil {
+			return kept
+		}
+		return new(keep(p.show(m), Busy, mounts.Process{},
+			"the mount is busy, though no process in sight holds it; look for a loop device, swap file or socket on it"))
+	case errors.Is(err, errStuck):
+		return new(keep(p.show(m), Stuck, mounts.Process{}, "its unmount does not return; revive or abort the filesystem that hangs"))
+	case errors.Is(err, unix.EPERM):
+		return new(keepFailed(p.show(m), fmt.Errorf("cannot unmount it: %w; that takes root", err)))
+	default:
+		return new(keepFailed(p.show(m), fmt.Errorf("cannot unmount it: %w", err)))
+	}
+}
+
+func (p *unmountPlan) unmountWithCopies(ctx context.Context, step mounts.Entry) error {
+	if err := p.unmount(ctx, step); err != nil {
+		return err
+	}
+	if _, shielded := p.shield(step.Mount); !shielded {
+		return nil
+	}
+	for _, e := range p.copies[step.Mount.ID] {
+		// Any other failure leaves a mount point elsewhere, which rmtree keeps and names.
+		if err := p.unmount(ctx, e); errors.Is(err, unix.EBUSY) || errors.Is(err, errStuck) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *unmountPlan) unmount(ctx context.Context, e mounts.Entry) error {
+	if _, waiting := outstanding.LoadOrStore(e.Mount.ID, true); waiting {
+		return errStuck
+	}
+	shield, shielded := p.shield(e.Mount)
+	done := make(chan error, 1)
+	go func() {
+		err := inNamespace(e.Namespace, func(proc procDir) error {
+			if shielded {
+				if err := proc.makeSlave(shield); err != nil {
+					return err
+				}
+			}
+			return proc.unmount(e.Mount)
+		})
+		if err != nil && isGone(e) {
+			err = nil
+		}
+		outstanding.Delete(e.Mount.ID)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(unmountPatience):
+		return errStuck
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// isGone reports whether a mount has been unmounted since the scan, as one is
+// along with its twin.
+func isGone(e mounts.Entry) bool {
+	pid := os.Getpid()
+	if !e.Namespace.Self && len(e.Namespace.Processes) > 0 {
+		pid = e.Namespace.Processes[0].PID
+	}
+	table, err := mounts.ReadPID(pid)
+	return err == nil && !slices.ContainsFunc(table, func(m mounts.Mount) bool { return m.ID == e.Mount.ID && m.Path == e.Mount.Path })
+}

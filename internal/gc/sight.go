@@ -73,11 +73,13 @@ func loopFiles() map[string]string {
 	return loops
 }
 
+// isOwn recognises the files that this process's own walks and unmounts have open.
+func isOwn(use mounts.Use) bool { return use.Process.PID == os.Getpid() && use.Kind == mounts.OpenFile }
+
 // user names a process or loop device that has a file of the tree.
 func (v *view) user(tree *treeuse.Tree, shown string) *Kept {
 	for _, use := range v.usage.Of(tree.Place) {
-		// The collector's own surveys have files open.
-		if use.Process.PID != os.Getpid() || use.Kind != mounts.OpenFile {
+		if !isOwn(use) {
 			return new(keep(shown, InUse, use.Process, fmt.Sprintf("it is in use by %s", use)))
 		}
 	}

@@ -76,7 +76,7 @@ func (p *unmountPlan) holder(m mounts.Mount, usage *mounts.Usage) *Kept {
 	for _, e := range p.copies[m.ID] {
 		uses = append(uses, usage.OfMount(e.Mount)...)
 	}
-	if len(uses) == 0 {
+	if uses = slices.DeleteFunc(uses, isOwn); len(uses) == 0 {
 		return nil
 	}
 	return new(keep(p.show(m), Busy, uses[0].Process, fmt.Sprintf("the mount is busy: %s; end that process first", uses[0])))

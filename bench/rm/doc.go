@@ -1,0 +1,7 @@
+// Package rm holds the benchmarks of deletion. They need root:
+//
+//	go test -tags system -bench . -benchtime 5x -timeout 1h ./bench/rm
+//
+// Each round runs belay and its peers in turn on the same tree, so that they
+// meet the same load. The metrics are medians over the rounds.
+package rm

@@ -19,7 +19,10 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	sandbox.Enter()
+	// A script's commands are in the sandbox already, but lack the variable that says so.
+	if filepath.Base(os.Args[0]) != "testdriver" {
+		sandbox.Enter()
+	}
 	testscript.Main(m, map[string]func(){"testdriver": testdriver.Main})
 }
 

@@ -20,6 +20,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/session"
 )
 
 const (
@@ -42,7 +43,7 @@ type app struct {
 // Main runs the command that the process's arguments name, and returns its
 // exit status.
 func Main() int {
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, change: confined(session.Change), read: confined(session.Read)}
 	return a.execute(context.Background(), os.Args[1:])
 }
 
@@ -55,6 +56,7 @@ func (a *app) commands() []*cobra.Command {
 		a.pathCommand(),
 		a.runCommand(),
 		a.volumeCommand(),
+		a.serveCommand(),
 		a.rmCommand(),
 		a.gcCommand(),
 		a.versionCommand(),

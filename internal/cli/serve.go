@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-storage/belay/internal/run"
+	"github.com/belay-storage/belay/internal/session"
+)
+
+func (a *app) serveCommand() *cobra.Command {
+	var options session.ServeOptions
+	var manifests string
+	format, level := "text", "info"
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Keep this node's volumes as they are declared, and serve the API",
+		Long: `Keep this node's volumes as they are declared, and serve the API on the root's socket.
+
+The root remembers --node, --cluster and --manifests. SIGTERM or SIGINT stops belay, and leaves
+every mount as it is.`,
+		Example: `  belay serve
+  belay serve --manifests /etc/belay/manifests --log-format json`,
+		SuggestFor: []string{"daemon", "start"},
+		Args:       takes(0, 0, "no arguments"),
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if run.Inside(a.root) {
+				return fmt.Errorf("cannot serve %s from inside 'belay run', which hides its mounts\nstart belay on the host", a.root)
+			}
+			if manifests != "" {
+				// The root remembers it for commands that start elsewhere.
+				if manifests, err = filepath.Abs(manifests); err != nil {
+					return err
+				}
+			}
+			if cmd.Flags().Changed("manifests") {
+				options.Manifests = &manifests
+			}
+			options.Root = a.root
+			options.Log = a.logger(format, level)
+			ctx, stop := interruptible(cmd.Context())
+			defer stop()
+			err = session.Serve(ctx, options)
+			if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+				return nil
+			}
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Node, "node", "", "`NAME` of this node (default: as remembered, or the host's name)")
+	flags.StringVar(&options.Cluster, "cluster", "", "`NAME` of the cluster, for a new root only (default: random)")
+	flags.StringVar(&manifests, "manifests", "", "`DIR` of manifests to follow; an empty value drops that source (default: as remembered)")
+	flags.Var(oneOf(&format, "text", "json"), "log-format", "format of the log, on standard error")
+	flags.Var(oneOf(&level, "debug", "info", "warn", "error"), "log-level", "least level that is logged")
+	return cmd
+}
+
+func (a *app) logger(format, level string) *slog.Logger {
+	levels := map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
+	options := &slog.HandlerOptions{Level: levels[level]}
+	if format == "json" {
+		return slog.New(slog.NewJSONHandler(jsonCleaner{a.stderr}, options))
+	}
+	return slog.New(slog.NewTextHandler(a.stderr, options))
+}

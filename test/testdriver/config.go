@@ -28,8 +28,8 @@ const (
 	DefaultNodeID = "node-1"
 )
 
-// The class parameter ParamFilesystem, set to "ext4", gives a volume a filesystem
-// of its own on a loop device. Without it a volume is a directory.
+// ParamFilesystem is the class parameter that, set to "ext4", gives a volume a
+// filesystem of its own on a loop device. Without it a volume is a directory.
 const ParamFilesystem = "filesystem"
 
 // Method is the name of a CSI call.

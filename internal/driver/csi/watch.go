@@ -129,7 +129,8 @@ func (w *Watcher) run(ctx context.Context, events *fsnotify.Watcher) {
 			if event.Name != w.dir && !isSocketName(event.Name) {
 				continue
 			}
-		case <-events.Errors: // events were lost, and the scan makes up for them
+		case err := <-events.Errors:
+			w.log.Debug("events were lost; looking for drivers again", "dir", w.dir, "error", err)
 		case <-retry:
 		}
 		_, err := w.scan(ctx, events)

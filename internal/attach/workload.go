@@ -86,7 +86,7 @@ func (v *view) detaching(d *decision, a *state.Assignment) (volumes []status.Vol
 // the others wait for.
 func (v *view) assign(d *decision, w *api.Workload, node *state.Node, current *state.Assignment) []status.Volume {
 	ref := w.Ref(api.KindWorkload)
-	next := state.Assignment{Node: node.Name, Workload: ref, UID: w.UID, Term: node.Term}
+	next := state.Assignment{Node: node.Name, Workload: ref, UID: w.UID, Term: node.Term, Owner: w.Spec.Owner}
 	s := step{name: "assign", put: writes{}, read: []string{state.Key(ref), state.NodeKey(node.Name)}}
 	var waiting []status.Volume
 	for _, volume := range w.Spec.Volumes {

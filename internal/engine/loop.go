@@ -18,10 +18,10 @@ type Loop struct {
 	cancel context.CancelFunc
 	calls  sync.WaitGroup
 
-	mu      sync.Mutex
-	polled  *sync.Cond
-	timer   *time.Timer
-	started bool
+	mu                  sync.Mutex
+	polled              *sync.Cond
+	timer               *time.Timer
+	started, rehearsing bool
 }
 
 // NewLoop returns a loop that plans nothing until Start.
@@ -39,6 +39,9 @@ func (l *Loop) Engine() *Engine { return l.engine }
 // Start begins to plan and to make calls.
 func (l *Loop) Start() { l.Do(func() { l.started = true }) }
 
+// Rehearse begins to plan, for the sake of what the planners say, and makes no call.
+func (l *Loop) Rehearse() { l.Do(func() { l.started, l.rehearsing = true, true }) }
+
 // Do runs fn, which must not block, and then starts whatever has become due.
 func (l *Loop) Do(fn func()) {
 	l.mu.Lock()
@@ -49,7 +52,9 @@ func (l *Loop) Do(fn func()) {
 		return
 	}
 	for _, call := range l.engine.Poll(l.engine.now) {
-		l.calls.Go(func() { l.run(call) })
+		if !l.rehearsing {
+			l.calls.Go(func() { l.run(call) })
+		}
 	}
 	if wake, ok := l.engine.Wake(); ok {
 		l.timer.Reset(time.Until(wake))
@@ -64,12 +69,13 @@ func (l *Loop) run(call *Call) {
 	l.Do(func() { l.engine.Finish(call, err, l.engine.now) })
 }
 
-// Settle waits until the engine has settled or ctx ends.
-func (l *Loop) Settle(ctx context.Context) {
+// Await waits until done, which is asked where the engine may be touched, says
+// so or ctx ends.
+func (l *Loop) Await(ctx context.Context, done func() bool) {
 	defer context.AfterFunc(ctx, func() { l.Do(l.polled.Broadcast) })()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for ctx.Err() == nil && !l.engine.Settled() {
+	for ctx.Err() == nil && !done() {
 		l.polled.Wait()
 	}
 }

@@ -189,7 +189,7 @@ func (c *call) loosen(ctx context.Context) error {
 // kernel's word, in the checks that follow, that ends the step.
 func (c *call) undo(ctx context.Context, teardown func(driver.Driver, context.Context, driver.UnmountRequest) error) error {
 	if c.driver == nil {
-		return c.config.Evict(ctx, c.point)
+		return c.config.Host.Evict(ctx, c.point)
 	}
 	request := driver.UnmountRequest{Handle: c.record.Source.Handle, Path: c.point.Mount(c.config.Root)}
 	request.KeepData = c.target != nil && !c.target.Final

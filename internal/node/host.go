@@ -30,6 +30,9 @@ type Host interface {
 	// It returns the directory that they went to, if there were any, also
 	// beside an error.
 	Unblock(ctx context.Context, point layout.Point) (quarantined string, err error)
+	// Evict unmounts all that is at or below the point's mount point, in place
+	// of a driver that is not known. It is never lazy.
+	Evict(ctx context.Context, point layout.Point) error
 	// Free succeeds only when nothing on the node uses the filesystems.
 	Free(ctx context.Context, request FreeRequest) error
 	// Clear removes a point. It fails while anything is mounted in it, in any

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"context"
 	"log/slog"
 	"slices"
 	"time"
@@ -26,10 +25,8 @@ type Config struct {
 	Store   store.Store
 	Journal Journal
 	Host    Host
-	// Evict unmounts all that is in a point, for a volume whose driver is unknown.
-	Evict func(context.Context, layout.Point) error
-	Board *status.Board
-	Log   *slog.Logger
+	Board   *status.Board
+	Log     *slog.Logger
 }
 
 // Node connects the planner to the engine. Its methods do not block, and must

@@ -16,7 +16,7 @@ func (n *Node) Release(namespace, name string) ([]string, error) {
 	if reason, _ := n.doubt(); reason != "" {
 		return nil, &api.Error{Code: api.CodeUnavailable, Message: "what is still wanted is not known: " + reason}
 	}
-	at, byPath := layout.ParsePoint(strings.TrimPrefix(name, n.config.Root+"/"))
+	at, byPath := pointIn(name)
 	workload := api.Ref{Kind: api.KindWorkload, Namespace: namespace, Name: name}
 	next := map[string]*record{}
 	var wanted *use
@@ -94,4 +94,14 @@ func (n *Node) Releasing(id string) (reason string, busy bool) {
 	default:
 		return "", false
 	}
+}
+
+// pointIn finds a point by its hashed name, so the root may be spelled any way.
+func pointIn(path string) (layout.Point, bool) {
+	for more := true; more; _, path, more = strings.Cut(path, "/") {
+		if point, ok := layout.ParsePoint(path); ok {
+			return point, true
+		}
+	}
+	return layout.Point{}, false
 }

@@ -17,6 +17,9 @@ type Cluster struct {
 	Name string `json:"name"`
 	// Store is random, so that a new store is never taken for the old one.
 	Store string `json:"store"`
+	// Epoch is the latest that was begun. Paused is set until every node's object has it.
+	Epoch  string `json:"epoch,omitempty"`
+	Paused bool   `json:"paused,omitempty"`
 }
 
 // Node is a node's standing in the cluster.
@@ -44,6 +47,18 @@ type Node struct {
 
 // Reporting reports whether the node has yet to state its holds.
 func (n *Node) Reporting() bool { return n.Epoch != n.Reported }
+
+// Off reports whether a fence of the node has been carried out.
+func (n *Node) Off() bool { return n.Fence != nil && n.Fence.Done }
+
+// Fenced returns the node after a fence has been carried out.
+func (n *Node) Fenced(by string, at time.Time) Node {
+	next := *n
+	if !n.Off() {
+		next.Fence, next.Term = &Fence{By: by, At: at, Done: true}, n.Term+1
+	}
+	return next
+}
 
 // Fence records who said that a node is off, or is about to be.
 type Fence struct {
@@ -117,6 +132,8 @@ type Assignment struct {
 	Workload api.Ref `json:"workload"`
 	UID      string  `json:"uid"`
 	Term     uint64  `json:"term,omitempty"`
+	// Owner is the workload's. Only its node can tell when that has ended.
+	Owner *api.Owner `json:"owner,omitempty"`
 	// Uses grows as the workload's volumes are resolved.
 	Uses []Use `json:"uses,omitempty"`
 	// Release is the controller's mark, and Released the node's answer once it

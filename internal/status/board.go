@@ -49,11 +49,12 @@ type Volume struct {
 	Content store.Revision `json:"content,omitempty"`
 }
 
-// Board holds the notes of one process. It is safe for concurrent use, and
-// notes are never changed once they are on it.
+// Board holds the notes of one process. One goroutine at a time may write to it
+// while others read, and notes are never changed once they are on it.
 type Board struct {
 	log     *slog.Logger
 	changed func(key string)
+	earlier map[string]Note
 
 	mu    sync.RWMutex
 	notes map[string]Note
@@ -82,18 +83,19 @@ func (b *Board) List(prefix string) map[string]Note {
 	return notes
 }
 
-// Restore puts back notes from an earlier process, without logging them.
-func (b *Board) Restore(notes map[string]Note) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	maps.Copy(b.notes, notes)
-}
+// Continue has each object's events follow on from an earlier process's notes.
+// Call it before the first Set.
+func (b *Board) Continue(earlier map[string]Note) { b.earlier = earlier }
 
 // Set files a note, and adds what it changes to the object's events.
 func (b *Board) Set(key string, note Note, now time.Time) {
-	old, _ := b.Get(key)
+	old, exists := b.Get(key)
+	if !exists {
+		old = b.earlier[key]
+		delete(b.earlier, key)
+	}
 	note.Events = old.Events
-	if reflect.DeepEqual(old, note) {
+	if exists && reflect.DeepEqual(old, note) {
 		return
 	}
 	for _, message := range changes(old, note) {

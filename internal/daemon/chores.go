@@ -1,0 +1,96 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belay-storage/belay/internal/host"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/mounts"
+)
+
+const defaultAudit = time.Minute
+
+// startChores begins the work that no change in the store calls for.
+func (d *Daemon) startChores(ctx context.Context) {
+	sweeper := &sweeper{Daemon: d, host: host.New(d.path)}
+	if d.config.Mode == Once {
+		sweeper.sweep()
+		if d.reap(ctx) {
+			d.Settle(ctx) // the command may need what a killed run still has
+		}
+		return
+	}
+	d.background.Go(d.followMounts)
+	d.background.Go(func() { d.every(reapEvery, func() { d.reap(d.ctx) }) })
+	d.background.Go(func() {
+		sweeper.sweep()
+		d.every(cmp.Or(d.config.Audit, defaultAudit), func() {
+			d.loop.Do(d.audit)
+			sweeper.sweep()
+		})
+	})
+}
+
+func (d *Daemon) audit() {
+	d.node.Audit()
+	if d.controller != nil {
+		d.controller.Audit()
+	}
+}
+
+// every calls fn at about that interval, so that nodes do not fall into step.
+func (d *Daemon) every(interval time.Duration, fn func()) {
+	for {
+		select {
+		case <-d.ctx.Done():
+			return
+		case <-time.After(interval - rand.N(interval/10+1)):
+			fn()
+		}
+	}
+}
+
+// followMounts has a volume probed as soon as somebody unmounts it.
+func (d *Daemon) followMounts() {
+	err := mounts.Watch(d.ctx, nil, func(change mounts.Change) {
+		relative, inside := strings.CutPrefix(change.Mount.Path, d.path+"/")
+		if point, ok := layout.ParsePoint(relative); inside && ok && change.Removed {
+			d.loop.Do(func() { d.node.Suspect(point) })
+		}
+	})
+	if d.ctx.Err() == nil {
+		d.config.Log.Warn("a mount that vanishes is now noticed only at the next audit", "error", err)
+	}
+}
+
+// sweeper collects what is left in the staging and workloads directories.
+type sweeper struct {
+	*Daemon
+	host   *host.Host
+	logged []string
+}
+
+// sweep removes entries that are not points itself, and leaves orphaned points
+// to the node, which removes them under their volumes' locks.
+func (s *sweeper) sweep() {
+	problems, err := s.host.Sweep(s.ctx)
+	if err == nil {
+		var points []layout.Point
+		points, err = host.Points(s.path)
+		s.loop.Do(func() { s.node.Sweep(points) })
+	}
+	if err != nil && s.ctx.Err() == nil {
+		problems = append(problems, "leftovers cannot be collected: "+err.Error())
+	}
+	for _, problem := range problems {
+		if !slices.Contains(s.logged, problem) {
+			s.config.Log.Warn(problem)
+		}
+	}
+	s.logged = problems
+}

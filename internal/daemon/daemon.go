@@ -1,0 +1,269 @@
+// Package daemon puts belay together on one root: store, journal, drivers,
+// planners and API. `serve` keeps one open; any other command that finds the
+// root unserved opens one for as long as it needs it.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/belay-storage/belay/internal/attach"
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/driver/csi"
+	"github.com/belay-storage/belay/internal/engine"
+	"github.com/belay-storage/belay/internal/helper"
+	"github.com/belay-storage/belay/internal/host"
+	"github.com/belay-storage/belay/internal/journal"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/node"
+	"github.com/belay-storage/belay/internal/root"
+	"github.com/belay-storage/belay/internal/server"
+	"github.com/belay-storage/belay/internal/status"
+	"github.com/belay-storage/belay/internal/store"
+)
+
+// Mode says for how long a daemon runs, and whether it may change anything.
+type Mode int
+
+// The modes.
+const (
+	// Passive reads the root once and changes nothing. It needs the root's lock
+	// only until Open returns.
+	Passive Mode = iota
+	// Once works for the length of one command.
+	Once
+	// Serve also follows the mount table, and audits.
+	Serve
+)
+
+// Config says what to open.
+type Config struct {
+	Mode Mode
+	// Root is locked. A passive daemon may have none, and is then empty.
+	Root *root.Root
+	Log  *slog.Logger
+	Settings
+}
+
+// Settings are what `serve` can be told. Zero values leave what the root remembers.
+type Settings struct {
+	Node, Cluster string
+	// Manifests is the watched directory. An empty one drops that source.
+	Manifests *string
+	// Audit is the time between audits.
+	Audit time.Duration
+}
+
+// driverGrace is how long a single command waits for drivers to answer, so that
+// it does not report one as missing that is merely not yet connected.
+const driverGrace = 300 * time.Millisecond
+
+// Daemon is belay at work on one root.
+type Daemon struct {
+	config   Config
+	path     string
+	identity root.Identity
+	// news is what was found wrong at the start.
+	news []string
+
+	store   store.Store
+	helper  *helper.Client
+	watcher *csi.Watcher
+	board   *status.Board
+	service *server.Service
+	loop    *engine.Loop
+
+	// These belong to the loop.
+	node       *node.Node
+	controller *attach.Controller // nil unless this node leads
+	drivers    map[string]*driver.Connected
+	heard      store.Revision
+	owners     map[string]*owned
+
+	ctx        context.Context
+	stop       context.CancelCauseFunc
+	background sync.WaitGroup
+	closers    []func() error
+}
+
+// Open recovers a root and sets to work on it.
+func Open(ctx context.Context, config Config) (*Daemon, error) {
+	d := &Daemon{config: config, loop: engine.NewLoop(), drivers: map[string]*driver.Connected{}, owners: map[string]*owned{}}
+	d.ctx, d.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	if err := d.open(ctx); err != nil {
+		d.halt()
+		return nil, errors.Join(err, d.shut())
+	}
+	return d, nil
+}
+
+func (d *Daemon) open(ctx context.Context) error {
+	if d.config.Root != nil {
+		d.path = d.config.Root.Path
+	}
+	if err := d.readIdentity(); err != nil {
+		return err
+	}
+	if !d.passive() {
+		if err := d.config.Root.Prepare(); err != nil {
+			return err
+		}
+	}
+	if err := d.openStore(ctx); err != nil {
+		return err
+	}
+	d.openService()
+	if err := d.recover(); err != nil {
+		return err
+	}
+	if err := d.connectDrivers(ctx); err != nil {
+		return err
+	}
+	if err := d.follow(ctx); err != nil {
+		return err
+	}
+	if d.passive() {
+		d.loop.Rehearse()
+		return nil
+	}
+	for _, news := range d.news {
+		d.config.Log.Warn(news)
+	}
+	d.loop.Start()
+	d.startChores(ctx)
+	return nil
+}
+
+func (d *Daemon) passive() bool { return d.config.Mode == Passive }
+
+func (d *Daemon) openService() {
+	log, earlier := d.config.Log, d.readNotes()
+	d.board = status.NewBoard(log, func(key string) { d.service.Changed(key) })
+	var notes server.Notes = d.board
+	if d.passive() {
+		notes = idleNotes{d.board, earlier}
+	} else {
+		d.board.Continue(earlier)
+	}
+	d.service = server.New(server.Config{Store: d.store, Notes: notes, Node: d.identity.Node, Local: local{d}})
+}
+
+// recover starts the node from the journal and one read of the mount table.
+func (d *Daemon) recover() error {
+	boot, err := root.BootID()
+	if err != nil {
+		return err
+	}
+	d.helper = helper.New(d.path)
+	config := node.Config{
+		Name: d.identity.Node, Root: d.path, Boot: boot, SELinux: host.SELinux(),
+		Engine: d.loop.Engine(), Store: d.store, Host: d.helper.Host(), Board: d.board, Log: d.config.Log,
+	}
+	from := node.Recovery{Passive: d.passive(), Marker: func(point layout.Point) []byte {
+		marker, _ := host.ReadMarker(d.path, point)
+		return marker
+	}}
+	if d.config.Root != nil {
+		j, loaded, err := journal.Open(filepath.Join(d.path, layout.Journal), d.passive())
+		if err != nil {
+			return err
+		}
+		if config.Journal = j; d.passive() {
+			defer j.Close()
+		} else {
+			d.closers = append(d.closers, j.Close)
+		}
+		if from.Found, err = host.Survey(d.path); err != nil {
+			return err
+		}
+		from.Records, from.Lost = loaded.Records, loaded.Missing || loaded.Damage != ""
+		if loaded.Damage != "" {
+			d.news = append(d.news, loaded.Damage+"; the journal is rebuilt from the store and the files beside the mount points")
+		} else if loaded.Missing && len(from.Found) > 0 {
+			d.news = append(d.news, "the journal was missing, and is rebuilt from the store and the files beside the mount points")
+		}
+	}
+	recovered := node.New(config)
+	if err := recovered.Recover(from); err != nil {
+		return err
+	}
+	d.node = recovered
+	return nil
+}
+
+func (d *Daemon) connectDrivers(ctx context.Context) error {
+	for _, builtIn := range d.helper.Drivers() {
+		d.setDriver(builtIn.Info.Name, &builtIn)
+	}
+	if d.config.Root == nil {
+		return nil
+	}
+	var err error
+	if d.watcher, err = csi.Watch(filepath.Join(d.path, layout.Drivers), d.config.Log, d.setDriver); err != nil {
+		return fmt.Errorf("watch for drivers: %w", err)
+	}
+	if d.config.Mode != Serve {
+		select {
+		case <-d.watcher.Settled():
+		case <-time.After(driverGrace):
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+func (d *Daemon) setDriver(name string, connected *driver.Connected) {
+	d.loop.Do(func() {
+		if d.drivers[name] = connected; connected == nil {
+			delete(d.drivers, name)
+		}
+		d.node.SetDriver(name, connected)
+		if d.controller != nil {
+			d.controller.SetDriver(name, connected)
+		}
+	})
+}
+
+// Handler serves the API.
+func (d *Daemon) Handler() http.Handler { return d.service.Handler() }
+
+// Context ends when the daemon cannot go on, and its cause says why.
+func (d *Daemon) Context() context.Context { return d.ctx }
+
+// Close stops all work, and leaves every mount as it is.
+func (d *Daemon) Close() error {
+	d.halt()
+	if !d.passive() {
+		// Neither is needed for safety. They let a later read say how things stand.
+		if err := errors.Join(d.node.Flush().Run(context.Background()), d.saveNotes()); err != nil {
+			d.config.Log.Info("the latest results were not saved", "error", err)
+		}
+	}
+	return d.shut()
+}
+
+func (d *Daemon) halt() {
+	d.stop(nil)
+	d.loop.Stop()
+	if d.watcher != nil {
+		d.watcher.Close()
+	}
+	d.background.Wait()
+}
+
+func (d *Daemon) shut() error {
+	if d.helper != nil {
+		d.helper.Close()
+	}
+	var errs []error
+	for _, closer := range d.closers {
+		errs = append(errs, closer())
+	}
+	return errors.Join(errs...)
+}

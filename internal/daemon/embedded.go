@@ -1,0 +1,240 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/attach"
+	"github.com/belay-storage/belay/internal/cluster"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/store/bolt"
+	"github.com/belay-storage/belay/internal/store/memory"
+)
+
+// openStore opens the root's own store, and makes sure that it is this root's.
+func (d *Daemon) openStore(ctx context.Context) error {
+	found, err := d.loadStore(ctx)
+	if err != nil {
+		return err
+	}
+	id := &d.identity
+	if found != nil && id.Root == "" {
+		if err := d.adoptIdentity(ctx, found); err != nil {
+			return err
+		}
+	}
+	if err := d.completeIdentity(); err != nil {
+		return err
+	}
+	switch {
+	case found == nil:
+		if id.Store != "" && len(d.news) == 0 {
+			d.news = append(d.news, "the store is missing")
+		}
+		err = d.foundStore(ctx)
+	case found.Store == id.Store:
+	case slices.Contains(id.FormerStores, found.Store):
+		// It knows nothing of what was done while it was away.
+		err = cluster.NewEpoch(ctx, d.store, randomID())
+		d.useStore(found.Store)
+	default:
+		err = d.replaceForeignStore(ctx, found)
+	}
+	if err == nil {
+		err = d.saveIdentity()
+	}
+	if err == nil {
+		err = cluster.Join(ctx, d.store, id.Node, id.Root, time.Now())
+	}
+	return err
+}
+
+// loadStore returns the identity of the store on disk, if that has one. A
+// passive daemon gets a copy in memory, which it may change as it likes.
+func (d *Daemon) loadStore(ctx context.Context) (*state.Cluster, error) {
+	if d.config.Root == nil {
+		d.store = memory.New()
+		return nil, nil
+	}
+	s, opened, err := bolt.Open(filepath.Join(d.path, layout.Store), d.passive())
+	if err != nil {
+		return nil, err
+	}
+	if opened.Damage != "" {
+		d.news = append(d.news, opened.Damage)
+	}
+	if d.store = s; !d.passive() {
+		d.closers = append(d.closers, s.Close)
+		return cluster.Identify(ctx, s)
+	}
+	defer s.Close()
+	entries, revision, err := s.List(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	d.store = memory.Restore(entries, revision, nil)
+	return cluster.Identify(ctx, d.store)
+}
+
+// adoptIdentity recovers a lost root.json from the store beside it.
+func (d *Daemon) adoptIdentity(ctx context.Context, found *state.Cluster) error {
+	entries, _, err := d.store.List(ctx, state.NodesPrefix)
+	i := slices.IndexFunc(entries, func(entry store.Entry) bool { return state.Parse(entry.Key).Kind == api.KindNode })
+	if err != nil || i < 0 {
+		return err
+	}
+	self, err := state.Decode[state.Node](entries[i])
+	if id := &d.identity; err == nil && cmp.Or(id.Node, self.Name) == self.Name && cmp.Or(id.Cluster, found.Name) == found.Name {
+		id.Node, id.Root, id.Cluster, id.Store = self.Name, self.Root, found.Name, found.Store
+	}
+	return err
+}
+
+// foundStore records a new store's identity in the root first, so that a crash
+// cannot leave a store which the root would take for another's.
+func (d *Daemon) foundStore(ctx context.Context) error {
+	d.useStore(randomID())
+	if err := d.saveIdentity(); err != nil {
+		return err
+	}
+	return cluster.Found(ctx, d.store, d.identity.Cluster, d.identity.Store)
+}
+
+func (d *Daemon) useStore(storeID string) {
+	id := &d.identity
+	if id.Store != "" && !slices.Contains(id.FormerStores, id.Store) {
+		id.FormerStores = append(id.FormerStores, id.Store)
+	}
+	id.Store = storeID
+}
+
+// replaceForeignStore sets another root's store aside. Acting on it would
+// detach and delete that root's volumes.
+func (d *Daemon) replaceForeignStore(ctx context.Context, found *state.Cluster) error {
+	news := fmt.Sprintf("%s is another root's store, of cluster %s, and is ignored", layout.Store, found.Name)
+	if d.store = memory.New(); !d.passive() {
+		if err := d.closers[0](); err != nil {
+			return err
+		}
+		d.closers = nil
+		kept, err := bolt.SetAside(filepath.Join(d.path, layout.Store), "foreign")
+		if err == nil {
+			_, err = d.loadStore(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		news += "; it is kept as " + kept
+	}
+	d.news = append(d.news, news)
+	return d.foundStore(ctx)
+}
+
+// follow feeds the store to the node and the controller. The node hears it
+// first, and if it is ahead of the store, the controller starts in a new epoch.
+func (d *Daemon) follow(ctx context.Context) error {
+	entries, revision, err := d.store.List(ctx, state.NodePrefix(d.identity.Node))
+	if err != nil {
+		return err
+	}
+	var behind bool
+	d.loop.Do(func() {
+		d.hearAsNode(store.Batch{Reset: true, Revision: revision, Entries: entries})
+		behind = d.node.Behind()
+	})
+	if behind {
+		d.news = append(d.news, "the store is older than the journal, as after a restore from a backup")
+		if err := cluster.NewEpoch(ctx, d.store, randomID()); err != nil {
+			return err
+		}
+	}
+
+	started := make(chan struct{})
+	d.background.Go(func() {
+		err := d.store.Watch(d.ctx, store.Watch{}, func(batch store.Batch) {
+			d.loop.Do(func() {
+				if d.controller == nil {
+					d.controller = d.newController(d.store, d.stop)
+					close(started)
+				}
+				d.hear(batch, revision)
+			})
+			d.announce(batch)
+		})
+		d.stop(fmt.Errorf("the store failed: %w", err))
+	})
+	select {
+	case <-started:
+		d.loop.Do(func() {}) // the first batch has been heard once the loop is free
+		return nil
+	case <-d.ctx.Done():
+		return context.Cause(d.ctx)
+	}
+}
+
+// hear passes on a batch of the whole store. The node has already heard all up
+// to the given revision.
+func (d *Daemon) hear(batch store.Batch, known store.Revision) {
+	d.heard = batch.Revision
+	d.controller.Hear(batch)
+	if batch.Revision > known {
+		prefix := state.NodePrefix(d.identity.Node)
+		batch.Entries = slices.DeleteFunc(slices.Clone(batch.Entries), func(entry store.Entry) bool {
+			return !strings.HasPrefix(entry.Key, prefix)
+		})
+		d.hearAsNode(batch)
+	}
+}
+
+func (d *Daemon) hearAsNode(batch store.Batch) {
+	d.node.Hear(d.identity.Store, batch)
+	d.noteOwners(batch)
+}
+
+// announce wakes the requests that wait on the keys of a batch.
+func (d *Daemon) announce(batch store.Batch) {
+	if batch.Reset {
+		d.service.Changed("")
+		return
+	}
+	for _, entry := range batch.Entries {
+		d.service.Changed(entry.Key)
+	}
+}
+
+func (d *Daemon) newController(guarded store.Store, resign func(error)) *attach.Controller {
+	controller := attach.New(attach.Config{
+		Cluster: d.identity.Cluster, Node: d.identity.Node,
+		Engine: d.loop.Engine(), Store: guarded, Board: d.board, Resign: resign,
+	})
+	for name, connected := range d.drivers {
+		controller.SetDriver(name, connected)
+	}
+	return controller
+}
+
+// settleLimit bounds the work that one command does beyond its own.
+const settleLimit = 30 * time.Second
+
+// Settle waits until all that can be done now has been, or is stalled.
+func (d *Daemon) Settle(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, settleLimit)
+	defer cancel()
+	defer context.AfterFunc(d.ctx, cancel)()
+	for last := store.Revision(-1); ctx.Err() == nil; {
+		_, revision, err := d.store.List(ctx, state.ClusterKey)
+		if err != nil || revision == last && !d.reap(ctx) {
+			return
+		}
+		last = revision
+		d.loop.Await(ctx, func() bool { return d.heard >= revision && d.loop.Engine().Settled() })
+	}
+}

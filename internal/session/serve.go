@@ -1,0 +1,82 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/belay-storage/belay/internal/daemon"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/root"
+)
+
+// ServeOptions says what to serve. Zero values leave what the root remembers.
+type ServeOptions struct {
+	Root, Node, Cluster string
+	// Manifests is the watched directory. An empty one drops that source.
+	Manifests *string
+	// Audit is the time between audits.
+	Audit time.Duration
+	Log   *slog.Logger
+}
+
+// Serve holds the root and serves its API until ctx ends, which is no error.
+func Serve(ctx context.Context, options ServeOptions) (err error) {
+	locked, err := takeOver(ctx, options.Root)
+	if err != nil || locked == nil {
+		return err
+	}
+	defer locked.Unlock()
+	d, err := daemon.Open(ctx, daemon.Config{
+		Mode: daemon.Serve, Root: locked, Log: options.Log,
+		Settings: daemon.Settings{Node: options.Node, Cluster: options.Cluster, Manifests: options.Manifests, Audit: options.Audit},
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.Close()) }()
+	front := newFront(d.Context(), d.Handler())
+	defer front.close()
+	if err := front.listen(locked.Path, layout.Socket); err != nil {
+		return err
+	}
+	options.Log.Info("serving", "root", locked.Path)
+	select {
+	case <-ctx.Done():
+		options.Log.Info("stopping; mounts stay as they are")
+		return nil
+	case <-d.Context().Done():
+		return context.Cause(d.Context())
+	}
+}
+
+// takeOver gets the root's lock from any command that has it. It returns no
+// root if ctx ends first.
+func takeOver(ctx context.Context, dir string) (*root.Root, error) {
+	command := &http.Client{Timeout: pause, Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, dir, commandSocket) },
+	}}
+	for {
+		locked, err := root.Lock(dir, true)
+		if !errors.Is(err, root.ErrLocked) {
+			return locked, err
+		}
+		if conn, err := dial(ctx, dir, layout.Socket); err == nil {
+			conn.Close()
+			return nil, fmt.Errorf("another belay already serves %s; stop it, or use another --root", dir)
+		}
+		if response, err := command.Post("http://belay"+yieldRoute, "", nil); err == nil {
+			response.Body.Close()
+		}
+		select {
+		case <-ctx.Done():
+			return nil, nil
+		case <-time.After(lockRetry):
+		}
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/driver"
@@ -48,7 +49,11 @@ func (v *view) planAttachments(id string) decision {
 		wanted[w.assignment.Node] = true
 	}
 	report := func(node string, now api.State, reason string, since int) {
-		d.say(state.AttachmentKey(node, id), now, cmp.Or(v.failed(volumeTopic(id), d.steps[since:]...), reason))
+		reason = cmp.Or(v.failed(volumeTopic(id), d.steps[since:]...), reason)
+		if foreign := v.foreign[volumeTopic(id)]; foreign != "" {
+			reason = strings.TrimPrefix(reason+"; "+foreign, "; ")
+		}
+		d.say(state.AttachmentKey(node, id), now, reason)
 	}
 	for _, a := range attachments {
 		since := len(d.steps)
@@ -60,6 +65,9 @@ func (v *view) planAttachments(id string) decision {
 			since := len(d.steps)
 			report(node, api.StateWaiting, v.begin(&d, w, rival(attachments, node, w.source)), since)
 		}
+	}
+	for _, t := range among(v, v.tombstones, volumeTopic(id)) {
+		v.recheck(&d, t)
 	}
 	return d
 }
@@ -90,13 +98,14 @@ func (v *view) keep(d *decision, a *state.Attachment, wanted bool, rival *state.
 	case unwanted && a.Held && !void && wanted:
 		return api.StateWaiting, v.heldBy(rival)
 	case unwanted && a.Held && !void:
-		return api.StateReady, fmt.Sprintf("no workload wants it, and node %s still holds it", a.Node)
+		return api.StateReady, fmt.Sprintf("no workload wants it, and node %s still holds it", a.Node) + v.silence(a.Node)
 	case unwanted && a.NodeID == "":
 		d.write("forget "+a.Node, writes{key: nil})
 		return api.StateDeleting, ""
 	case unwanted:
 		next := *a
 		next.Phase, next.Held = state.Detaching, false
+		next.Unsure = a.Unsure || v.unsure[key] || a.Phase == state.Attaching
 		d.write("withdraw "+a.Node, writes{key: state.Encode(next)})
 		return api.StateDeleting, ""
 	case node == nil:
@@ -122,9 +131,9 @@ func (v *view) heldBy(a *state.Attachment) string {
 		return explain(fmt.Sprintf("the volume can be on one node only, and is being detached from node %s", a.Node),
 			cmp.Or(v.failed(volumeTopic(a.Source.ID()), step{name: "detach " + a.Node}), "waiting for the driver"))
 	case len(users) > 0:
-		return fmt.Sprintf("the volume can be on one node only, and node %s holds it for %s", a.Node, enumerate(users))
+		return fmt.Sprintf("the volume can be on one node only, and node %s holds it for %s", a.Node, enumerate(users)) + v.silence(a.Node)
 	default:
-		return fmt.Sprintf("the volume can be on one node only, and node %s holds it", a.Node)
+		return fmt.Sprintf("the volume can be on one node only, and node %s holds it", a.Node) + v.silence(a.Node)
 	}
 }
 
@@ -185,7 +194,12 @@ func (v *view) begin(d *decision, w want, rival *state.Attachment) string {
 	if nodeID == "" {
 		next.Phase, next.Boot, next.Epoch = state.Attached, node.Boot, node.Epoch
 	}
-	s.put, s.then = writes{key: state.Encode(next)}, func() { v.confirmed[key] = nodeID == "" }
+	s.put = writes{}
+	if grave := state.TombstoneKey(node.Name, source.ID()); v.tombstones[grave] != nil {
+		next.Unsure, s.put[grave] = true, nil
+	}
+	s.put[key] = state.Encode(next)
+	s.then = func() []string { delete(v.confirmed, key); return nil }
 	d.do(s)
 	return ""
 }
@@ -194,7 +208,7 @@ func (v *view) begin(d *decision, w want, rival *state.Attachment) string {
 func (v *view) attach(d *decision, a *state.Attachment, node *state.Node) string {
 	key, next := state.AttachmentKey(a.Node, a.Source.ID()), *a
 	next.Phase, next.Boot, next.Epoch = state.Attached, node.Boot, node.Epoch
-	s := step{name: "attach " + a.Node, read: []string{key}, then: func() { v.confirmed[key] = true }}
+	s := step{name: "attach " + a.Node, read: []string{key}, then: func() []string { v.confirmed[key] = true; return nil }}
 	if a.NodeID == "" {
 		// A node that wrote a lost attachment again may not have known of the attach.
 		nodeID, reason := v.nodeID(a.Source, node)
@@ -215,6 +229,7 @@ func (v *view) attach(d *decision, a *state.Attachment, node *state.Node) string
 		return reason
 	}
 	current := a.CurrentFor(node)
+	s.attaches = key
 	if s.lane, s.locks = a.Source.Driver+"/controller", []string{a.Source.ID()}; current {
 		s.lane += "/again" // confirming what is attached must not keep new workloads in line
 	}
@@ -234,22 +249,37 @@ func (v *view) attach(d *decision, a *state.Attachment, node *state.Node) string
 }
 
 // detach makes the driver's call. Only its success removes the attachment: a
-// driver that cannot find the volume or the node has not said that it is detached.
+// driver that cannot find the volume or the node has not said that it is
+// detached. The operator's word that a fenced node is gone for good stands in.
 func (v *view) detach(d *decision, a *state.Attachment, fenced bool) string {
-	key := state.AttachmentKey(a.Node, a.Source.ID())
+	id, name := a.Source.ID(), "detach "+a.Node
+	if fenced && !v.nodeNamed(a.Node).Deleted.IsZero() && v.failure(volumeTopic(id), name) != nil {
+		unsure := *a
+		unsure.Unsure = true
+		d.write("give up "+a.Node, v.bury(&unsure, fenced))
+		return ""
+	}
 	controller, reason := v.controllerOf(a.Source.Driver, "")
 	if reason = cmp.Or(reason, v.missingSecret(d, a.Source.Secrets.Attach)); reason != "" {
 		return reason
 	}
-	d.do(step{name: "detach " + a.Node, lane: a.Source.Driver + "/controller", locks: []string{a.Source.ID()}, read: []string{key},
+	put := v.bury(a, fenced)
+	unchanged := v.mirror.Txn(nil, state.AttachmentKey(a.Node, id))
+	d.do(step{name: name, lane: a.Source.Driver + "/controller", locks: []string{id}, put: put,
 		call: func(ctx context.Context, from store.Store) (writes, error) {
-			secrets, err := state.ReadSecrets(ctx, from, a.Source.Secrets.Attach)
-			if err != nil {
+			// A retry may come long after the write that allowed it, and after this term.
+			if _, err := from.Commit(ctx, unchanged); err != nil {
 				return nil, err
 			}
-			return writes{key: nil}, controller.Detach(ctx, driver.DetachRequest{
-				Handle: a.Source.Handle, NodeID: a.NodeID, Fenced: fenced, Secrets: secrets,
-			})
+			return put, detachFrom(ctx, from, controller, a.Source, a.NodeID, fenced)
 		}})
 	return ""
+}
+
+func detachFrom(ctx context.Context, from store.Store, controller driver.Driver, source state.Source, nodeID string, fenced bool) error {
+	secrets, err := state.ReadSecrets(ctx, from, source.Secrets.Attach)
+	if err != nil {
+		return err
+	}
+	return controller.Detach(ctx, driver.DetachRequest{Handle: source.Handle, NodeID: nodeID, Fenced: fenced, Secrets: secrets})
 }

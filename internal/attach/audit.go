@@ -1,4 +1,146 @@
 package attach
 
-// Audit looks for what raises no event.
-func (c *Controller) Audit() {}
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/store"
+)
+
+// tombstoneLife is how long a detach is repeated, in case an attach lands late.
+// CSI has no fencing token, so this narrows that window and cannot close it.
+const tombstoneLife = 10 * time.Minute
+
+func listingKey(driver string) string { return "#listing/" + driver }
+
+// Audit looks for what raises no event: it compares the attachments with what
+// the drivers list, and rechecks the tombstones.
+func (c *Controller) Audit() {
+	for _, name := range slices.Sorted(maps.Keys(c.connected)) {
+		if info := c.connected[name].Info; info.Lists && info.Attaches {
+			c.due[listingKey(name)] = true
+			c.queue.Mark(listingKey(name))
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(c.tombstones)) {
+		c.due[key] = true
+		c.queue.Mark(c.planKey(key))
+	}
+}
+
+// planListing asks a driver where its volumes are attached. A listing can be
+// out of date, so all that it causes is a repeated attach or a report.
+func (v *view) planListing(name string) decision {
+	var d decision
+	controller, reason := v.controllerOf(name, "")
+	if !v.due[listingKey(name)] || reason != "" {
+		return d
+	}
+	var listed map[string][]string
+	before := v.recorded(name)
+	d.do(step{name: "list", lane: name + "/controller/again",
+		call: func(ctx context.Context, _ store.Store) (_ writes, err error) {
+			listed, err = controller.Attachments(ctx)
+			return nil, err
+		},
+		then: func() []string { return v.compare(name, listed, before) }})
+	return d
+}
+
+type placement struct{ handle, nodeID string }
+
+// recorded maps each place where belay may have attached a driver's volume to
+// the key that says so.
+func (v *view) recorded(name string) map[placement]string {
+	keys := map[placement]string{}
+	for key := range v.linked[driverTopic(name)] {
+		if t := v.tombstones[key]; t != nil {
+			keys[placement{t.Source.Handle, t.NodeID}] = key
+		} else if a := v.attachments[key]; a != nil && a.NodeID != "" {
+			keys[placement{a.Source.Handle, a.NodeID}] = key
+		}
+	}
+	return keys
+}
+
+// compare takes in a listing, and returns the topics of the volumes that it concerns.
+func (v *view) compare(name string, listed map[string][]string, before map[placement]string) []string {
+	delete(v.due, listingKey(name))
+	var changed []string
+	now := v.recorded(name)
+	for at, key := range now {
+		if nodes, known := listed[at.handle]; known && v.confirmed[key] && !slices.Contains(nodes, at.nodeID) {
+			delete(v.confirmed, key)
+			changed = append(changed, volumeTopic(layout.VolumeID(name, at.handle)))
+		}
+	}
+	for handle, nodes := range listed {
+		topic := volumeTopic(layout.VolumeID(name, handle))
+		foreign := slices.DeleteFunc(slices.Sorted(slices.Values(nodes)), func(node string) bool {
+			return before[placement{handle, node}] != "" || now[placement{handle, node}] != ""
+		})
+		report := ""
+		if len(foreign) > 0 && len(v.linked[topic]) > 0 {
+			report = fmt.Sprintf("driver %s lists it as attached to %s, which belay did not do and will not undo", name, strings.Join(foreign, ", "))
+		}
+		if v.foreign[topic] != report {
+			v.foreign[topic], changed = report, append(changed, topic)
+		}
+		if report == "" {
+			delete(v.foreign, topic)
+		}
+	}
+	slices.Sort(changed)
+	return changed
+}
+
+// bury returns the writes that end an attachment.
+func (v *view) bury(a *state.Attachment, fenced bool) writes {
+	id := a.Source.ID()
+	put := writes{state.AttachmentKey(a.Node, id): nil}
+	if a.Unsure {
+		put[state.TombstoneKey(a.Node, id)] = state.Encode(state.Tombstone{
+			Node: a.Node, NodeID: a.NodeID, Source: a.Source, Fenced: fenced, Until: v.now.Add(tombstoneLife),
+		})
+	}
+	return put
+}
+
+// recheck repeats a tombstone's detach at each audit, and a last time when it has expired.
+func (v *view) recheck(d *decision, t *state.Tombstone) {
+	id := t.Source.ID()
+	key, expired := state.TombstoneKey(t.Node, id), v.now.After(t.Until)
+	controller, reason := v.controllerOf(t.Source.Driver, "")
+	unable := reason != "" || v.missingSecret(d, t.Source.Secrets.Attach) != ""
+	switch {
+	case v.paused() != "" || !expired && (!v.due[key] || unable):
+	case v.attachments[state.AttachmentKey(t.Node, id)] != nil, unable, expired && v.failure(volumeTopic(id), "recheck "+t.Node) != nil:
+		d.write("unbury "+t.Node, writes{key: nil})
+	default:
+		d.do(step{name: "recheck " + t.Node, lane: t.Source.Driver + "/controller/again", locks: []string{id},
+			read: []string{key},
+			then: func() []string { delete(v.due, key); return nil },
+			call: func(ctx context.Context, from store.Store) (writes, error) {
+				// A controller that was deposed must not detach what its successor attached.
+				if _, err := from.Commit(ctx, store.Txn{If: map[string]store.Revision{state.AttachmentKey(t.Node, id): 0}}); err != nil {
+					return nil, err
+				}
+				err := detachFrom(ctx, from, controller, t.Source, t.NodeID, t.Fenced)
+				switch {
+				case err != nil && driver.CodeOf(err) != driver.NotFound:
+					return nil, err
+				case expired:
+					return writes{key: nil}, nil
+				default:
+					return nil, nil
+				}
+			}})
+	}
+}

@@ -29,6 +29,9 @@ type Config struct {
 	Engine *engine.Engine
 	Store  store.Store
 	Board  *status.Board
+	// Elected is set where an earlier leader may still have calls in flight.
+	Elected bool
+	Fencer  Fencer
 	// Remote, if set, returns a node-local driver of another node.
 	Remote func(node, name string) driver.Driver
 	// Resign is called when the controller has stopped itself, because it can no
@@ -52,7 +55,7 @@ type Controller struct {
 func New(config Config) *Controller {
 	c := &Controller{config: config, view: newView(config.Cluster, config.Node), noted: map[string][]string{}}
 	c.queue = config.Engine.Queue(c.plan)
-	c.failure, c.remote = c.queue.Failure, config.Remote
+	c.failure, c.remote, c.fencer = c.queue.Failure, config.Remote, config.Fencer
 	return c
 }
 
@@ -61,8 +64,13 @@ func (c *Controller) Stop() { c.stopped = true }
 
 // Hear takes a batch from a watch of the whole store.
 func (c *Controller) Hear(batch store.Batch) {
-	c.read = c.read || batch.Reset
 	c.take(c.mirror.Heard(batch))
+	if batch.Reset && !c.read && c.config.Elected {
+		for key := range c.attachments {
+			c.unsure[key] = true
+		}
+	}
+	c.read = c.read || batch.Reset
 }
 
 // SetDriver says that a driver has connected or, if d is nil, has gone.
@@ -94,6 +102,9 @@ func (c *Controller) take(entries []store.Entry) {
 	if wasPaused != (c.paused() != "") {
 		changed = c.mirror.Keys()
 	}
+	if c.fencer.PowerOff != nil && len(c.silentSince) > 0 {
+		touched = append(touched, fenceKey)
+	}
 	c.mark(append(c.closure(changed...), touched...))
 	for _, entry := range entries {
 		if state.Parse(entry.Key).Kind == api.KindSecret {
@@ -108,18 +119,23 @@ func (c *Controller) take(entries []store.Entry) {
 func (c *Controller) mark(keys []string) {
 	for _, key := range append(keys, c.release(keys)...) {
 		c.queue.Mark(c.planKey(key))
+		// A volume that is wanted and has no attachment yet is reached only this way.
+		if a := c.assignments[key]; a != nil {
+			for _, use := range a.Uses {
+				if !use.Source.Traits().NodeLocal {
+					c.queue.Mark(volumeTopic(use.Source.ID()))
+				}
+			}
+		}
 	}
 }
 
 // planKey is the key under which changes to a stored key are planned.
 func (c *Controller) planKey(key string) string {
-	if !strings.HasPrefix(key, state.NodesPrefix) {
-		return key
-	}
 	switch at := state.Parse(key); at.Kind {
 	case state.KindAssignment:
 		return state.Key(api.Ref{Kind: api.KindWorkload, Namespace: at.Namespace, Name: at.Name})
-	case api.KindAttachment:
+	case api.KindAttachment, state.KindTombstone:
 		return volumeTopic(at.Name)
 	default:
 		return key
@@ -131,11 +147,19 @@ func (c *Controller) plan(key string) []engine.Task {
 		return nil
 	}
 	var d decision
+	c.now = c.config.Engine.Now()
 	if id, ok := strings.CutPrefix(key, volumeTopic("")); ok {
 		d = c.planAttachments(id)
 		c.forgetNotes(id, d.notes)
+	} else if name, ok := strings.CutPrefix(key, listingKey("")); ok {
+		d = c.planListing(name)
+	} else if key == fenceKey {
+		d = c.planFences()
 	} else {
 		d = c.planObject(key)
+	}
+	if !d.again.IsZero() {
+		c.queue.MarkAt(key, d.again)
 	}
 	for _, note := range d.notes {
 		note.Revision = c.mirror.Revision(note.key)
@@ -165,6 +189,8 @@ func (v *view) planObject(key string) decision {
 		return v.planVolume(key)
 	case api.KindSecret, api.KindConfigMap:
 		return v.planDependency(key, v.data[key].Deleted)
+	case api.KindNode:
+		return v.planNode(key)
 	case api.KindClass:
 		return v.planDependency(key, v.classes[key].Deleted)
 	case api.KindDriver:
@@ -185,6 +211,7 @@ func (c *Controller) forgetNotes(id string, notes []note) {
 		if !current[key] {
 			c.config.Board.Remove(key)
 			delete(c.confirmed, key)
+			delete(c.unsure, key)
 		}
 	}
 	if c.noted[id] = keys; len(keys) == 0 {
@@ -221,8 +248,13 @@ func (c *Controller) task(s step) engine.Task {
 		case err == nil:
 			c.take(c.mirror.Wrote(txn, revision))
 			if s.then != nil {
-				s.then()
+				c.mark(c.closure(s.then()...))
 			}
+		default:
+			if s.attaches != "" && !errors.Is(err, store.ErrConflict) {
+				c.unsure[s.attaches] = true
+			}
+			c.mark(c.closure(s.failed...))
 		}
 	}
 	return task

@@ -2,6 +2,7 @@ package attach
 
 import (
 	"context"
+	"time"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/status"
@@ -16,6 +17,8 @@ type decision struct {
 	wake []string
 	// await lists keys and topics, beyond the object's links, that it waits on.
 	await []string
+	// again, if set, is when time alone changes the answer.
+	again time.Time
 }
 
 type note struct {
@@ -36,8 +39,12 @@ type step struct {
 	call  func(context.Context, store.Store) (writes, error)
 	lane  string
 	locks []string
-	// then runs, beside the planners, once the step has succeeded.
-	then func()
+	// then runs, beside the planners, once the step has succeeded, and returns
+	// the keys that must be planned again. failed lists those after a failure.
+	then   func() []string
+	failed []string
+	// attaches is the attachment that the call attaches, if it does.
+	attaches string
 }
 
 func (d *decision) do(s step) { d.steps = append(d.steps, s) }

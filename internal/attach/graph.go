@@ -157,20 +157,20 @@ func classLinks(c *api.Class) []string {
 }
 
 func nodeLinks(n *state.Node) []string {
-	if n.Reporting() && (n.Fence == nil || !n.Fence.Done) {
+	if n.Reporting() && !n.Off() && n.Deleted.IsZero() {
 		return []string{reportingTopic}
 	}
 	return nil
 }
 
 func assignmentLinks(a *state.Assignment) []string {
-	links := []string{state.Key(a.Workload)}
+	links := []string{state.Key(a.Workload), state.NodeKey(a.Node)}
 	for _, use := range a.Uses {
 		secrets := use.Source.Secrets
 		links = append(links, volumeTopic(use.Source.ID()))
 		links = append(links, secretKeys(secrets.Attach, secrets.Stage, secrets.Publish)...)
 		if !use.Source.Traits().NodeLocal {
-			links = append(links, state.NodeKey(a.Node), driverTopic(use.Source.Driver))
+			links = append(links, driverTopic(use.Source.Driver))
 		}
 	}
 	return links
@@ -184,12 +184,21 @@ func attachmentLinks(a *state.Attachment) []string {
 	return append(links, secretKeys(a.Source.Secrets.Attach)...)
 }
 
+func tombstoneLinks(t *state.Tombstone) []string {
+	return []string{volumeTopic(t.Source.ID()), driverTopic(t.Source.Driver)}
+}
+
 // alsoAffected returns what a change concerns besides the objects that link to
 // it: those that wait for something which they do not name.
 func (v *view) alsoAffected(entry store.Entry) []string {
 	switch at := state.Parse(entry.Key); at.Kind {
-	case api.KindClass, api.KindNode:
+	case api.KindClass:
 		return []string{unboundTopic}
+	case api.KindNode:
+		if v.present == nil {
+			return []string{unboundTopic}
+		}
+		return []string{unboundTopic, fenceKey}
 	case api.KindDriver:
 		return []string{driverTopic(at.Name)}
 	case api.KindVolume:

@@ -100,7 +100,7 @@ func (r resolver) admit(volume api.WorkloadVolume, source state.Source) string {
 		})
 		if exclusive && !own && !a.Released && !r.void(a.Node, a.Term) {
 			r.decision.await = append(r.decision.await, volumeTopic(id), state.NodeKey(a.Node))
-			return fmt.Sprintf("claim %s is ReadWriteOncePod, and %s on node %s has its volume", volume.Claim, a.Workload, a.Node)
+			return fmt.Sprintf("claim %s is ReadWriteOncePod, and %s on node %s has its volume", volume.Claim, a.Workload, a.Node) + r.silence(a.Node)
 		}
 	}
 	return ""

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/driver"
@@ -27,13 +28,26 @@ type view struct {
 	nodes       map[string]*state.Node
 	assignments map[string]*state.Assignment
 	attachments map[string]*state.Attachment
+	tombstones  map[string]*state.Tombstone
+	identity    map[string]*state.Cluster
 	graph
 
+	now       time.Time
 	connected map[string]*driver.Connected
 	remote    func(node, name string) driver.Driver
 	// confirmed holds the attachments that a driver has confirmed to this
 	// controller. All others are uncertain, whatever their phase.
 	confirmed map[string]bool
+	// unsure holds those for which an attach may yet land.
+	unsure map[string]bool
+	// due holds the listings and tombstones that an audit has asked for, and
+	// foreign what the listings showed that belay did not attach.
+	due     map[string]bool
+	foreign map[string]string
+
+	fencer      Fencer
+	present     map[string]bool
+	silentSince map[string]time.Time
 	// reasons holds what each claim waits for, for its workloads to repeat.
 	reasons map[string]string
 	// failure returns the error of a step that has failed and not since succeeded.
@@ -48,6 +62,8 @@ func newView(cluster, node string) view {
 		nodes: map[string]*state.Node{}, assignments: map[string]*state.Assignment{}, attachments: map[string]*state.Attachment{},
 		graph:     graph{links: map[string][]string{}, linked: map[string]map[string]struct{}{}, awaited: map[string]map[string]struct{}{}},
 		connected: map[string]*driver.Connected{}, confirmed: map[string]bool{}, reasons: map[string]string{},
+		tombstones: map[string]*state.Tombstone{}, identity: map[string]*state.Cluster{},
+		unsure: map[string]bool{}, due: map[string]bool{}, foreign: map[string]string{}, silentSince: map[string]time.Time{},
 	}
 }
 
@@ -72,6 +88,11 @@ func (v *view) update(entry store.Entry) error {
 		return file(v, v.assignments, entry, assignmentLinks)
 	case api.KindAttachment:
 		return file(v, v.attachments, entry, attachmentLinks)
+	case state.KindTombstone:
+		delete(v.due, entry.Key)
+		return file(v, v.tombstones, entry, tombstoneLinks)
+	case state.KindCluster:
+		return file(v, v.identity, entry, nil)
 	default:
 		return nil
 	}
@@ -107,6 +128,9 @@ func among[T any](v *view, objects map[string]*T, key string) []*T {
 
 // paused says why nothing may be attached, detached or reclaimed, if so.
 func (v *view) paused() string {
+	if cluster := v.identity[state.ClusterKey]; cluster != nil && cluster.Paused {
+		return "a new epoch is being begun; if that was interrupted, run belay cluster restored again"
+	}
 	waiting := v.linked[reportingTopic]
 	if len(waiting) == 0 {
 		return ""

@@ -40,8 +40,8 @@ func (v *view) planWorkload(key string) decision {
 			next := *a
 			next.Release = true
 			d.write("release "+a.Node, writes{at: state.Encode(next)})
-		case a.Release && a.Node != w.Spec.Node && deleting:
-			about.Reason = fmt.Sprintf("node %s has not yet released its volumes", a.Node)
+		case a.Release && deleting && (a.Node != w.Spec.Node || v.silent(a.Node)):
+			about.Reason = fmt.Sprintf("node %s has not yet released its volumes", a.Node) + v.silence(a.Node)
 		}
 	}
 
@@ -49,7 +49,7 @@ func (v *view) planWorkload(key string) decision {
 	case deleting && len(assignments) == 0:
 		d.write("remove", writes{key: nil})
 	case deleting:
-	case node == nil:
+	case node == nil || !node.Deleted.IsZero():
 		about.Reason = fmt.Sprintf("there is no node %s; belay get nodes lists those that there are", w.Spec.Node)
 	case node.Fence != nil:
 		about.Reason = fmt.Sprintf("node %s is fenced; give the workload another nodeName, or run belay node resume %[1]s", node.Name)

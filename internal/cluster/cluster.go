@@ -50,6 +50,15 @@ func Join(ctx context.Context, s store.Store, name, root string, now time.Time) 
 	})
 }
 
+// Stop records that belay was stopped on purpose, so that its silence is not
+// taken for a crash.
+func Stop(ctx context.Context, s store.Store, name string) error {
+	return updateMember(ctx, s, name, func(node *state.Node) error {
+		node.Stopped = true
+		return nil
+	})
+}
+
 // Drain has a node's workloads released, and gives it no more.
 func Drain(ctx context.Context, s store.Store, name string) error {
 	return updateMember(ctx, s, name, func(node *state.Node) error {

@@ -162,7 +162,7 @@ func (d *Daemon) recover() error {
 	}
 	d.helper = helper.New(d.path)
 	config := node.Config{
-		Name: d.identity.Node, Root: d.path, Boot: boot, SELinux: host.SELinux(),
+		Name: d.identity.Node, Root: d.path, RootID: d.identity.Root, Boot: boot, SELinux: host.SELinux(),
 		Engine: d.loop.Engine(), Store: d.store, Host: d.helper.Host(), Board: d.board, Log: d.config.Log,
 	}
 	from := node.Recovery{Passive: d.passive(), Marker: func(point layout.Point) []byte {

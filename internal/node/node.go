@@ -19,7 +19,9 @@ type Config struct {
 	Name string
 	// Root is the root's path, and Boot the kernel's boot ID.
 	Root, Boot string
-	SELinux    bool
+	// RootID, if set, must be the one that the store has for the node.
+	RootID  string
+	SELinux bool
 
 	Engine  *engine.Engine
 	Store   store.Store

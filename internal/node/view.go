@@ -82,7 +82,7 @@ func (n *Node) doubt() (reason string, frozen bool) {
 		return n.silence, false
 	case n.distrust != "":
 		return n.distrust, true
-	case n.self == nil:
+	case n.self == nil || n.self.Root != n.config.RootID && n.config.RootID != "":
 		return fmt.Sprintf("the store has no record of node %s; restart belay on it", n.config.Name), false
 	default:
 		return "", false
@@ -217,7 +217,7 @@ func (n *Node) planRegistration() []engine.Task {
 		return nil
 	}
 	next := *n.self
-	next.Boot, next.Drivers = n.config.Boot, map[string]driver.Info{}
+	next.Boot, next.Stopped, next.Drivers = n.config.Boot, false, map[string]driver.Info{}
 	maps.Copy(next.Drivers, n.self.Drivers)
 	for name, d := range n.drivers {
 		if _, builtIn := driver.BuiltIn(name); !builtIn {

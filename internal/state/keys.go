@@ -25,6 +25,7 @@ const NodesPrefix = "nodes/"
 const (
 	KindCluster    api.Kind = "cluster"
 	KindAssignment api.Kind = "assignment"
+	KindTombstone  api.Kind = "tombstone"
 )
 
 // Prefix is above the declared objects of a kind, in one namespace or, if that
@@ -56,8 +57,11 @@ func AttachmentKey(node, volumeID string) string {
 	return NodePrefix(node) + "attachments/" + volumeID
 }
 
+// TombstoneKey holds a Tombstone, which only the controller reads.
+func TombstoneKey(node, volumeID string) string { return "tombstones/" + node + "/" + volumeID }
+
 // Address is a parsed key. An assignment has its workload's namespace and
-// name, and an attachment has its volume's ID as its name.
+// name, and an attachment or tombstone has its volume's ID as its name.
 type Address struct {
 	api.Ref
 	Node string
@@ -69,6 +73,8 @@ func Parse(key string) Address {
 	switch n := len(parts); {
 	case key == ClusterKey:
 		return Address{Ref: api.Ref{Kind: KindCluster}}
+	case n == 3 && parts[0] == "tombstones":
+		return Address{api.Ref{Kind: KindTombstone, Name: parts[2]}, parts[1]}
 	case parts[0]+"/" != NodesPrefix:
 		return Address{Ref: parseDeclared(parts)}
 	case n == 3 && parts[2] == "node":

@@ -36,6 +36,9 @@ type Node struct {
 	// detached or reclaimed.
 	Epoch    string `json:"epoch,omitempty"`
 	Reported string `json:"reported,omitempty"`
+	// Stopped is set while belay is stopped cleanly there. Its workloads may
+	// well be running, so the controller never fences such a node.
+	Stopped bool `json:"stopped,omitempty"`
 	// Drained takes the node's workloads off it, and gives it no others.
 	Drained bool `json:"drained,omitempty"`
 	// Fence blocks new holds from the moment that a fence is intended.
@@ -208,6 +211,18 @@ type Attachment struct {
 	// Held is the node's hold. Setting it and entering Detaching are both
 	// compare-and-swaps on this object, so only one of them can win.
 	Held bool `json:"held,omitempty"`
+	// Unsure is set if an attach was never answered, and so may yet land.
+	Unsure bool `json:"unsure,omitempty"`
+}
+
+// Tombstone follows an unsure attachment. Until it expires, each audit repeats
+// the detach.
+type Tombstone struct {
+	Node   string    `json:"node"`
+	NodeID string    `json:"nodeID"`
+	Source Source    `json:"source"`
+	Fenced bool      `json:"fenced,omitempty"`
+	Until  time.Time `json:"until"`
 }
 
 // CurrentFor reports whether the node may rely on the attachment.

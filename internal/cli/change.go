@@ -68,8 +68,9 @@ func (u *unfinished) Error() string {
 }
 
 // converge runs work with a client that may change the root, and shows its
-// progress. If time runs out or ctx ends, the error is an *unfinished.
-func (a *app) converge(ctx context.Context, limit timeout, work run.Work) error {
+// progress once it has taken longer than quiet. If time runs out or ctx ends,
+// the error is an *unfinished.
+func (a *app) converge(ctx context.Context, limit timeout, quiet time.Duration, work run.Work) error {
 	limited := ctx
 	if limit > 0 {
 		var cancel context.CancelFunc
@@ -79,7 +80,7 @@ func (a *app) converge(ctx context.Context, limit timeout, work run.Work) error 
 	shown := progress{out: a.stderr}
 	done := false
 	err := a.change(limited, a.root, func(ctx context.Context, c *client.Client) error {
-		defer shown.erase()
+		defer shown.begin(quiet)()
 		err := work(ctx, c, shown.update)
 		done = err == nil
 		return err
@@ -106,7 +107,7 @@ type request struct {
 	store func(ctx context.Context, c *client.Client, repeated bool) ([]api.Change, error)
 	await func(*client.Client, context.Context, []api.Ref, func(api.Progress)) error
 	// stored, if set, is called once, after the changes have been printed.
-	stored func()
+	stored func([]api.Change)
 }
 
 // outcome is what -o prints for a request.
@@ -126,7 +127,7 @@ func (a *app) submit(ctx context.Context, r request) error {
 	var result outcome
 	var sent, stored bool
 	var printErr error
-	err := a.converge(ctx, r.timeout, func(ctx context.Context, c *client.Client, report func(api.Progress)) (err error) {
+	err := a.converge(ctx, r.timeout, 0, func(ctx context.Context, c *client.Client, report func(api.Progress)) (err error) {
 		if !stored {
 			repeated := sent
 			sent = true
@@ -137,7 +138,7 @@ func (a *app) submit(ctx context.Context, r request) error {
 			stored, result.Items = true, append([]api.Change{}, changes...)
 			printErr = a.printChanges(result)
 			if r.stored != nil {
-				r.stored()
+				r.stored(changes)
 			}
 		}
 		refs := awaited(result.Items)
@@ -164,7 +165,7 @@ func (a *app) submit(ctx context.Context, r request) error {
 func whatIsLeft(sent, stored bool) string {
 	switch {
 	case stored:
-		return "the change is stored, and goes on under 'belay serve' or with the next command that changes something"
+		return "the change is stored, and goes on under `belay serve` or with the next command that changes something"
 	case sent:
 		return "the change may have been stored; it is safe to repeat the command"
 	default:

@@ -122,7 +122,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 		return int(status)
 	case !started || errors.As(err, new(usageError)):
 		a.report(err)
-		a.say("  see '%s --help'", cmd.CommandPath())
+		a.say("  see `%s --help`", cmd.CommandPath())
 		return exitUsage
 	default:
 		a.report(err)

@@ -145,6 +145,8 @@ func TestWrongUsageExitsWithTwoBeforeAnySession(t *testing.T) {
 		"run -v a:/x -v b:/x/ -- true":    "another -v",
 		"run --container app -- true":     "--pod, which is missing",
 		"run --size 1Gi --pod db -- true": "no -v",
+		"serve --node A_B":                "not a valid node name",
+		"serve --log-format xml":          "text, json",
 		"version 2":                       "no arguments",
 	} {
 		t.Run(line, func(t *testing.T) { script(nil).run(t, "", strings.Fields(line)...).expect(t, 2, "", want) })

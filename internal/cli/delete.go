@@ -41,7 +41,7 @@ reclaim policy is Delete; "belay volume destroy" deletes kept data.`,
 				}
 				return changes, err
 			}
-			r.stored = func() { a.sayKept(kept, refs) }
+			r.stored = func(changes []api.Change) { a.sayKept(kept, awaited(changes)) }
 			return a.submit(cmd.Context(), r)
 		},
 	}
@@ -87,6 +87,9 @@ func keptVolumes(ctx context.Context, c *client.Client, refs []api.Ref) ([]api.V
 func (a *app) sayKept(volumes []api.Volume, deleted []api.Ref) {
 	for _, v := range volumes {
 		claim := v.Status.Claim
+		if !slices.Contains(deleted, claim) {
+			continue
+		}
 		// Only a driver can destroy data, and only through its volume's object.
 		if v.Spec.CSI == nil || slices.Contains(deleted, v.Ref(api.KindVolume)) {
 			a.say("the data of %s is kept", claim)
@@ -96,6 +99,6 @@ func (a *app) sayKept(volumes []api.Volume, deleted []api.Ref) {
 		if claim.Namespace != api.DefaultNamespace {
 			name += " -n " + claim.Namespace
 		}
-		a.say("the data of %s is kept; 'belay volume destroy %s' deletes it", claim, name)
+		a.say("the data of %s is kept; `belay volume destroy %s` deletes it", claim, name)
 	}
 }

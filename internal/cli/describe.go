@@ -43,7 +43,7 @@ func (a *app) describeCommand() *cobra.Command {
 }
 
 func errMissing(ref api.Ref) error {
-	return fmt.Errorf("%s does not exist\n'belay get %s -A' lists those that do", ref, ref.Kind.Plural())
+	return fmt.Errorf("%s does not exist\n`belay get %s -A` lists those that do", ref, ref.Kind.Plural())
 }
 
 func (a *app) describe(k kind, o object) error {

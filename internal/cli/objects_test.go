@@ -89,7 +89,7 @@ func TestRepeatThatFindsNothingSucceeds(t *testing.T) {
 
 func TestDeletingAClaimSaysWhetherItsDataIsKept(t *testing.T) {
 	for policy, want := range map[api.ReclaimPolicy]string{
-		api.Retain: "the data of claim shop/data is kept; 'belay volume destroy data -n shop' deletes it\n",
+		api.Retain: "the data of claim shop/data is kept; `belay volume destroy data -n shop` deletes it\n",
 		api.Delete: "",
 	} {
 		volume := api.Volume{Spec: api.VolumeSpec{Reclaim: policy, CSI: &api.CSI{}}, Status: api.VolumeStatus{Claim: claimRef}}
@@ -98,6 +98,14 @@ func TestDeletingAClaimSaysWhetherItsDataIsKept(t *testing.T) {
 		if got != (transcript{0, "claim shop/data marked for deletion\n", want}) {
 			t.Errorf("%s: %+v", policy, got)
 		}
+	}
+}
+
+func TestClaimThatIsAlreadyGoneIsPassedOverInSilence(t *testing.T) {
+	volume := api.Volume{Status: api.VolumeStatus{Claim: claimRef}}
+	const claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, namespace: shop}, spec: {}}"
+	if got := (script{"volumes": {{items(volume)}}, "delete": changed(claimRef, api.Missing)}).run(t, claim, "delete", "-f", "-"); got != (transcript{}) {
+		t.Errorf("%+v", got)
 	}
 }
 

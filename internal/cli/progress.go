@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/belay-storage/belay/api"
 )
@@ -12,17 +14,55 @@ import (
 // of lines; elsewhere it prints each line that is new.
 type progress struct {
 	out io.Writer
-	// pending is the last report.
-	pending []api.Pending
-	drawn   int
+
+	mu sync.Mutex
+	// pending is the last report, and shown the last that was shown.
+	pending, shown []api.Pending
+	muted          bool
+	drawn          int
+}
+
+// begin shows reports from after a delay until end is called.
+func (p *progress) begin(delay time.Duration) (end func()) {
+	ended := false
+	p.locked(func() { p.muted = delay > 0 })
+	timer := time.AfterFunc(delay, func() {
+		p.locked(func() {
+			if !ended && p.muted {
+				p.muted = false
+				p.show()
+			}
+		})
+	})
+	return func() {
+		timer.Stop()
+		p.locked(func() {
+			ended = true
+			p.erase()
+		})
+	}
+}
+
+func (p *progress) locked(fn func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	fn()
 }
 
 func (p *progress) update(report api.Progress) {
+	p.locked(func() {
+		if p.pending = report.Pending; !p.muted {
+			p.show()
+		}
+	})
+}
+
+func (p *progress) show() {
 	said := map[api.Pending]bool{}
-	for _, item := range p.pending {
+	for _, item := range p.shown {
 		said[item] = true
 	}
-	p.pending = report.Pending
+	p.shown = p.pending
 	if size := terminalSize(p.out); size != nil && size.Col > 1 && size.Row > 2 {
 		p.draw(int(size.Col)-1, int(size.Row)-2)
 		return

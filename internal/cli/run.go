@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -14,6 +15,9 @@ import (
 	"github.com/belay-storage/belay/client"
 	"github.com/belay-storage/belay/internal/run"
 )
+
+// runQuiet keeps standard error for the command, unless its volumes are slow.
+const runQuiet = time.Second
 
 func (a *app) runCommand() *cobra.Command {
 	var options run.Options
@@ -52,7 +56,7 @@ could not be run, 127 if it was not found.`,
 			options.Root, options.Namespace, options.Command = a.root, a.namespace, args
 			options.Claim, options.CheckClaim = claim.spec(), claim.checkClass
 			options.Report = a.report
-			options.Converge = func(ctx context.Context, work run.Work) error { return a.converge(ctx, limit, work) }
+			options.Converge = func(ctx context.Context, work run.Work) error { return a.converge(ctx, limit, runQuiet, work) }
 			return exitStatus(run.Run(cmd.Context(), options))
 		},
 	}
@@ -103,7 +107,7 @@ func parseVolume(text string) (api.Mount, error) {
 	return mount, checkRef(api.Ref{Kind: api.KindClaim, Namespace: api.DefaultNamespace, Name: mount.Volume})
 }
 
-// confined keeps a command inside 'belay run' from becoming the root's owner,
+// confined keeps a command inside `belay run` from becoming the root's owner,
 // which would take the mounts that it cannot see to be gone.
 func confined(open opener) opener {
 	return func(ctx context.Context, root string, fn func(context.Context, *client.Client) error) error {
@@ -114,7 +118,7 @@ func confined(open opener) opener {
 		defer c.Close()
 		err := fn(ctx, c)
 		if errors.Is(err, client.ErrUnreachable) {
-			return fmt.Errorf("%w\ninside 'belay run', which hides belay's mounts, commands need 'belay serve' on the host", err)
+			return fmt.Errorf("%w\ninside `belay run`, which hides belay's mounts, commands need `belay serve` on the host", err)
 		}
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/run"
 	"github.com/belay-storage/belay/internal/session"
+	"github.com/belay-storage/belay/internal/validate"
 )
 
 func (a *app) serveCommand() *cobra.Command {
@@ -29,8 +30,13 @@ every mount as it is.`,
 		SuggestFor: []string{"daemon", "start"},
 		Args:       takes(0, 0, "no arguments"),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if cmd.Flags().Changed("node") {
+				if err := validate.NodeName(options.Node); err != nil {
+					return usagef("--node: %w", err)
+				}
+			}
 			if run.Inside(a.root) {
-				return fmt.Errorf("cannot serve %s from inside 'belay run', which hides its mounts\nstart belay on the host", a.root)
+				return fmt.Errorf("cannot serve %s from inside `belay run`, which hides its mounts\nstart belay on the host", a.root)
 			}
 			if manifests != "" {
 				// The root remembers it for commands that start elsewhere.

@@ -131,23 +131,26 @@ func suggest(word string, choices []string) string {
 	return fmt.Sprintf("; did you mean %q?", best)
 }
 
-// distance counts the insertions, deletions and replacements from a to b.
+// distance counts the insertions, deletions, replacements and swaps from a to b.
 func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
+	var older, old []int
+	for i := range len(a) + 1 {
+		row := make([]int, len(b)+1)
+		for j := range row {
+			switch {
+			case i == 0 || j == 0:
+				row[j] = i + j
+			case a[i-1] == b[j-1]:
+				row[j] = old[j-1]
+			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
+				row[j] = 1 + min(older[j-2], old[j], row[j-1])
+			default:
+				row[j] = 1 + min(old[j-1], old[j], row[j-1])
 			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
 		}
+		older, old = old, row
 	}
-	return row[len(b)]
+	return old[len(b)]
 }
 
 // choice is a flag that takes one of a few words.

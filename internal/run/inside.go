@@ -19,7 +19,7 @@ func Main() {
 		return
 	}
 	if err := obey(os.Args[1], os.Args[2:]); err != nil {
-		fmt.Fprintf(os.Stderr, "belay: %s is started by 'belay run' alone: %v\n", childName, err)
+		fmt.Fprintf(os.Stderr, "belay: %s is started by `belay run` alone: %v\n", childName, err)
 	}
 	os.Exit(statusNotDone)
 }

@@ -76,28 +76,40 @@ func locate(path string) (place, error) {
 	return place{holder.Device, filepath.Join(holder.Root, rest)}, err
 }
 
-// hide clears belay's mounts out of every view of the root.
+// hide clears belay's mounts out of every view of the root. Each view that is
+// cleared can take others with it, so the table is read anew.
 func (n *namespace) hide() error {
-	table, err := mounts.Read()
-	if err != nil {
-		return err
+	for {
+		table, err := mounts.Read()
+		if err != nil {
+			return err
+		}
+		view, dir := n.exposed(table)
+		if dir == "" {
+			return nil
+		}
+		if err := clearView(view, dir); err != nil {
+			return fmt.Errorf("drop belay's other mounts from %s: %w", dir, err)
+		}
 	}
+}
+
+// exposed returns the shortest path that leads to one of the hidden places, and
+// the mount that it ends on. The shortest is not inside another.
+func (n *namespace) exposed(table mounts.Table) (view mounts.Mount, dir string) {
 	for _, p := range n.hidden {
-		for _, view := range table {
-			rest, ok := beneath(p.dir, view.Root)
-			if !ok || view.Device != p.device {
+		for _, m := range table {
+			rest, ok := beneath(p.dir, m.Root)
+			if !ok || m.Device != p.device {
 				continue
 			}
-			dir := filepath.Join(view.Path, rest)
-			if holder, _ := table.Holding(dir); holder.ID != view.ID {
-				continue
-			}
-			if err := clearView(view, dir); err != nil {
-				return fmt.Errorf("drop belay's other mounts from %s: %w", dir, err)
+			path := filepath.Join(m.Path, rest)
+			if holder, _ := table.Holding(path); holder == m && (dir == "" || len(path) < len(dir)) {
+				view, dir = m, path
 			}
 		}
 	}
-	return nil
+	return view, dir
 }
 
 // clearView drops the mounts in dir, and covers it.

@@ -110,7 +110,7 @@ func bindsOf(w api.Workload, container string) ([]bind, error) {
 		return nil, fmt.Errorf("%s has no mounts in a container %q\nthose with mounts are %s", ref, container, strings.Join(containers, ", "))
 	default:
 		// The command would write to the host where it expects a volume.
-		return nil, fmt.Errorf("%s does not say where its volumes are mounted\ngive a container volumeMounts, or use 'belay path'", ref)
+		return nil, fmt.Errorf("%s does not say where its volumes are mounted\ngive a container volumeMounts, or use `belay path`", ref)
 	}
 }
 

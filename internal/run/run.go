@@ -66,7 +66,7 @@ type job struct {
 func Run(ctx context.Context, options Options) int {
 	dir, err := os.Getwd()
 	if err == nil && Inside(options.Root) {
-		err = errors.New("this is already inside 'belay run', where new mounts cannot be seen\ngive the outer command all the volumes")
+		err = errors.New("this is already inside `belay run`, where new mounts cannot be seen\ngive the outer command all the volumes")
 	}
 	if err != nil {
 		options.Report(err)
@@ -193,7 +193,7 @@ func (j *job) awaited() []api.Ref {
 	return refs
 }
 
-const releasedLater = "'belay serve', or the next command that changes something, will release the volumes"
+const releasedLater = "`belay serve`, or the next command that changes something, will release the volumes"
 
 func (j *job) release(ctx context.Context, signals *signals) {
 	ctx, cancel := context.WithCancel(ctx)

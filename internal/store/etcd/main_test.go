@@ -1,0 +1,9 @@
+package etcd
+
+import (
+	"testing"
+
+	"github.com/belay-storage/belay/test/sandbox"
+)
+
+func TestMain(m *testing.M) { sandbox.Main(m) }

@@ -198,9 +198,11 @@ type Attachment struct {
 	Status Status `json:"status,omitzero"`
 }
 
-// Node is a host that runs belay. It is ready, unknown, drained or fenced.
+// Node is a host that runs belay. It is ready, waiting, unknown, drained or fenced.
 type Node struct {
 	Meta
-	Drivers []string `json:"drivers,omitempty"`
-	Status  Status   `json:"status,omitzero"`
+	// Controller is set on the node that provisions, attaches and detaches.
+	Controller bool     `json:"controller,omitempty"`
+	Drivers    []string `json:"drivers,omitempty"`
+	Status     Status   `json:"status,omitzero"`
 }

@@ -35,9 +35,11 @@ var statusCodes = map[api.Code]int{
 //
 //	POST /v1/apply?dryRun=                      api.Objects → list of api.Change
 //	POST /v1/delete                             list of api.Ref → list of api.Change
-//	POST /v1/wait/ready, /v1/wait/gone          list of api.Ref → api.Progress…
+//	POST /v1/wait/{ready,gone,drained}          list of api.Ref → api.Progress…
 //	POST /v1/volumes/destroy?namespace=&name=   → list of api.Ref
 //	POST /v1/volumes/release?namespace=&name=   → list of api.Ref
+//	POST /v1/nodes/{drain,resume,fence,forget}?name=&by=   → api.Ref
+//	POST /v1/cluster/restored                   → {}
 //	GET  /v1/path?namespace=&workload=&volume=  → api.WorkloadVolumeStatus
 //	GET  /v1/KINDS?namespace=&name=&watch=      → list of objects…
 //
@@ -51,6 +53,14 @@ func (s *Service) Handler() http.Handler {
 	mux.Handle("POST /v1/wait/gone", waitRoute(s.WaitGone))
 	mux.Handle("POST /v1/volumes/destroy", volumeRoute(s.DestroyVolume))
 	mux.Handle("POST /v1/volumes/release", volumeRoute(s.ReleaseVolume))
+	mux.Handle("POST /v1/wait/drained", waitRoute(s.WaitDrained))
+	for _, action := range []NodeAction{Drain, Resume, Fence, Forget} {
+		mux.Handle("POST /v1/nodes/"+string(action), route(func(x *exchange) error {
+			node, err := s.ChangeNode(x.r.Context(), action, x.query.Get("name"), x.query.Get("by"))
+			return answer(x, node, err)
+		}, "name", "by"))
+	}
+	mux.Handle("POST /v1/cluster/restored", route(func(x *exchange) error { return answer(x, struct{}{}, s.Restored(x.r.Context())) }))
 	mux.Handle("GET /v1/path", route(s.servePath, "namespace", "workload", "volume"))
 	s.Workloads().register(mux)
 	s.Claims().register(mux)

@@ -150,11 +150,11 @@ func (a *application) workload(next api.Workload) error {
 }
 
 func (a *application) checkNode(workload api.Ref, name string) error {
-	node, err := a.get(state.NodeKey(name))
+	node, err := load[api.Meta](a.view, state.NodeKey(name))
 	if err != nil {
 		return err
 	}
-	if a.relyOn(node); node.Value == nil {
+	if a.relyOn(node.Entry); !node.exists() || !node.object.Deleted.IsZero() {
 		refusal := refuse(api.CodeConflict, workload, "there is no node %s; `belay get nodes` lists them, and with none named it is this one, %s", name, a.config.Node)
 		refusal.Field = "spec.nodeName"
 		return refusal

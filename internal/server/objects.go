@@ -2,7 +2,6 @@ package server
 
 import (
 	"cmp"
-	"maps"
 	"regexp"
 	"slices"
 
@@ -132,15 +131,6 @@ func (v view) attachments(q Query) ([]api.Attachment, error) {
 			Node: a.Node, Volume: a.Source.Name, Driver: a.Source.Driver, Handle: a.Source.Handle, Held: a.Held,
 			Status: v.status(found.Entry, api.Meta{}, cmp.Or(phaseStates[a.Phase], api.StateWaiting)),
 		}, nil
-	})
-}
-
-func (v view) nodes(q Query) ([]api.Node, error) {
-	return collect(v, api.KindNode, q, func(found stored[state.Node]) (api.Node, error) {
-		node := api.Node{Meta: found.object.Meta, Drivers: slices.Sorted(maps.Keys(found.object.Drivers))}
-		node.Name = refOf(found.Key).Name
-		node.Status = v.status(found.Entry, node.Meta, api.StateReady)
-		return node, nil
 	})
 }
 

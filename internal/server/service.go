@@ -43,6 +43,8 @@ type Config struct {
 	// Node is Local's name.
 	Node  string
 	Local Local
+	// Cluster is nil on a single host.
+	Cluster Cluster
 	// Now defaults to time.Now.
 	Now func() time.Time
 }
@@ -67,6 +69,14 @@ func New(config Config) *Service {
 // Changed wakes those who wait on a key, after it has changed in the store or
 // in the notes. An empty key wakes all. It never blocks.
 func (s *Service) Changed(key string) { s.hub.changed(key) }
+
+// attend is called by a request that waits on Changed.
+func (s *Service) attend() (done func()) {
+	if s.config.Cluster == nil {
+		return func() {}
+	}
+	return s.config.Cluster.Attend()
+}
 
 func refuse(code api.Code, ref api.Ref, format string, args ...any) *api.Error {
 	return &api.Error{Code: code, Ref: ref, Message: fmt.Sprintf(format, args...)}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"strings"
+	"sync"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/state"
@@ -17,14 +18,20 @@ type view struct {
 	*Service
 	ctx      context.Context
 	interest *interest
+	// present asks the cluster at most once.
+	present func() (map[string]bool, error)
 }
 
-func (s *Service) view(ctx context.Context) view { return view{Service: s, ctx: ctx} }
+func (s *Service) view(ctx context.Context) view {
+	return view{Service: s, ctx: ctx, present: sync.OnceValues(func() (map[string]bool, error) { return s.config.Cluster.Present(ctx) })}
+}
 
 // following starts an interest afresh.
 func (s *Service) following(ctx context.Context, in *interest) view {
 	s.hub.forget(in)
-	return view{Service: s, ctx: ctx, interest: in}
+	v := s.view(ctx)
+	v.interest = in
+	return v
 }
 
 func (v view) follow(key string) {

@@ -48,6 +48,7 @@ func (s *Service) wait(ctx context.Context, refs []api.Ref, report func(api.Prog
 	if err != nil {
 		return err
 	}
+	defer s.attend()()
 	w := newWaiter()
 	all := make([]awaited, len(refs))
 	var stale []int

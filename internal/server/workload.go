@@ -33,10 +33,10 @@ func (s *Service) Path(ctx context.Context, workload api.Ref, volume string) (ap
 
 func (v view) localVolume(ref api.Ref, name string) (none api.WorkloadVolumeStatus, err error) {
 	found, err := load[api.Workload](v, state.Key(ref))
-	if err != nil {
+	workload, mounted := v.unexplained(ref)
+	if err != nil && !mounted {
 		return none, err
 	}
-	workload, mounted := v.unexplained(ref)
 	switch {
 	case found.object.Spec.Node == v.config.Node:
 		workload = v.workload(found)
@@ -109,6 +109,11 @@ func (v view) workload(found stored[api.Workload]) api.Workload {
 		workload.Status.State, workload.Status.Reason = api.StateReady, cmp.Or(remark, node.Reason)
 	case deleting:
 		workload.Status.State, workload.Status.Reason = api.StateDeleting, cmp.Or(node.Reason, controller.Reason, pending)
+	case !seen && controller.Reason == "" && v.silent(workload.Spec.Node):
+		workload.Status.State, workload.Status.Reason = api.StateUnknown, "node "+workload.Spec.Node+" is silent; what it has mounted stays so"
+		for i := range workload.Status.Volumes {
+			workload.Status.Volumes[i].Step = api.StepUnknown
+		}
 	default:
 		workload.Status.State = api.StateWaiting
 		workload.Status.Reason = cmp.Or(node.Reason, controller.Reason, pending, "node "+workload.Spec.Node+" has not yet taken it up")
@@ -173,7 +178,11 @@ func (v view) workloads(q Query) ([]api.Workload, error) {
 		return v.workload(found), nil
 	})
 	if err != nil {
-		return nil, err
+		// Without the store, this node still knows what it has mounted.
+		if workloads = unexplainedIn(v.config.Notes.List(state.NodePrefix(v.config.Node)), q, nil); len(workloads) > 0 {
+			err = nil
+		}
+		return workloads, err
 	}
 	explained := map[string]bool{}
 	for _, workload := range workloads {
@@ -188,6 +197,14 @@ func (v view) workloads(q Query) ([]api.Workload, error) {
 		v.follow(state.NodesPrefix)
 		notes = v.config.Notes.List(state.NodesPrefix)
 	}
+	workloads = append(workloads, unexplainedIn(notes, q, explained)...)
+	// Mounts of one name may be on several nodes, and a watch needs a fixed order.
+	slices.SortFunc(workloads, func(a, b api.Workload) int { return cmp.Compare(a.Spec.Node, b.Spec.Node) })
+	return workloads, nil
+}
+
+func unexplainedIn(notes map[string]status.Note, q Query, explained map[string]bool) []api.Workload {
+	var workloads []api.Workload
 	for key, note := range notes {
 		if note.State != api.StateUnknown || explained[key] {
 			continue
@@ -196,7 +213,5 @@ func (v view) workloads(q Query) ([]api.Workload, error) {
 			workloads = append(workloads, fromNote(at, note))
 		}
 	}
-	// Mounts of one name may be on several nodes, and a watch needs a fixed order.
-	slices.SortFunc(workloads, func(a, b api.Workload) int { return cmp.Compare(a.Spec.Node, b.Spec.Node) })
-	return workloads, nil
+	return workloads
 }

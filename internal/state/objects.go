@@ -17,9 +17,12 @@ type Cluster struct {
 	Name string `json:"name"`
 	// Store is random, so that a new store is never taken for the old one.
 	Store string `json:"store"`
-	// Epoch is the latest that was begun. Paused is set until every node's object has it.
+	// Epoch is the latest that was begun. Paused is set from when a node finds
+	// that another is needed until every node's object has that one.
 	Epoch  string `json:"epoch,omitempty"`
 	Paused bool   `json:"paused,omitempty"`
+	// Importer is the root that is still copying its own store into this one.
+	Importer string `json:"importer,omitempty"`
 }
 
 // Node is a node's standing in the cluster.

@@ -1,0 +1,126 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/store"
+)
+
+// Identify returns a store's identity, or nil if it is empty. It refuses a
+// newer format.
+func Identify(ctx context.Context, s store.Store) (*state.Cluster, error) {
+	cluster, _, err := state.Read[state.Cluster](ctx, s, state.ClusterKey)
+	if cluster != nil && cluster.Format > state.Format {
+		return nil, fmt.Errorf("the store has format %d, and this belay reads up to %d; use a newer belay", cluster.Format, state.Format)
+	}
+	return cluster, err
+}
+
+// Found gives an empty store its identity. It is store.ErrConflict if another
+// node was first.
+func Found(ctx context.Context, s store.Store, name, id string) error {
+	return found(ctx, s, state.Cluster{Name: name, Store: id})
+}
+
+func found(ctx context.Context, s store.Store, cluster state.Cluster) error {
+	cluster.Format = state.Format
+	_, err := s.Commit(ctx, store.Txn{
+		If:  map[string]store.Revision{state.ClusterKey: 0},
+		Put: map[string][]byte{state.ClusterKey: state.Encode(cluster)},
+	})
+	return err
+}
+
+// Import makes an empty store a copy of a single host's, under a new identity.
+// No node uses it until the copy is whole, and the same root can finish one
+// that was interrupted.
+func Import(ctx context.Context, to store.Store, entries []store.Entry, name, id, root string) error {
+	err := found(ctx, to, state.Cluster{Name: name, Store: id, Importer: root})
+	if err != nil && !errors.Is(err, store.ErrConflict) {
+		return err
+	}
+	cluster, revision, err := state.Read[state.Cluster](ctx, to, state.ClusterKey)
+	if err != nil {
+		return err
+	}
+	if cluster == nil || cluster.Importer != root {
+		return store.ErrConflict
+	}
+	entries = slices.DeleteFunc(slices.Clone(entries), func(entry store.Entry) bool { return entry.Key == state.ClusterKey })
+	cluster.Importer = ""
+	for _, entry := range append(entries, store.Entry{Key: state.ClusterKey, Value: state.Encode(cluster)}) {
+		txn := store.Txn{If: map[string]store.Revision{state.ClusterKey: revision}, Put: map[string][]byte{entry.Key: entry.Value}}
+		if _, err := to.Commit(ctx, txn); err != nil {
+			return fmt.Errorf("copy %s: %w", entry.Key, err)
+		}
+	}
+	return nil
+}
+
+// Pause stops every attach, detach and reclaim until there is a new epoch,
+// unless one has been begun since the given one.
+func Pause(ctx context.Context, s store.Store, epoch string) error {
+	return updateCluster(ctx, s, func(cluster *state.Cluster) { cluster.Paused = cluster.Paused || cluster.Epoch == epoch })
+}
+
+// NewEpoch stops every attach, detach and reclaim until each node has stated
+// its holds again or is fenced.
+func NewEpoch(ctx context.Context, s store.Store, epoch string) error {
+	// Until the last node has the epoch, the cluster's own mark keeps all paused.
+	if err := updateCluster(ctx, s, func(cluster *state.Cluster) { cluster.Epoch, cluster.Paused = epoch, true }); err != nil {
+		return err
+	}
+	entries, _, err := s.List(ctx, state.NodesPrefix)
+	for _, entry := range entries {
+		if at := state.Parse(entry.Key); at.Kind == api.KindNode && err == nil {
+			err = update(ctx, s, at.Node, func(node *state.Node) error {
+				node.Epoch = epoch
+				return nil
+			})
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return updateCluster(ctx, s, func(cluster *state.Cluster) { cluster.Paused = cluster.Paused && cluster.Epoch != epoch })
+}
+
+func updateCluster(ctx context.Context, s store.Store, change func(*state.Cluster)) error {
+	return swap(ctx, s, state.ClusterKey, func(cluster *state.Cluster) error {
+		if cluster.Store == "" {
+			return errors.New("the store is empty")
+		}
+		change(cluster)
+		return nil
+	})
+}
+
+// swap changes an object by compare-and-swap. An absent one is zero.
+func swap[T any](ctx context.Context, s store.Store, key string, change func(*T) error) error {
+	for {
+		object, revision, err := state.Read[T](ctx, s, key)
+		if err != nil {
+			return err
+		}
+		if object == nil {
+			object = new(T)
+		}
+		before := state.Encode(object)
+		if err := change(object); err != nil {
+			return err
+		}
+		after := state.Encode(object)
+		if slices.Equal(after, before) {
+			return nil
+		}
+		_, err = s.Commit(ctx, store.Txn{If: map[string]store.Revision{key: revision}, Put: map[string][]byte{key: after}})
+		if !errors.Is(err, store.ErrConflict) {
+			return err
+		}
+	}
+}

@@ -6,7 +6,7 @@ apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
   name: csi-demo
-provisioner: test.belay.example
+provisioner: test.csi.belay
 reclaimPolicy: Delete # the data goes with the claim; Retain keeps it
 ---
 apiVersion: v1

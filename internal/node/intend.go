@@ -26,7 +26,7 @@ func intend(s situation, r *record) *record {
 	identify(s, next)
 	if s.void(next) {
 		next.abandon()
-	} else if s.known() && next.identified() {
+	} else if next.identified() {
 		followUses(s, next)
 	}
 	repair(s, next)

@@ -55,6 +55,7 @@ type Node struct {
 type volume struct {
 	record     *record
 	uses       []use
+	declared   []use
 	attachment *state.Attachment
 	orphans    []layout.Point
 	reports    []report
@@ -177,7 +178,7 @@ func (n *Node) planVolume(id string) []engine.Task {
 		n.chores.Mark(choreRegister)
 	}
 	n.setReports(id, v, s)
-	if v.record == nil && v.attachment == nil && len(v.uses)+len(v.orphans) == 0 && s.durable && !n.work.Running(id) {
+	if v.record == nil && v.attachment == nil && len(v.uses)+len(v.declared)+len(v.orphans) == 0 && s.durable && !n.work.Running(id) {
 		delete(n.volumes, id)
 	}
 	return tasks

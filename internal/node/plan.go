@@ -88,7 +88,7 @@ func planUp(s situation, r *record) []step {
 func (s situation) due(t target) bool {
 	needsStore := t.Use.Files != nil
 	switch {
-	case !s.wants(t) || !t.Phase.up() || needsStore && !s.known():
+	case !s.wants(t) || !t.Phase.up() || needsStore && s.use(t.ID) == nil:
 		return false
 	case needsStore && t.Content < s.use(t.ID).Files.Revision:
 		return true

@@ -153,7 +153,7 @@ func (p reporter) ofTarget(t *target) wait {
 			return wait{api.StepPublish, p.failure(publish)}
 		}
 		return wait{w.step, explain("setting the volume up again", cmp.Or(w.reason, t.detail))}
-	case t.Use.Files != nil && !p.known():
+	case t.Use.Files != nil && p.use(t.ID) == nil:
 		return wait{api.StepPublish, p.doubt}
 	case p.record.Stage != confirmed && p.failure(step{kind: api.StepStage}) != "":
 		return wait{api.StepStage, p.failure(step{kind: api.StepStage})}

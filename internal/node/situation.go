@@ -20,7 +20,8 @@ type situation struct {
 
 // desired is what the store says of one volume.
 type desired struct {
-	// doubt says why the store's word is not known. The other fields are then zero.
+	// doubt says why the store's word is not known. The other fields are then zero,
+	// except for the uses that the node has declared for itself.
 	doubt string
 	// frozen stops even the work that needs no store.
 	frozen     bool

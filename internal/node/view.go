@@ -5,12 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/engine"
-	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/store"
 )
@@ -40,6 +38,7 @@ func newView() view {
 func (n *Node) Hear(storeID string, batch store.Batch) {
 	if batch.Reset {
 		n.storeID, n.silence, n.distrust = storeID, "", ""
+		n.undeclare()
 	}
 	n.take(n.mirror.Heard(batch))
 	if batch.Reset && n.self != nil {
@@ -92,6 +91,7 @@ func (n *Node) doubt() (reason string, frozen bool) {
 func (n *Node) desired(id string, v *volume) desired {
 	var d desired
 	if d.doubt, d.frozen = n.doubt(); !d.known() {
+		d.uses = v.declared
 		return d
 	}
 	d.node = n.self
@@ -161,16 +161,9 @@ func (n *Node) takeAssignment(workload api.Ref, entry store.Entry) error {
 	delete(n.assignments, workload)
 	if next != nil {
 		n.assignments[workload] = next
-		for _, u := range next.Uses {
-			if !n.config.SELinux {
-				u.Label, u.LabelByMount, u.Relabel = "", false, false
-			}
+		for _, u := range n.usesOf(next) {
 			v := n.volume(u.Source.ID())
-			v.uses = append(slices.Clip(v.uses), use{
-				Use: u, workload: workload, uid: next.UID, release: next.Release,
-				target: layout.TargetID(workload.Namespace, workload.Name, u.Name),
-			})
-			slices.SortFunc(v.uses, func(a, b use) int { return strings.Compare(a.target, b.target) })
+			v.uses = withUse(v.uses, u)
 			n.work.Reset(u.Source.ID())
 		}
 	}

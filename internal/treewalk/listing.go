@@ -25,6 +25,8 @@ type entry struct {
 	name  string
 }
 
+func byInode(a, b entry) int { return cmp.Compare(a.inode, b.inode) }
+
 // listing reads a directory in batches.
 type listing struct {
 	fd int
@@ -33,7 +35,7 @@ type listing struct {
 	files []entry
 	// subdirs gathers the directories of all batches, and the entries of
 	// unknown type.
-	subdirs []string
+	subdirs []entry
 	buffer  [32 << 10]byte
 }
 
@@ -63,7 +65,7 @@ func (l *listing) next() (more bool, err error) {
 		}
 		l.parse(l.buffer[:n])
 	}
-	slices.SortFunc(l.files, func(a, b entry) int { return cmp.Compare(a.inode, b.inode) })
+	slices.SortFunc(l.files, byInode)
 	return more, err
 }
 
@@ -72,12 +74,13 @@ func (l *listing) parse(records []byte) {
 		record := records[:binary.NativeEndian.Uint16(records[direntLength:])]
 		records = records[len(record):]
 		name, _, _ := bytes.Cut(record[direntName:], []byte{0})
+		inode := binary.NativeEndian.Uint64(record)
 		switch kind := record[direntType]; {
 		case string(name) == "." || string(name) == "..":
 		case kind == unix.DT_DIR || kind == unix.DT_UNKNOWN:
-			l.subdirs = append(l.subdirs, string(name))
+			l.subdirs = append(l.subdirs, entry{inode, string(name)})
 		default:
-			l.files = append(l.files, entry{binary.NativeEndian.Uint64(record), string(name)})
+			l.files = append(l.files, entry{inode, string(name)})
 		}
 	}
 }

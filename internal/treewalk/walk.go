@@ -62,13 +62,15 @@ type walk[S any] struct {
 	ctx     context.Context
 	visitor Visitor[S]
 	crew    crew
-	seen    atomic.Int64
+	lanes   lanes
+	seen    int
 }
 
 // walker is one goroutine's way down the tree.
 type walker[S any] struct {
 	*walk[S]
 	trail trail
+	lane  *lane
 }
 
 func (w *walk[S]) from(at int) *walker[S] {
@@ -115,7 +117,9 @@ func (w *walker[S]) visitOnce(dir *Dir[S]) error {
 	w.trail.push(dir.Name, fd)
 	subdirs, err := w.visitFiles(fd, dir)
 	w.report(dir.Parent, dir.Name, err)
-	w.visitSubdirs(dir, subdirs)
+	if len(subdirs) > 0 {
+		w.visitSubdirs(dir, w.lanes.queue(subdirs))
+	}
 	w.trail.pop()
 	if at, err = w.trail.end(); err != nil {
 		return err
@@ -125,25 +129,59 @@ func (w *walker[S]) visitOnce(dir *Dir[S]) error {
 
 // visitFiles reads a directory to its end before any descent, so that the
 // trail is free to close it. It returns the entries that may be directories.
-func (w *walk[S]) visitFiles(fd int, dir *Dir[S]) (subdirs []string, err error) {
+func (w *walker[S]) visitFiles(fd int, dir *Dir[S]) (subdirs []entry, err error) {
 	list := newListing(fd)
 	defer list.release()
 	for more := true; more && w.ctx.Err() == nil; {
 		if more, err = list.next(); err != nil {
 			break
 		}
-		w.seen.Add(int64(len(list.files)) + 1)
-		var group group
-		for files := list.files; len(files) > 0; {
-			share := files[:min(len(files), filesPerJob)]
-			files = files[len(share):]
-			if len(files) == 0 || !w.crew.offer(&group, func() { w.visitShare(fd, dir, share) }) {
-				w.visitShare(fd, dir, share)
-			}
+		w.count(fd, len(list.files)+len(list.subdirs))
+		if len(list.files) > 0 {
+			w.visitBatch(fd, dir, list.files)
 		}
-		w.crew.wait(&group)
 	}
+	slices.SortFunc(list.subdirs, byInode)
 	return list.subdirs, err
+}
+
+// count hires the crew once the tree proves large enough. Until then there is
+// one goroutine, so this needs no lock.
+func (w *walk[S]) count(fd, entries int) {
+	if w.crew.hired() {
+		return
+	}
+	if w.seen += entries; w.seen >= entriesBeforeCrew {
+		w.lanes = findLanes(fd)
+		w.crew.hire()
+	}
+}
+
+func (w *walker[S]) visitBatch(fd int, dir *Dir[S], files []entry) {
+	if lane := w.lanes.of(files[0].inode); lane != nil {
+		w.changeLane(lane)
+		lane.files.Lock()
+		defer lane.files.Unlock()
+		w.visitShare(fd, dir, files)
+		return
+	}
+	var taken atomic.Int64
+	takeShare := func() []entry {
+		start := min(int(taken.Add(filesPerShare))-filesPerShare, len(files))
+		return files[start:min(start+filesPerShare, len(files))]
+	}
+	var group group
+	for share := takeShare(); len(share) > 0; share = takeShare() {
+		if int(taken.Load()) < len(files) && w.crew.hasRoom() {
+			w.crew.offer(&group, func() {
+				for share := takeShare(); len(share) > 0; share = takeShare() {
+					w.visitShare(fd, dir, share)
+				}
+			})
+		}
+		w.visitShare(fd, dir, share)
+	}
+	w.crew.wait(&group)
 }
 
 func (w *walk[S]) visitShare(fd int, dir *Dir[S], files []entry) {
@@ -158,34 +196,46 @@ func (w *walk[S]) visitShare(fd int, dir *Dir[S], files []entry) {
 	}
 }
 
-func (w *walker[S]) visitSubdirs(dir *Dir[S], names []string) {
-	var group group
-	for i, name := range names {
-		if i == len(names)-1 || !w.delegate(&group, dir, name) {
-			w.visit(dir, name)
-		}
+func (w *walker[S]) changeLane(to *lane) {
+	if w.lane != nil {
+		w.lane.walkers.Add(-1)
 	}
-	w.crew.wait(&group)
+	if w.lane = to; to != nil {
+		to.walkers.Add(1)
+	}
 }
 
-// delegate has the crew visit an entry, from a descriptor of its own.
-func (w *walker[S]) delegate(group *group, dir *Dir[S], name string) bool {
-	if w.seen.Load() < entriesBeforeCrew || !w.crew.hasRoom() {
-		return false
+// visitSubdirs works through a queue, and has any idle goroutine join in.
+func (w *walker[S]) visitSubdirs(dir *Dir[S], queue *queue) {
+	var group group
+	for next, ok := queue.take(w.lane); ok; next, ok = queue.take(w.lane) {
+		if w.crew.hasRoom() && !queue.isEmpty() {
+			w.invite(&group, dir, queue)
+		}
+		w.visit(dir, next.name)
 	}
+	if group.handed > 0 {
+		w.changeLane(nil)
+		w.crew.wait(&group)
+	}
+}
+
+// invite offers the crew a part in the queue, with a descriptor of its own.
+func (w *walker[S]) invite(group *group, dir *Dir[S], queue *queue) {
 	at, err := w.trail.end()
 	if err != nil {
-		return false
+		return
 	}
 	if at, err = unix.FcntlInt(uintptr(at), unix.F_DUPFD_CLOEXEC, 0); err != nil {
-		return false
+		return
 	}
 	taken := w.crew.offer(group, func() {
 		defer unix.Close(at)
-		w.from(at).visit(dir, name)
+		helper := w.from(at)
+		defer helper.changeLane(nil)
+		helper.visitSubdirs(dir, queue)
 	})
 	if !taken {
 		unix.Close(at)
 	}
-	return taken
 }

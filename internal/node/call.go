@@ -86,11 +86,13 @@ func (c *call) publish(ctx context.Context) error {
 		if c.dead(ctx, c.point) {
 			c.outcome.sighting = Sighting{Health: Dead, Detail: "the mount is dead"}
 		}
-		c.outcome.deadStage = c.record.Stages && c.dead(ctx, layout.Point{Volume: c.point.Volume})
+		c.outcome.deadStage = c.stageDead(ctx)
 		return err
 	}
 	c.outcome.published = true
-	return c.verify(ctx)
+	err = c.verify(ctx)
+	c.outcome.deadStage = c.outcome.sighting.Health == Dead && c.stageDead(ctx)
+	return err
 }
 
 func (c *call) verify(ctx context.Context) error {
@@ -139,6 +141,10 @@ func (c *call) prepare(ctx context.Context, source state.Source, secret api.Ref,
 func (c *call) dead(ctx context.Context, point layout.Point) bool {
 	sighting, err := c.config.Host.Probe(ctx, Expectation{Point: point})
 	return err == nil && sighting.Health == Dead
+}
+
+func (c *call) stageDead(ctx context.Context) bool {
+	return c.record.Stages && c.dead(ctx, layout.Point{Volume: c.point.Volume})
 }
 
 func (c *call) unpublish(ctx context.Context) error {

@@ -36,7 +36,11 @@ func (n *Node) task(id string, v *volume, s situation, step step) engine.Task {
 		task.Lane += "/again"
 	}
 	task.Run = func(ctx context.Context) error { return c.run(ctx, step.kind) }
+	suspicions := v.suspicions
 	task.Done = func(err error) {
+		if v.suspicions != suspicions {
+			n.suspect(id) // the probe that answered passed over what is confirmed only now
+		}
 		n.confirmations++
 		c.outcome.failed, c.outcome.confirmation, v.fresh = err != nil, n.confirmations, false
 		n.setResult(id, v, apply(v.record, step, c.outcome, n.config.Engine.Now()))

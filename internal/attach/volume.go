@@ -131,6 +131,7 @@ func (v *view) create(d *decision, volume *state.Volume) string {
 		return reason
 	}
 	d.do(step{name: stepCreate, lane: spec.CSI.Driver + "/controller", read: []string{key},
+		locks: []string{layout.VolumeID(spec.CSI.Driver, volume.Name)}, // an earlier term may have a call in flight
 		call: func(ctx context.Context, from store.Store) (writes, error) {
 			secrets, err := state.ReadSecrets(ctx, from, spec.CSI.Secrets.Provision)
 			if err != nil {

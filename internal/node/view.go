@@ -23,6 +23,8 @@ type view struct {
 	// says cannot be acted on.
 	silence, distrust string
 	behind            bool
+	// losses counts the times that the store has stopped being heard.
+	losses uint64
 }
 
 func newView() view {
@@ -48,9 +50,12 @@ func (n *Node) Hear(storeID string, batch store.Batch) {
 	}
 }
 
-// Lose says that the store cannot be heard, and why. A Reset batch ends that.
+// Lose says that the store cannot be heard, and why. A Reset batch that is read
+// after this call ends that.
 func (n *Node) Lose(reason string) {
 	n.silence = reason
+	n.losses++
+	n.mirror.Disconnect()
 	n.markAll()
 }
 
@@ -184,6 +189,7 @@ func (n *Node) markAll() {
 // commit is a task that writes to the store, if what it rests on is unchanged.
 func (n *Node) commit(step string, txn store.Txn, then func(store.Revision)) engine.Task {
 	var revision store.Revision
+	losses := n.losses
 	return engine.Task{
 		Step: step,
 		Run: func(ctx context.Context) (err error) {
@@ -191,7 +197,8 @@ func (n *Node) commit(step string, txn store.Txn, then func(store.Revision)) eng
 			return err
 		},
 		Done: func(err error) {
-			if err != nil {
+			// The store that answered may since have been restored. Its watch will tell.
+			if err != nil || losses != n.losses {
 				revision = 0
 			} else {
 				n.take(n.mirror.Wrote(txn, revision))

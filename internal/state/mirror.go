@@ -78,6 +78,10 @@ func (m *Mirror) Wrote(txn store.Txn, revision store.Revision) []store.Entry {
 	return news
 }
 
+// Disconnect makes the next Reset batch overrule the planner's own commits, which
+// a store that is restored meanwhile will lack.
+func (m *Mirror) Disconnect() { clear(m.ahead) }
+
 func (m *Mirror) take(entry store.Entry) {
 	if entry.Value == nil {
 		delete(m.revisions, entry.Key)

@@ -38,6 +38,8 @@ func newView() view {
 // Hear takes a batch from a watch of the node's prefix, in the store that has
 // that identity.
 func (n *Node) Hear(storeID string, batch store.Batch) {
+	// A listing that merely bridges a gap in the watch may predate the node's own writes.
+	bridges := n.silence == "" && batch.Revision >= n.mirror.Watched()
 	if batch.Reset {
 		n.storeID, n.silence, n.distrust = storeID, "", ""
 		n.undeclare()
@@ -45,7 +47,7 @@ func (n *Node) Hear(storeID string, batch store.Batch) {
 	n.take(n.mirror.Heard(batch))
 	if batch.Reset && n.self != nil {
 		n.claimPoints()
-		n.behind = !n.self.Reporting() && n.aheadOf(batch.Revision)
+		n.behind = bridges && n.behind || !n.self.Reporting() && n.aheadOf(batch.Revision, bridges)
 		n.markAll()
 	}
 }
@@ -63,14 +65,14 @@ func (n *Node) Lose(reason string) {
 // The node then changes nothing until it is given a new epoch.
 func (n *Node) Behind() bool { return n.behind }
 
-func (n *Node) aheadOf(revision store.Revision) bool {
+func (n *Node) aheadOf(revision store.Revision, bridges bool) bool {
 	for _, v := range n.volumes {
 		r := v.record
 		if r == nil || r.Standing.Store != n.storeID || r.Standing.Term < n.self.Term {
 			continue
 		}
 		unheld := r.needsHold() && (v.attachment == nil || !v.attachment.Held)
-		if unheld || r.Standing.Revision > revision || r.Standing.Term > n.self.Term {
+		if unheld || r.Standing.Revision > revision && !bridges || r.Standing.Term > n.self.Term {
 			return true
 		}
 	}

@@ -135,6 +135,9 @@ func (n *Node) claimPoints() {
 			if !possible || v.record.target(u.target) != nil || !n.rebuilding && !slices.Contains(v.orphans, point) {
 				continue
 			}
+			if v.record != nil && clash(v.record, &u) != "" {
+				continue // it was refused, so it was never published
+			}
 			_ = n.rebuild(v, Found{Point: point}, nil) // only a marker can fail it
 		}
 	}

@@ -31,7 +31,9 @@ func intend(s situation, r *record) *record {
 	}
 	repair(s, next)
 	resume(s, next)
-	if !retire(s, next) {
+	// Nothing needs undoing, and a full disk would have no room for the intent to.
+	needless := s.unused && !next.has(func(t target) bool { return !t.Final })
+	if needless || !retire(s, next) {
 		return nil
 	}
 	restamp(s, next)

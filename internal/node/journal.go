@@ -17,7 +17,7 @@ type Journal interface {
 // setIntent replaces a record, and holds back the volume's steps until the new
 // one is durable. All that is planned in one pass shares a commit.
 func (n *Node) setIntent(id string, v *volume, r *record) {
-	v.intents++
+	v.intents, v.unused = v.intents+1, false
 	n.setResult(id, v, r)
 	n.chores.Mark(choreJournal)
 }

@@ -66,6 +66,8 @@ type volume struct {
 	// set until the stage that follows, which need not check the hold again.
 	wonAt store.Revision
 	fresh bool
+	// unused is set while a new record waits for its first write.
+	unused bool
 	// suspicions counts the reasons to probe, and probed those that are answered.
 	suspicions, probed uint64
 	recheck            time.Time
@@ -158,11 +160,15 @@ func (n *Node) planVolume(id string) []engine.Task {
 	if v == nil {
 		return nil
 	}
-	if next := intend(n.situation(id, v), v.record); next != v.record {
+	s := n.situation(id, v)
+	s.unused = v.record == nil && len(s.orphans) == 0 || v.unused && !s.durable
+	if next := intend(s, v.record); next != v.record {
 		v.fresh, v.wonAt = v.record == nil, 0
 		n.setIntent(id, v, next)
+		s, v.unused = n.situation(id, v), s.unused
+	} else {
+		v.unused = s.unused
 	}
-	s := n.situation(id, v)
 	var tasks []engine.Task
 	for _, step := range plan(s, v.record) {
 		task := n.task(id, v, s, step)

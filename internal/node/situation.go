@@ -47,6 +47,8 @@ type observed struct {
 	driver *driver.Info
 	// durable is set once every intent in the record is on disk.
 	durable bool
+	// unused is set until the record is first on disk, before which no call is made.
+	unused bool
 	// won is set between this process's taking the hold and its making the record.
 	won bool
 	// orphans are the volume's points that no record has.

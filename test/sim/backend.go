@@ -1,0 +1,219 @@
+package sim
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/state"
+)
+
+// kind is a driver's nature.
+type kind struct {
+	driver.Info
+	csi bool
+	// local volumes are on one machine.
+	local bool
+	// naive drivers take whatever is at a path for what they mounted: they bind a
+	// bare staging directory, and say yes to a dead mount.
+	naive bool
+	// stats is set if a teardown first looks at the mount, and so fails on a dead one.
+	stats bool
+}
+
+var (
+	dir         = &kind{Info: driver.Info{Name: driver.Dir, Provisions: true}, local: true}
+	disk        = &kind{Info: driver.Info{Name: driver.Disk, Provisions: true, Stages: true}, local: true}
+	emptyDir    = &kind{Info: driver.Info{Name: driver.EmptyDir}, local: true}
+	secretFiles = &kind{Info: driver.Info{Name: driver.Secret}, local: true}
+	nfs         = &kind{Info: driver.Info{Name: driver.NFS}}
+)
+
+// tombstoneLife is for how long belay promises to undo an attach that lands late.
+const tombstoneLife = 10 * time.Minute
+
+// builtIns is how many of a backend's kinds come before its CSI drivers.
+const builtIns = 5
+
+// backend is the storage behind all the drivers.
+type backend struct {
+	world   *world
+	kinds   []*kind
+	volumes []*volume
+}
+
+// volume is one volume's data, which stays in the list when it is deleted.
+type volume struct {
+	kind       *kind
+	handle, id string
+	// claim is the claim that it was made for, and nil for a workload's own.
+	claim *claim
+	// home is the machine that a local volume is on.
+	home     *machine
+	exists   bool
+	attached []*machine
+	// disowned is set once a store that knew of the volume is lost or restored.
+	// unrecorded lists the machines whose journals then knew nothing of it either.
+	disowned   bool
+	unrecorded []*machine
+	// overtaken is set once a controller's call has landed after its successor
+	// took over. CSI has no fencing token, so nothing can prevent that.
+	// strayed is set if that was later than a tombstone lasts.
+	overtaken, strayed bool
+	// cut is set once the storage has dropped an attachment by itself.
+	cut bool
+}
+
+func (v *volume) String() string { return short(v.kind.Name + ":" + v.handle + "(" + v.id + ")") }
+
+func (b *backend) kind(name string) *kind {
+	return find(b.kinds, func(k *kind) bool { return k.Name == name })
+}
+
+func (b *backend) byID(id string) *volume {
+	return find(b.volumes, func(v *volume) bool { return v.id == id })
+}
+
+// named returns the volume of a handle, as a machine sees it. It need not exist.
+func (b *backend) named(k *kind, handle string, from *machine) *volume {
+	if !k.local {
+		from = nil
+	}
+	v := find(b.volumes, func(v *volume) bool { return v.kind == k && v.handle == handle && v.home == from })
+	if v == nil {
+		v = &volume{kind: k, handle: handle, id: layout.VolumeID(k.Name, handle), home: from}
+		b.volumes = append(b.volumes, v)
+	}
+	return v
+}
+
+func (b *backend) erase(v *volume) {
+	if v != nil && v.exists {
+		b.world.checkErasure(v)
+		v.exists = false
+	}
+}
+
+// device returns the number that an attached volume has on a machine in this boot.
+func (m *machine) device(v *volume) int {
+	if !slices.Contains(m.devices, v) {
+		m.devices = append(m.devices, v)
+	}
+	return slices.Index(m.devices, v)
+}
+
+func (m *machine) unplug(v *volume) {
+	v.attached = without(v.attached, m)
+	for f := m.showing(v, alive); f != nil; f = m.showing(v, alive) {
+		m.breakFilesystem(f)
+	}
+}
+
+func notFound(v *volume) error {
+	return &driver.Error{Code: driver.NotFound, Message: "there is no volume " + v.handle}
+}
+
+// control makes a call to the controller service. Like a real driver, it lets
+// a call that timed out end before the next on that volume. What it cannot do is
+// tell a deposed leader's call from its successor's. Called reports whether the
+// store still calls for it.
+func (d plugin) control(name string, v *volume, check func(), called func() bool, do func() error) error {
+	w := d.world
+	return d.call(name, v, func() {
+		if d.term == w.store.leader {
+			d.settle(v)
+			check()
+		}
+	}, func() error {
+		d.settle(v)
+		if d.term != w.store.leader && !called() {
+			w.say("a deposed leader's %s lands", name)
+			v.overtaken, w.needsAudit = true, true
+			v.strayed = v.strayed || w.now.Sub(d.term.deposed) >= tombstoneLife
+		}
+		return do()
+	})
+}
+
+func (v *volume) declared(w *world, test func(*state.Volume) bool) func() bool {
+	return func() bool {
+		declared := stored[state.Volume](w, state.Key(ref(api.KindVolume, v.handle)))
+		return declared != nil && test(declared)
+	}
+}
+
+func (d plugin) settle(v *volume) {
+	if late := find(d.world.later, func(late *deferred) bool { return late.volume == v }); late != nil {
+		d.world.land(late)
+	}
+}
+
+func (d plugin) Create(_ context.Context, request driver.CreateRequest) (driver.Created, error) {
+	w := d.world
+	v := w.backend.named(d.kind, request.Name, d.machine)
+	err := d.control("Create", v, func() { w.checkCreate(request.Name) }, v.declared(w, func(s *state.Volume) bool { return s.Provision != nil }), func() error {
+		v.exists, v.claim = true, w.user.claimOf(request.Name)
+		return nil
+	})
+	return driver.Created{Handle: v.handle}, err
+}
+
+func (d plugin) Delete(_ context.Context, request driver.DeleteRequest) error {
+	w := d.world
+	v := w.backend.named(d.kind, request.Handle, d.machine)
+	return d.control("Delete", v, func() { w.checkDelete(v) }, v.declared(w, func(s *state.Volume) bool { return s.Destroy }), func() error {
+		if len(v.attached) > 0 || slices.ContainsFunc(w.machines, func(m *machine) bool { return m.showing(v, anyway) != nil }) {
+			return busy("the volume is in use")
+		}
+		w.backend.erase(v)
+		return nil
+	})
+}
+
+func (d plugin) Attach(_ context.Context, request driver.AttachRequest) (answer map[string]string, err error) {
+	w, m := d.world, d.world.machine(request.NodeID)
+	v := w.backend.named(d.kind, request.Volume.Handle, nil)
+	err = d.control("Attach", v, func() { m.checkAttach(v) }, func() bool { return m.mayAttach(v) }, func() error {
+		if !v.exists {
+			return notFound(v)
+		}
+		v.attached = append(without(v.attached, m), m)
+		answer = map[string]string{"device": strconv.Itoa(m.device(v))}
+		return nil
+	})
+	return answer, err
+}
+
+func (d plugin) Detach(_ context.Context, request driver.DetachRequest) error {
+	w, m := d.world, d.world.machine(request.NodeID)
+	v := w.backend.named(d.kind, request.Handle, nil)
+	return d.control("Detach", v, func() { m.checkDetach(v) }, func() bool { return !m.mayAttach(v) }, func() error {
+		m.unplug(v)
+		return nil
+	})
+}
+
+func (d plugin) Attachments(context.Context) (map[string][]string, error) {
+	w := d.world
+	if !w.pause("Attachments", nil) {
+		return nil, errKilled
+	}
+	if w.fateOf("Attachments", failsBefore) != succeeds {
+		return nil, errInjected
+	}
+	listing := map[string][]string{}
+	for _, v := range w.backend.volumes {
+		if v.kind == d.kind && v.exists {
+			listing[v.handle] = nil
+			for _, m := range v.attached {
+				listing[v.handle] = append(listing[v.handle], m.name)
+			}
+		}
+	}
+	w.say("%s: Attachments: %v", d.process.name, listing)
+	return listing, nil
+}

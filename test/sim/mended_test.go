@@ -1,0 +1,80 @@
+package sim
+
+import (
+	"testing"
+	"time"
+)
+
+func TestDeadStageUnderTwoWorkloadsIsMended(t *testing.T) {
+	scenario(t, 1, func(s *scene) {
+		s.csi.naive = true
+		s.up(s.a, s.db, s.second)
+		s.a.crash()
+		s.a.breakFilesystem(s.staging(s.a).mount.filesystem)
+		s.a.start()
+	})
+}
+
+func TestUnmountDuringPublishIsNoticedWithoutAudit(t *testing.T) {
+	scenario(t, 1, func(s *scene) {
+		s.user.apply(s.db, s.a)
+		publish := s.before("Finish")
+		s.until("the mount is verified", func() bool { return publish.returned })
+		s.without(publish, func() {
+			s.a.unmount(s.a.pointOf(s.db))
+			s.settle()
+		})
+	})
+}
+
+func TestWriteToStoreThatIsThenRestoredIsForgotten(t *testing.T) {
+	for _, answered := range []bool{false, true} {
+		scenario(t, 2, func(s *scene) {
+			s.user.apply(s.db, s.a)
+			hold := s.before("node's Commit")
+			s.barred[s.a.process.watch.name] = true
+			for range 5 {
+				s.user.drain(s.b)
+				s.user.resume(s.b)
+			}
+			s.backUp()
+			for range 10 {
+				s.user.drain(s.b)
+				s.user.resume(s.b)
+			}
+			s.until("the hold is written", func() bool { return hold.returned })
+			if answered {
+				s.finish(hold)
+			}
+			s.without(hold, func() {
+				s.restore()
+				clear(s.barred)
+				s.settle()
+			})
+		})
+	}
+}
+
+func TestListingOlderThanOwnWriteIsNotTakenForRestore(t *testing.T) {
+	scenario(t, 2, func(s *scene) {
+		s.user.apply(s.db, s.a)
+		s.before("node's Commit")
+		watch := s.a.process.watch
+		watch.interrupt()
+		watch.deliver()
+		s.barred[watch.name] = true
+		s.before("Stage")
+	})
+}
+
+func TestCreateWaitsForThatOfAnEarlierTerm(t *testing.T) {
+	scenario(t, 2, func(s *scene) {
+		s.user.apply(s.db, s.a)
+		s.without(s.before("inside Create"), func() {
+			old := s.store.leader
+			old.end()
+			old.process.lead()
+			s.runFor(time.Minute)
+		})
+	})
+}

@@ -1,0 +1,263 @@
+package sim
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/state"
+)
+
+// patience is longer than any stall and the backoffs that follow it.
+const patience = 5 * time.Minute
+
+// settle runs until all is done that can be. It audits only after a fault that
+// raises no event, so that a lost wake-up shows.
+func (w *world) settle() (rests bool) {
+	rests = w.runFor(patience)
+	for round := 0; w.needsAudit; round++ {
+		// One audit may find a dead mount, and only the next its lost attachment.
+		w.needsAudit = round == 0
+		rests = w.auditAll()
+	}
+	return rests
+}
+
+func (w *world) auditAll() (rests bool) {
+	for _, m := range w.machines {
+		if m.process != nil {
+			m.process.audit()
+		}
+	}
+	return w.runFor(patience)
+}
+
+// supply applies again the classes and the secret that claims may be waiting for.
+func (u *user) supply() {
+	var objects api.Objects
+	for _, c := range u.claims {
+		declared := stored[state.Claim](u.world, state.Key(ref(api.KindClaim, c.name)))
+		if c.kind.csi && declared != nil && declared.Volume == "" && !u.world.store.has(state.Key(ref(api.KindClass, c.name))) {
+			objects.Classes = append(objects.Classes, c.class())
+		}
+	}
+	if slices.ContainsFunc(u.claims, func(c *claim) bool { return c.secrets }) && !u.world.store.has(state.Key(secretRef)) {
+		objects.Secrets = []api.Data{u.secret()}
+	}
+	if len(objects.Refs()) > 0 {
+		u.store("what is missing", objects, u.world.machines[0])
+		u.world.settle()
+	}
+}
+
+// requireConvergence wants every workload ready or gone, as its user last said,
+// unless the world itself gives a reason why it cannot be.
+func (w *world) requireConvergence() {
+	w.settle()
+	w.user.supply()
+	rests := w.runFor(0)
+	promise := converges
+	if w.stuck != nil {
+		promise = noneIsDelayed
+	}
+	for _, each := range w.user.workloads {
+		declared := stored[api.Workload](w, state.Key(each.ref()))
+		if declared == nil || w.waitsForStuck(each) {
+			continue
+		}
+		m := w.machine(declared.Spec.Node)
+		node := stored[state.Node](w, state.NodeKey(m.name))
+		switch {
+		case slices.ContainsFunc(each.uses, w.beyondRepair):
+			rests = true
+		case !declared.Deleted.IsZero():
+			w.violate(promise, "%s is still being deleted: %s", each.name, w.whyNot(each, m))
+		case node.Drained || node.Fence != nil:
+		default:
+			for _, u := range each.uses {
+				ready := slices.ContainsFunc(m.process.ready, func(r readiness) bool { return r.use == u && r.holds() })
+				if !ready && !w.excused(u, m) {
+					w.violate(promise, "volume %s of %s is not ready on %s: %s", u.name, each.name, m.name, w.whyNot(each, m))
+				}
+			}
+		}
+	}
+	if !rests && w.stuck == nil && !w.store.rewound {
+		w.violate(comesToRest, "a step is still being retried")
+	}
+	w.stopIfBroken()
+}
+
+func (w *world) whyNot(each *workload, m *machine) string {
+	note, _ := m.process.board.Get(state.AssignmentKey(m.name, each.ref()))
+	planned, _ := w.store.leader.board.Get(state.Key(each.ref()))
+	return describe(note) + "; " + describe(planned)
+}
+
+// waitsForStuck reports whether a workload has the stuck volume, or shares a
+// ReadWriteOncePod claim with one that has. After a restore all wait for all.
+func (w *world) waitsForStuck(each *workload) bool {
+	has := func(some *workload, c *claim) bool {
+		return slices.ContainsFunc(some.uses, func(u *use) bool { return u.claim == c })
+	}
+	return w.stuck != nil && (w.store.rewound || slices.ContainsFunc(w.user.workloads, func(other *workload) bool {
+		return has(other, w.stuck.claim) && (other == each || slices.ContainsFunc(other.uses, func(u *use) bool {
+			return u.claim != nil && u.claim.access == api.ReadWriteOncePod && has(each, u.claim)
+		}))
+	}))
+}
+
+// beyondRepair reports a volume that has been destroyed since the store's backup,
+// or that a deposed leader has changed where no listing shows it.
+func (w *world) beyondRepair(u *use) bool {
+	return u.claim != nil && slices.ContainsFunc(w.backend.volumes, func(v *volume) bool {
+		return v.claim == u.claim && (v.disowned && !v.exists || v.overtaken && (!v.exists || !v.kind.Lists))
+	})
+}
+
+// excused reports whether something that the user must settle keeps a volume
+// from a workload on a machine.
+func (w *world) excused(u *use, m *machine) bool {
+	c := u.claim
+	if c == nil {
+		return u.kind == secretFiles && !w.store.has(state.Key(secretRef))
+	}
+	volume := stored[state.Volume](w, state.Key(ref(api.KindVolume, c.volume)))
+	if volume != nil && volume.Node != "" && volume.Node != m.name {
+		return true
+	}
+	for _, other := range w.machines {
+		for _, p := range other.points {
+			mine := other == m && (p.Target == "" || p.Target == u.target)
+			// A dead mount is repaired only once every target on it is explained.
+			if other == m && p.Target != u.target && p.Target != "" && p.Volume == c.id() && m.unexplained(p) && m.showing(w.backend.byID(c.id()), dead) != nil {
+				return true
+			}
+			inUse := p.mount != nil && u.is(p.mount.volume) || p.exists && w.unexplainable(other) && p.Volume == c.id()
+			if inUse && !mine && (c.access == api.ReadWriteOncePod || c.access == api.ReadWriteOnce && other != m) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// unexplained reports a target that was set up for an assignment which the store lacks.
+func (m *machine) unexplained(p *point) bool {
+	w := m.world
+	return w.unexplainable(m) && m.journal.read(p.Volume).covers(p) && !slices.ContainsFunc(w.user.workloads, func(each *workload) bool {
+		a := stored[state.Assignment](w, state.AssignmentKey(m.name, each.ref()))
+		return a != nil && slices.ContainsFunc(each.uses, func(u *use) bool { return u.target == p.Target })
+	})
+}
+
+// unexplainable reports whether a machine may have points that no source explains.
+func (w *world) unexplainable(m *machine) bool { return w.store.rewound || m.journal.everLost }
+
+// requireCleanEnd deletes everything, and wants nothing left.
+func (w *world) requireCleanEnd() {
+	w.say("=== everything is deleted")
+	w.deleteAll(api.KindWorkload)
+	w.settle()
+	for _, m := range w.machines {
+		if w.unexplainable(m) {
+			w.releaseAll(m)
+		}
+	}
+	w.detachByHand()
+	w.deleteAll(api.KindClaim)
+	w.settle()
+	w.user.supply()
+	w.deleteAll(api.KindVolume, api.KindClass, api.KindSecret)
+	rests := w.settle()
+	if len(w.store.list("tombstones/")) > 0 {
+		w.sleepUntil(w.now.Add(tombstoneLife + time.Second))
+		rests = w.auditAll()
+	}
+	w.checkNothingLeft()
+	if !rests {
+		w.violate(comesToRest, "a step is still being retried when nothing is left")
+	}
+	w.stopIfBroken()
+}
+
+func (w *world) deleteAll(kinds ...api.Kind) {
+	for _, kind := range kinds {
+		for _, entry := range w.store.list(state.Prefix(kind, "")) {
+			w.user.delete(state.Parse(entry.Key).Ref)
+		}
+	}
+}
+
+// releaseAll follows the advice that belay gives about what is unexplained.
+func (w *world) releaseAll(m *machine) {
+	for range 2 {
+		advice := m.process.node.Warnings()
+		for _, each := range w.user.workloads {
+			note, _ := m.process.board.Get(state.AssignmentKey(m.name, each.ref()))
+			advice = append(advice, note.Reason)
+		}
+		for _, line := range advice {
+			if _, name, ok := strings.Cut(line, "belay volume release "); ok {
+				w.user.release(m, name)
+			}
+		}
+		w.settle()
+	}
+}
+
+// detachByHand removes the attachments that belay cannot know of, which would
+// keep their volumes from being deleted.
+func (w *world) detachByHand() {
+	for _, v := range w.backend.volumes {
+		for _, m := range slices.Clone(v.attached) {
+			unknowable := slices.Contains(v.unrecorded, m) || v.disowned && (m.everFenced || m.journal.everLost)
+			if unknowable || v.strayed || v.overtaken && v.claim.secrets {
+				m.unplug(v)
+			}
+		}
+	}
+}
+
+func (w *world) checkNothingLeft() {
+	leak := func(format string, args ...any) { w.violate(nothingLeaks, format, args...) }
+	for _, m := range w.machines {
+		for _, p := range m.points {
+			if p.exists || p.mount != nil || p.called != undone {
+				leak("%s is left on %s (exists: %t, mounted: %t, a call is owed: %t)", p.path, m.name, p.exists, p.mount != nil, p.called != undone)
+			}
+		}
+		if len(m.journal.records) > 0 {
+			leak("the journal of %s still has %v", m.name, slices.Sorted(maps.Keys(m.journal.records)))
+		}
+	}
+	for _, entry := range w.store.list("") {
+		if kind := state.Parse(entry.Key).Kind; kind != state.KindCluster && kind != api.KindNode {
+			note, _ := w.store.leader.board.Get(entry.Key)
+			leak("the store still has %s: %s", entry.Key, describe(note))
+		}
+	}
+	for _, v := range w.backend.volumes {
+		switch {
+		case len(v.attached) > 0:
+			leak("%v is still attached to %s", v, v.attached[0].name)
+		case v.disowned || v.overtaken:
+		case v.exists && v.kind == emptyDir && !v.home.journal.everLost, v.exists && v.claim != nil && v.claim.reclaim == api.Delete && !v.claim.givenUp:
+			leak("%v still exists", v)
+		}
+	}
+	for _, m := range w.machines {
+		notes := m.process.board.List("")
+		if t := m.process.term; t != nil {
+			maps.Copy(notes, t.board.List(""))
+		}
+		for _, key := range slices.Sorted(maps.Keys(notes)) {
+			if !w.store.has(key) {
+				leak("%s still has a note on %s: %s", m.name, key, cmp.Or(describe(notes[key]), "an empty one"))
+			}
+		}
+	}
+}

@@ -1,0 +1,76 @@
+package sim
+
+import (
+	"bytes"
+	"flag"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+)
+
+var (
+	oneSeed   = flag.Uint64("seed", 0, "play this seed alone, and print its trace")
+	firstSeed = flag.Uint64("first", 1, "the first seed to play")
+	seedCount = flag.Uint64("seeds", 0, "how many seeds to play (default 4,000, or 10,000 if CI is set)")
+	keepGoing = flag.Int("failures", 5, "stop after this many failing seeds")
+)
+
+func TestSeedsKeepEveryPromise(t *testing.T) {
+	if *oneSeed != 0 {
+		if broken := Run(*oneSeed, os.Stdout); broken != nil {
+			t.Fatal(broken)
+		}
+		return
+	}
+	count := *seedCount
+	if count == 0 && os.Getenv("CI") != "" {
+		count = 10_000
+	} else if count == 0 {
+		count = 4_000
+	}
+	// A run's heap is tiny, so by default the collector would run all the time.
+	defer debug.SetGCPercent(debug.SetGCPercent(800))
+	var (
+		players  sync.WaitGroup
+		taken    atomic.Uint64
+		failures atomic.Int64
+	)
+	for range runtime.GOMAXPROCS(0) {
+		players.Go(func() {
+			for i := taken.Add(1); i <= count && failures.Load() < int64(*keepGoing); i = taken.Add(1) {
+				seed := *firstSeed + i - 1
+				if broken := Run(seed, nil); broken != nil {
+					failures.Add(1)
+					t.Errorf("-seed %d: %s", seed, short(broken.Error()))
+				}
+			}
+		})
+	}
+	players.Wait()
+}
+
+func TestSeedReplaysExactly(t *testing.T) {
+	var traces []string
+	for seed := range uint64(100) {
+		var first, second bytes.Buffer
+		Run(seed, &first)
+		Run(seed, &second)
+		if first.String() != second.String() {
+			t.Fatalf("seed %d gave two traces", seed)
+		}
+		silent, traced := newWorld(seed, nil), newWorld(seed, &second)
+		silent.play(silent.randomStory)
+		traced.play(traced.randomStory)
+		if silent.steps != traced.steps || silent.random.Uint64() != traced.random.Uint64() {
+			t.Fatalf("seed %d goes another way when it is traced", seed)
+		}
+		if slices.Contains(traces, first.String()) {
+			t.Fatalf("seed %d repeats an earlier seed's trace", seed)
+		}
+		traces = append(traces, first.String())
+	}
+}

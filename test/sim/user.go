@@ -1,0 +1,314 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/cluster"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/server"
+	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/status"
+)
+
+const (
+	secretName  = "credentials"
+	secretValue = "hunter2hunter2!"
+)
+
+var secretRef = ref(api.KindSecret, secretName)
+
+func ref(kind api.Kind, name string) api.Ref {
+	if kind.Namespaced() {
+		return api.Ref{Kind: kind, Namespace: api.DefaultNamespace, Name: name}
+	}
+	return api.Ref{Kind: kind, Name: name}
+}
+
+// user has a fixed set of manifests, and remembers what it has asked for.
+type user struct {
+	world     *world
+	claims    []*claim
+	workloads []*workload
+	services  map[string]*server.Service
+}
+
+// claim is a claim's manifest and, for a CSI driver, that of a class of its own.
+type claim struct {
+	name    string
+	kind    *kind
+	access  api.AccessMode
+	reclaim api.ReclaimPolicy
+	secrets bool
+	// volume is the name that its volume is made under.
+	volume string
+	// condemned is set once the user has said that the volume's data may go.
+	condemned bool
+	// givenUp is set once the user has told belay to forget the volume.
+	givenUp bool
+}
+
+// workload is a workload's manifest.
+type workload struct {
+	name  string
+	label string
+	uses  []*use
+}
+
+// use is one volume of a workload: a claim's or, of the given kind, its own.
+type use struct {
+	name, target string
+	claim        *claim
+	kind         *kind
+}
+
+func (u *user) addClaim(c claim) *claim {
+	c.name = fmt.Sprint("c", len(u.claims))
+	c.volume = "pvc-" + layout.Hash(clusterName, api.DefaultNamespace, c.name)
+	u.claims = append(u.claims, &c)
+	return &c
+}
+
+func (u *user) addWorkload(uses ...use) *workload {
+	w := &workload{name: fmt.Sprint("w", len(u.workloads))}
+	for i, each := range uses {
+		each.name = fmt.Sprint("v", i)
+		if each.target = layout.TargetID(api.DefaultNamespace, w.name, each.name); each.claim != nil {
+			each.kind = each.claim.kind
+		}
+		w.uses = append(w.uses, &each)
+	}
+	u.workloads = append(u.workloads, w)
+	return w
+}
+
+func (u *user) claimOf(volume string) *claim {
+	return find(u.claims, func(c *claim) bool { return c.volume == volume })
+}
+
+func (u *user) workload(name string) *workload {
+	return find(u.workloads, func(w *workload) bool { return w.name == name })
+}
+
+func (c *claim) id() string { return layout.VolumeID(c.kind.Name, c.volume) }
+
+func (w *workload) ref() api.Ref { return ref(api.KindWorkload, w.name) }
+
+// is reports whether a volume is the one that the use asks for.
+func (u *use) is(v *volume) bool {
+	if u.claim != nil {
+		return v != nil && v.claim == u.claim
+	}
+	return v != nil && v.claim == nil && v.kind == u.kind
+}
+
+func meta(name string) api.Meta { return api.Meta{Namespace: api.DefaultNamespace, Name: name} }
+
+func (u *user) secret() api.Data {
+	return api.Data{Meta: meta(secretName), Values: map[string][]byte{"key": []byte(secretValue)}}
+}
+
+func (c *claim) class() api.Class {
+	class := api.Class{Meta: api.Meta{Name: c.name}, Spec: api.ClassSpec{Driver: c.kind.Name, Reclaim: c.reclaim}}
+	if c.secrets {
+		class.Spec.Secrets = api.StepSecrets{Provision: secretRef, Attach: secretRef, Stage: secretRef, Publish: secretRef}
+	}
+	return class
+}
+
+// manifest adds to the objects those that the workload needs and the store lacks.
+func (u *user) manifest(w *workload, node string) api.Objects {
+	var objects api.Objects
+	spec := api.WorkloadSpec{Node: node, SELinuxLabel: w.label}
+	needsSecret := false
+	for _, each := range w.uses {
+		spec.Volumes = append(spec.Volumes, each.volume())
+		c := each.claim
+		needsSecret = needsSecret || c != nil && c.secrets || spec.Volumes[len(spec.Volumes)-1].Secret != nil
+		if c == nil || slices.ContainsFunc(objects.Claims, func(other api.Claim) bool { return other.Name == c.name }) {
+			continue
+		}
+		class := c.kind.Name
+		if c.kind.csi {
+			if class = c.name; !u.world.store.has(state.Key(ref(api.KindClass, class))) {
+				objects.Classes = append(objects.Classes, c.class())
+			}
+		}
+		if !u.world.store.has(state.Key(ref(api.KindClaim, c.name))) {
+			objects.Claims = append(objects.Claims, api.Claim{
+				Meta: meta(c.name), Spec: api.ClaimSpec{Class: &class, Size: 1 << 30, AccessModes: []api.AccessMode{c.access}},
+			})
+		}
+	}
+	if needsSecret && !u.world.store.has(state.Key(secretRef)) {
+		objects.Secrets = []api.Data{u.secret()}
+	}
+	objects.Workloads = []api.Workload{{Meta: meta(w.name), Spec: spec}}
+	return objects
+}
+
+func (u *use) volume() api.WorkloadVolume {
+	volume := api.WorkloadVolume{Name: u.name}
+	switch {
+	case u.claim != nil:
+		volume.Claim = u.claim.name
+	case u.kind.csi:
+		volume.CSI = &api.InlineCSI{Driver: u.kind.Name}
+	case u.kind == nfs:
+		volume.NFS = &api.NFS{Server: "server", Path: "/export"}
+	case u.kind == secretFiles:
+		volume.Secret = &api.Files{Name: secretName}
+	default:
+		volume.EmptyDir = &api.EmptyDir{}
+	}
+	return volume
+}
+
+func (u *user) service(m *machine) *server.Service {
+	if u.services[m.name] == nil {
+		u.services[m.name] = server.New(server.Config{
+			Store: client{world: u.world}, Node: m.name, Notes: local{m}, Local: local{m},
+			Now: func() time.Time { return u.world.now },
+		})
+	}
+	return u.services[m.name]
+}
+
+func (u *user) anyService() *server.Service { return u.service(u.world.machines[0]) }
+
+// did records a command's outcome. Only what the state forbids may be refused.
+func (u *user) did(command string, err error) bool {
+	u.world.say("user: %s: %v", command, err)
+	if refusal, ok := err.(*api.Error); ok && refusal.Code == api.CodeInvalid { //nolint:errorlint // a service's errors are never wrapped
+		panic(err)
+	}
+	return err == nil
+}
+
+func (u *user) store(what string, objects api.Objects, m *machine) bool {
+	uids := map[api.Ref]string{}
+	for _, each := range objects.Refs() {
+		uids[each] = fmt.Sprint("uid", u.world.unique())
+	}
+	_, err := u.service(m).Apply(background, objects, server.ApplyOptions{UIDs: uids})
+	return u.did("apply "+what, err)
+}
+
+// apply also moves a workload that is on another machine.
+func (u *user) apply(w *workload, m *machine) {
+	before := stored[api.Workload](u.world, state.Key(w.ref()))
+	if u.store(w.name+" on "+m.name, u.manifest(w, m.name), m) && before != nil && before.Spec.Node != m.name {
+		u.world.machine(before.Spec.Node).permit(w)
+	}
+}
+
+func (u *user) delete(what api.Ref) {
+	changes, err := u.anyService().Delete(background, what)
+	if !u.did("delete "+what.String(), err) || changes[0].Action != api.Marked {
+		return
+	}
+	switch what.Kind {
+	case api.KindWorkload:
+		for _, m := range u.world.machines {
+			m.permit(u.workload(what.Name))
+		}
+	case api.KindClaim:
+		c := find(u.claims, func(c *claim) bool { return c.name == what.Name })
+		c.condemned = c.condemned || c.reclaim == api.Delete
+	case api.KindVolume:
+		c := u.claimOf(what.Name)
+		c.givenUp = c.givenUp || !stored[state.Volume](u.world, state.Key(what)).Destroy
+	}
+}
+
+func (u *user) destroy(c *claim) {
+	_, err := u.anyService().DestroyVolume(background, api.DefaultNamespace, c.name)
+	c.condemned = u.did("destroy "+c.name, err) || c.condemned
+}
+
+// release takes a workload's name or a point's path. It is refused for what is
+// wanted, so it may be tried on anything.
+func (u *user) release(m *machine, name string) {
+	_, err := u.service(m).ReleaseVolume(background, "", name)
+	if !u.did("release "+short(name)+" on "+m.name, err) {
+		return
+	}
+	if w := u.workload(name); w != nil {
+		m.permit(w)
+	}
+	named, _ := layout.ParsePoint(strings.TrimPrefix(name, rootPath+"/"))
+	for _, p := range m.points {
+		if p.Point == named || named == (layout.Point{Volume: p.Volume}) {
+			m.permits[p.Target] = u.world.unique()
+		}
+	}
+}
+
+func (u *user) drain(m *machine) {
+	if u.did("drain "+m.name, cluster.Drain(background, client{world: u.world}, m.name)) {
+		m.permit(u.workloads...)
+	}
+}
+
+func (u *user) resume(m *machine) {
+	u.did("resume "+m.name, cluster.Resume(background, client{world: u.world}, m.name))
+}
+
+// fence is the operator's word, and the operator has made sure of it.
+func (u *user) fence(m *machine) {
+	m.powerOff(true)
+	u.did("fence "+m.name, cluster.Fence(background, client{world: u.world}, m.name, "operator", u.world.now))
+}
+
+func (u *user) forget(m *machine) {
+	u.did("forget "+m.name, cluster.Forget(background, client{world: u.world}, m.name, u.world.now))
+}
+
+func (m *machine) permit(workloads ...*workload) {
+	for _, w := range workloads {
+		for _, each := range w.uses {
+			m.permits[each.target] = m.world.unique()
+		}
+	}
+}
+
+// local is what the API service knows of its machine.
+type local struct{ *machine }
+
+func (l local) Get(key string) (status.Note, bool) {
+	if l.process == nil {
+		return status.Note{}, false
+	}
+	return l.process.board.Get(key)
+}
+
+func (l local) List(prefix string) map[string]status.Note {
+	if l.process == nil {
+		return nil
+	}
+	return l.process.board.List(prefix)
+}
+
+func (l local) Check(ctx context.Context, workload api.Ref) error {
+	if l.process != nil {
+		for _, task := range l.process.node.Check(workload) {
+			task.Done(task.Run(ctx))
+		}
+	}
+	return nil
+}
+
+func (l local) Release(_ context.Context, namespace, name string) ([]api.Ref, error) {
+	if l.process == nil {
+		return nil, errKilled
+	}
+	_, err := l.process.node.Release(namespace, name)
+	return nil, err
+}
+
+func (l local) Drivers() []api.Driver { return nil }
+func (l local) Warnings() []string    { return nil }

@@ -29,7 +29,7 @@ func (r *Root) Prepare() error {
 	if err := r.share(); err != nil {
 		return explain(r.Path, err)
 	}
-	return nil
+	return r.saveHome()
 }
 
 func (r *Root) share() error {

@@ -21,7 +21,8 @@ var ErrLocked = errors.New("another belay command holds the root")
 
 // Root is a locked root directory.
 type Root struct {
-	// Path is absolute, and has no symlinks.
+	// Path is absolute, and has no symlinks. It is where the root's mounts are,
+	// even if the root was reached through a bind mount elsewhere.
 	Path string
 	lock *os.File
 }
@@ -58,7 +59,7 @@ func lock(dir string, create bool, fstab string) (*Root, error) {
 		file.Close()
 		return nil, explain(path, err)
 	}
-	return &Root{Path: path, lock: file}, nil
+	return &Root{Path: home(path), lock: file}, nil
 }
 
 // Unlock gives up the lock. It may be called more than once.
@@ -105,7 +106,7 @@ func makeIfNew(path, fstab string) error {
 	}
 	// Strays in these two are swept into quarantine.
 	for _, name := range []string{layout.Staging, layout.Workloads} {
-		if entries, _ := os.ReadDir(filepath.Join(path, name)); len(entries) > 0 && checkUsed(path) != nil {
+		if hasEntries(path, name) && checkUsed(path) != nil {
 			return fmt.Errorf("it has a directory %q that belay did not make; give belay a directory of its own", name)
 		}
 	}

@@ -53,8 +53,8 @@ func Binary() string { return filepath.Join(os.TempDir(), "bin", "belay") }
 // Module is the top directory of the source tree.
 func Module() string { return os.Getenv(moduleVar) }
 
-// build keeps one binary for each source tree, since Go does not link again
-// what it finds up to date.
+// build keeps one binary for each source tree and set of flags, since Go does
+// not link again what it finds up to date.
 func build() error {
 	out, err := exec.Command("go", "env", "GOMOD", "GOCACHE").Output()
 	if err != nil {
@@ -62,7 +62,7 @@ func build() error {
 	}
 	goMod, cache, _ := strings.Cut(strings.TrimSpace(string(out)), "\n")
 	module := filepath.Dir(goMod)
-	built := filepath.Join(cache, "belay-harness", layout.Hash(module), "belay")
+	built := filepath.Join(cache, "belay-harness", layout.Hash(module, os.Getenv("GOFLAGS")), "belay")
 	if err := os.MkdirAll(filepath.Dir(built), 0o755); err != nil {
 		return err
 	}

@@ -60,6 +60,7 @@ func (s *Source) pass(ctx context.Context, seen snapshot, began time.Time) outco
 		return failure("watched manifests are not followed: %v", err)
 	}
 	was, now := s.known.Filesystem, seen.Filesystem
+	// A filesystem in memory is new at each boot, which no operator need accept.
 	rebooted := was.Boot != "" && now.Boot != "" && was.Boot != now.Boot
 	isNew := dir == "" || s.known.Dir != dir || rebooted
 	switch {

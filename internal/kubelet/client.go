@@ -134,11 +134,12 @@ type (
 		Metadata metadata
 		Status   struct {
 			NodeInfo        machine
-			Conditions      []struct{ Type, Status string }
+			Conditions      []nodeCondition
 			VolumesInUse    []string
 			VolumesAttached []struct{ Name string }
 		}
 	}
+	nodeCondition struct{ Type, Status string }
 	apiAttachment struct {
 		Metadata metadata
 		Spec     struct {

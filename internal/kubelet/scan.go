@@ -212,6 +212,7 @@ func (sc *scanner) addPoint(s *site, p point) {
 		p.damage = "is that of another volume"
 	default:
 		p.volume, p.node, p.written = volume{data.Driver, data.Handle}, data.Node, info.changed
+		p.inline = data.Mode == "Ephemeral"
 	}
 }
 

@@ -32,7 +32,8 @@ type point struct {
 	// pv is the name of the PersistentVolume or inline volume, and hash the digest
 	// of the handle. kubelet's layout gives one or the other.
 	pv, hash string
-	block    bool
+	// inline is set for a volume that lives and dies with its pod.
+	block, inline bool
 	// mounted is set if anything is mounted at or beneath path.
 	mounted bool
 

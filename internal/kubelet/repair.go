@@ -1,0 +1,199 @@
+package kubelet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+const mostSteps = 1000
+
+// errReplaced is a site that kubelet has set up anew since it was first seen.
+var errReplaced = errors.New("it has been set up again meanwhile")
+
+// repair is the work on one site.
+type repair struct {
+	// first is the site as it was reported. Its age is judged then, since each
+	// step makes it young again.
+	first    *site
+	patience time.Duration
+	done     []step
+	// log is what was done, or would be.
+	log      []string
+	finished bool
+	stopped  error
+}
+
+func (r *repair) active() bool { return !r.finished && r.stopped == nil }
+
+// foresee is fix for a dry run.
+func (e *examiner) foresee(ctx context.Context, l *look, repairs []*repair) {
+	var cleared []string
+	for _, r := range repairs {
+		if !r.active() {
+			continue
+		}
+		var v *sight
+		if v, r.stopped = see(ctx, r.first); r.stopped == nil {
+			r.stopped = l.hold(r.first, cleared)
+		}
+		if r.stopped == nil {
+			r.stopped = v.user(r.first, l.sites, cleared)
+		}
+		if r.stopped == nil && r.first.pod == "" && len(l.publishers(r.first.points[0])) == 0 {
+			r.stopped = l.remembered(r.first)
+		}
+		if r.stopped == nil {
+			r.stopped = e.reachDrivers(ctx, r.first)
+		}
+		if r.stopped == nil {
+			cleared = append(cleared, r.first.path)
+			for _, s := range l.plan(r.first) {
+				r.log = append(r.log, s.String())
+			}
+		}
+	}
+}
+
+// fix takes the pods before the volumes that they have published. For each it
+// first removes what blocks a running kubelet, and lets that finish if it will.
+func (e *examiner) fix(ctx context.Context, l *look, repairs []*repair) {
+	if l.kubelet.PID != 0 {
+		// The pod may have been deleted a moment ago.
+		e.yield(ctx, repairs, func(*repair) time.Duration { return settling })
+	}
+	for _, pods := range []bool{true, false} {
+		group := slices.DeleteFunc(slices.Clone(repairs), func(r *repair) bool { return (r.first.pod != "") != pods })
+		for _, r := range group {
+			e.advance(ctx, r, false)
+		}
+		e.yield(ctx, group, func(r *repair) time.Duration { return r.patience })
+		for _, r := range group {
+			e.advance(ctx, r, true)
+		}
+	}
+}
+
+// yield waits until kubelet has removed the sites, or has had its time.
+func (e *examiner) yield(ctx context.Context, repairs []*repair, patience func(*repair) time.Duration) {
+	for start := time.Now(); slices.ContainsFunc(repairs, func(r *repair) bool { return r.active() && time.Since(start) < patience(r) }); {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(250 * time.Millisecond):
+		}
+		sites, err := scan(e.root)
+		if err != nil {
+			continue // the next step reports it
+		}
+		now := look{sites: sites}
+		for _, r := range repairs {
+			if r.active() && now.site(r.first.path) == nil {
+				r.finished, r.log = true, append(r.log, "kubelet removed "+r.first.path)
+			}
+		}
+	}
+}
+
+// advance takes steps until none is left, or unless final, until the final ones.
+func (e *examiner) advance(ctx context.Context, r *repair, final bool) {
+	for r.active() {
+		l, s, v, err := e.recheck(ctx, r)
+		if r.stopped, r.finished = err, err == nil && s == nil; !r.active() {
+			return
+		}
+		// Files can be uncovered where others were taken from.
+		steps := slices.DeleteFunc(l.plan(s), func(next step) bool {
+			return next.verb != quarantine && slices.ContainsFunc(r.done, func(done step) bool {
+				return done.verb == next.verb && done.path == next.path && done.mount.ID == next.mount.ID
+			})
+		})
+		switch {
+		case len(r.done) >= mostSteps:
+			r.stopped = errors.New("it does not stop changing")
+		case steps[0].final() && !final:
+			if s.pod == "" {
+				r.patience = l.patience(s)
+			}
+			return
+		case steps[0].final() && l.remembered(s) != nil:
+			r.stopped = l.remembered(s)
+		default:
+			r.stopped = e.take(ctx, r, l, s, v, steps[0])
+		}
+	}
+}
+
+// recheck proves again that a site may be repaired. It returns no site for one that
+// has gone. The slow searches come first, so that the list of pods is the last
+// thing read before a step.
+func (e *examiner) recheck(ctx context.Context, r *repair) (*look, *site, *sight, error) {
+	l, err := e.lookAtDisk()
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	s := l.site(r.first.path)
+	if s == nil {
+		return nil, nil, nil, nil
+	}
+	if s.pod == "" && s.points[0].written.After(r.first.points[0].written) && r.first.points[0].damage == "" {
+		return nil, nil, nil, errReplaced
+	}
+	v, err := see(ctx, s)
+	if err == nil {
+		err = v.user(s, l.sites, nil)
+	}
+	if err == nil {
+		err = e.reachDrivers(ctx, r.first)
+	}
+	if err == nil {
+		e.askCluster(ctx, l)
+		l.grace = 0
+		err = l.hold(s, nil)
+	}
+	return l, s, v, err
+}
+
+// reachDrivers keeps a repair from starting that could not be finished.
+func (e *examiner) reachDrivers(ctx context.Context, s *site) error {
+	for _, p := range s.points {
+		if p.handle != "" {
+			if _, err := e.drivers.find(ctx, p.driver); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (e *examiner) take(ctx context.Context, r *repair, l *look, s *site, v *sight, next step) (err error) {
+	line := next.String()
+	switch next.verb {
+	case unpin:
+		err = releasePin(next.path)
+	case unmount:
+		err = unmountOther(ctx, s, next.mount, v)
+	case quarantine:
+		var to string
+		if to, err = moveToQuarantine(e.root, s, next.path); err == nil {
+			line += " in " + to
+		}
+	case unpublish, unstage:
+		var service *nodeService
+		if service, err = e.drivers.find(ctx, next.point.driver); err == nil {
+			// The driver knows the root as kubelet spells it.
+			err = service.undo(ctx, next.verb, next.point.volume, l.kubelet.Root+next.path[len(e.root):])
+		}
+	case restore:
+		err = restoreMetadata(e.root, l.node, next.point)
+	case remove:
+		err = removeSite(ctx, e.root, s)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", line, err)
+	}
+	r.done, r.log, r.finished = append(r.done, next), append(r.log, line), next.verb == remove
+	return nil
+}

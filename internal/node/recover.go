@@ -101,6 +101,7 @@ func (n *Node) rebuild(v *volume, f Found, data []byte) error {
 	}
 	if !r.identified() && m.identified() {
 		r.Source, r.NodeID, r.Group, r.UUID, r.Standing = m.Source, m.NodeID, m.Group, m.UUID, m.Standing
+		r.Standing.Revision = 0 // a marker is not rewritten for a new epoch
 		r.Stages, r.Label = r.Stages || m.Stages, cmp.Or(r.Label, m.Label)
 	}
 	if r.Stage == absent {

@@ -149,7 +149,11 @@ func clash(r *record, u *use) string {
 	if i := slices.IndexFunc(r.Targets, func(t target) bool { return t.Use.Label != "" && t.Use.Label != u.Label }); i >= 0 && u.Label != "" {
 		other, label, byMount = r.Targets[i].Workload.String(), r.Targets[i].Use.Label, u.Label
 	}
+	rival := slices.IndexFunc(r.Targets, func(t target) bool { return t.UID != "" && t.Workload != u.workload && t.Phase != absent })
 	switch {
+	case own == nil && rival >= 0 && u.Source.Access == api.ReadWriteOncePod:
+		// The controller sees to this, except for a workload that the store has lost.
+		return fmt.Sprintf("the volume is ReadWriteOncePod, and %s has it; delete or release that", r.Targets[rival].Workload)
 	case label != byMount:
 		return fmt.Sprintf("%s asks for the SELinux label %q, but the volume is mounted with %q for %s; give both one label",
 			u.workload, byMount, label, other)

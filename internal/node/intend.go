@@ -165,6 +165,9 @@ func restamp(s situation, r *record) {
 	}
 	if r.Standing.Store != s.standing.Store || r.Standing.Epoch != s.standing.Epoch {
 		r.Standing = s.standing
+		for i := range r.Targets {
+			r.Targets[i].Content = 0 // it was a revision of another history
+		}
 	}
 	if s.held() {
 		r.NodeID = s.attachment.NodeID

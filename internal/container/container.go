@@ -1,0 +1,41 @@
+// Package container tells whether belay runs in a container, and what it can
+// learn of the host from there.
+package container
+
+import (
+	"os"
+	"slices"
+
+	"github.com/belay-storage/belay/mounts"
+)
+
+// HostRoot leads to the host's files, given the host's PID namespace.
+const HostRoot = "/proc/1/root"
+
+// markers are the files by which Docker, Podman and Kubernetes show themselves.
+var markers = []string{"/.dockerenv", "/run/.containerenv", "/var/run/secrets/kubernetes.io"}
+
+// Marked reports whether a container runtime has left its mark on this process.
+func Marked() bool {
+	return os.Getenv("container") != "" || os.Getenv("KUBERNETES_SERVICE_HOST") != "" ||
+		slices.ContainsFunc(markers, func(path string) bool {
+			_, err := os.Lstat(path)
+			return err == nil
+		})
+}
+
+// Host returns the table of PID 1 if that is in another mount namespace, as it
+// is from a container that has the host's PID namespace. Otherwise it is nil.
+func Host() mounts.Table {
+	own, err := os.Readlink("/proc/self/ns/mnt")
+	if first, _ := os.Readlink("/proc/1/ns/mnt"); err != nil || own == first {
+		return nil
+	}
+	// Anyone may read the table, though not everyone that link.
+	table, err := mounts.ReadPID(1)
+	top, _, _ := mounts.At("/")
+	if err != nil || slices.ContainsFunc(table, func(m mounts.Mount) bool { return m.ID == top.ID }) {
+		return nil
+	}
+	return table
+}

@@ -68,6 +68,11 @@ func (p *process) readNote(key string) {
 			continue
 		}
 		r.point.mount.handed = true
+		for _, other := range p.ready {
+			if r.use.claim != nil && other.use.claim == r.use.claim && other.use.label != r.use.label && r.use.claim.access != api.ReadWriteMany {
+				w.violate(oneLabel, "%s and %s are both ready", r.point.path, other.point.path)
+			}
+		}
 		// What was said of an earlier assignment is spent once a later one is ready.
 		if note.Revision == w.store.entries[key].Revision && p.permits[r.use.target] < w.store.created[key] {
 			delete(p.permits, r.use.target)
@@ -151,7 +156,7 @@ func (m *machine) checkSetUp(v *volume, p *point, request driver.MountRequest) {
 		w.violate(callOrder, "%s sets up %v before it is attached", m.name, v)
 	case v.claim != nil && v.claim.secrets && request.Secrets["key"] != secretValue:
 		w.violate(callOrder, "%s sets up %v without its credentials", m.name, v)
-	case v.claim != nil && v.claim.access == api.ReadWriteOncePod && p != staging && !w.store.rewound && !m.journal.everLost &&
+	case v.claim != nil && v.claim.access == api.ReadWriteOncePod && p != staging && p.mount == nil && !m.journal.everLost &&
 		m.target(v, func(other *point) bool { return other != p && other.mount != nil && other.mount.handed }) != nil:
 		w.violate(oneWriter, "%s publishes %v for a second workload", m.name, v)
 	}
@@ -211,6 +216,12 @@ func (m *machine) mayAttach(v *volume) bool {
 
 func (m *machine) checkAttach(v *volume) {
 	w := m.world
+	occupant := find(w.backend.volumes, func(other *volume) bool {
+		return other != v && slices.Contains(other.attached, m) && !other.overtaken
+	})
+	if v.kind.MaxVolumes == 1 && occupant != nil && !w.store.rewound {
+		w.violate(callOrder, "%v is attached to %s, which has room only for %v", v, m.name, occupant)
+	}
 	if !m.mayAttach(v) {
 		w.violate(durableIntent, "%v is attached to %s, and the store does not say so", v, m.name)
 	}

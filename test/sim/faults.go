@@ -30,6 +30,7 @@ type fault struct {
 
 var faults = []fault{
 	{4, false, func(_ *world, m *machine) { m.crash(); m.mayRestart() }},
+	{1, false, func(_ *world, m *machine) { m.stop(); m.mayRestart() }},
 	{2, false, func(w *world, m *machine) { m.powerOff(w.oneIn(2)); m.mayRestart() }},
 	{2, false, func(w *world, m *machine) { m.unmount(pick(w, m.mounted())) }},
 	{1, false, func(_ *world, m *machine) { m.unmount(m.mounted()...) }},

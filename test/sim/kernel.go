@@ -41,6 +41,8 @@ type point struct {
 	exists bool
 	marker []byte
 	mount  *mount
+	// edition is that of the secret whose files were last published there.
+	edition string
 	// called is how far the driver's calls at the point have come.
 	called progress
 	// disturbed is set from a change behind belay's back until belay next looks.

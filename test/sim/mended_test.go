@@ -3,6 +3,8 @@ package sim
 import (
 	"testing"
 	"time"
+
+	"github.com/belay-storage/belay/api"
 )
 
 func TestDeadStageUnderTwoWorkloadsIsMended(t *testing.T) {
@@ -76,5 +78,49 @@ func TestCreateWaitsForThatOfAnEarlierTerm(t *testing.T) {
 			old.process.lead()
 			s.runFor(time.Minute)
 		})
+	})
+}
+
+func TestMarkerFromBeforeRestoreDoesNotFreezeTheNode(t *testing.T) {
+	scenario(t, 2, func(s *scene) {
+		s.backUp()
+		for range 20 {
+			s.user.rotateSecret()
+		}
+		s.up(s.a, s.db)
+		s.restore()
+		s.settle()
+		s.a.loseJournal(true)
+		s.a.start()
+		s.settle()
+		s.require(!s.a.process.node.Behind(), "one epoch is enough")
+	})
+}
+
+func TestReadWriteOncePodWaitsForWorkloadThatTheStoreLost(t *testing.T) {
+	scenario(t, 1, func(s *scene) {
+		s.data.access = api.ReadWriteOncePod
+		s.up(s.a, s.db)
+		s.loseStore()
+		s.a.start()
+		s.user.apply(s.second, s.a)
+		s.settle()
+		s.require(s.a.says(s.second, "ReadWriteOncePod", s.db.ref().String()), "the newcomer says who has the volume")
+		s.user.release(s.a, s.db.name)
+		s.up(s.a, s.second)
+	})
+}
+
+func TestSecretVolumeFollowsRestoredStore(t *testing.T) {
+	scenario(t, 2, func(s *scene) {
+		s.up(s.a, s.user.addWorkload(use{kind: secretFiles}))
+		s.backUp()
+		for range 20 {
+			s.user.rotateSecret()
+		}
+		s.settle()
+		s.restore()
+		s.settle()
+		s.user.rotateSecret()
 	})
 }

@@ -144,6 +144,11 @@ func (d plugin) setUp(name string, p *point, request driver.MountRequest, mount 
 		d.machine.checkSetUp(v, p, request)
 		p.called = max(p.called, begun)
 	}, func() (*filesystem, error) {
+		for _, file := range request.Files {
+			if file.Path == editionKey {
+				p.edition = string(file.Data)
+			}
+		}
 		switch {
 		case p.mount == nil:
 			return mount(v)

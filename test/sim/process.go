@@ -246,6 +246,14 @@ func (m *machine) crash() {
 	w.announcePresence()
 }
 
+// stop is a clean end, which saves the results that were waiting in memory.
+func (m *machine) stop() {
+	if p := m.process; p != nil {
+		m.crash()
+		_ = p.node.Flush().Run(background) // the daemon, too, goes on if there is no room
+	}
+}
+
 func (w *world) drop(test func(*deferred) bool) { w.later = slices.DeleteFunc(w.later, test) }
 
 // powerOff ends the boot. Devices come back in another order, and in a cut,

@@ -198,11 +198,11 @@ func TestDeadMountIsSetUpAgainOnlyOnceFree(t *testing.T) {
 func TestSecondSELinuxLabelIsRefusedAlsoAfterRestart(t *testing.T) {
 	for _, byMount := range []bool{false, true} {
 		scenario(t, 1, func(s *scene) {
-			s.db.label, s.second.label = "system_u:object_r:container_file_t:s0:c1", "system_u:object_r:container_file_t:s0:c2"
-			settings := api.Driver{Meta: api.Meta{Name: s.csi.Name}, Spec: api.DriverSpec{SELinuxMount: byMount}}
-			s.user.store("the driver's settings", api.Objects{Drivers: []api.Driver{settings}}, s.a)
+			s.db.setLabel(1)
+			s.second.setLabel(2)
+			s.user.configure(s.csi, api.DriverSpec{SELinuxMount: byMount})
 			s.up(s.a, s.db)
-			s.require((s.staging(s.a).mount.label == s.db.label) == byMount, "the label is a mount option if the driver takes that")
+			s.require((s.staging(s.a).mount.label == s.db.uses[0].label) == byMount, "the label is a mount option if the driver takes that")
 			s.user.apply(s.second, s.a)
 			for _, upset := range []func(){func() {}, s.a.crash, func() { s.a.loseJournal(true) }} {
 				upset()
@@ -212,7 +212,6 @@ func TestSecondSELinuxLabelIsRefusedAlsoAfterRestart(t *testing.T) {
 				s.require(s.a.says(s.second, "SELinux", s.db.ref().String(), s.second.ref().String()), "the refusal names both workloads")
 			}
 			s.user.delete(s.db.ref())
-			s.user.delete(ref(api.KindDriver, s.csi.Name))
 			s.settle()
 			s.require(s.a.isReady(s.second), "the second has it once the first is gone")
 		})

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/state"
 )
 
@@ -78,7 +79,7 @@ func (w *world) requireConvergence() {
 		case node.Drained || node.Fence != nil:
 		default:
 			for _, u := range each.uses {
-				ready := slices.ContainsFunc(m.process.ready, func(r readiness) bool { return r.use == u && r.holds() })
+				ready := slices.ContainsFunc(m.process.ready, func(r readiness) bool { return r.use == u && r.holds() && w.upToDate(r) })
 				if !ready && !w.excused(u, m) {
 					w.violate(promise, "volume %s of %s is not ready on %s: %s", u.name, each.name, m.name, w.whyNot(each, m))
 				}
@@ -89,6 +90,15 @@ func (w *world) requireConvergence() {
 		w.violate(comesToRest, "a step is still being retried")
 	}
 	w.stopIfBroken()
+}
+
+// upToDate reports whether a secret's volume shows what the store has.
+func (w *world) upToDate(r readiness) bool {
+	if r.use.kind != secretFiles {
+		return true
+	}
+	secret := stored[api.Data](w, state.Key(secretRef))
+	return secret == nil || string(secret.Values[editionKey]) == r.point.edition
 }
 
 func (w *world) whyNot(each *workload, m *machine) string {
@@ -130,28 +140,47 @@ func (w *world) excused(u *use, m *machine) bool {
 		return true
 	}
 	for _, other := range w.machines {
-		for _, p := range other.points {
-			mine := other == m && (p.Target == "" || p.Target == u.target)
-			// A dead mount is repaired only once every target on it is explained.
-			if other == m && p.Target != u.target && p.Target != "" && p.Volume == c.id() && m.unexplained(p) && m.showing(w.backend.byID(c.id()), dead) != nil {
-				return true
+		for _, each := range w.user.workloads {
+			for _, rival := range each.uses {
+				if rival.claim != nil && (rival != u || other != m) && other.has(each, rival) && w.inTheWay(u, m, rival, other) {
+					return true
+				}
 			}
-			inUse := p.mount != nil && u.is(p.mount.volume) || p.exists && w.unexplainable(other) && p.Volume == c.id()
-			if inUse && !mine && (c.access == api.ReadWriteOncePod || c.access == api.ReadWriteOnce && other != m) {
-				return true
-			}
+		}
+		if p := other.at(layout.Point{Volume: c.id()}); other != m && c.access != api.ReadWriteMany && w.unexplainable(other) && other.journal.read(p.Volume).covers(p) {
+			return true
 		}
 	}
 	return false
 }
 
-// unexplained reports a target that was set up for an assignment which the store lacks.
-func (m *machine) unexplained(p *point) bool {
-	w := m.world
-	return w.unexplainable(m) && m.journal.read(p.Volume).covers(p) && !slices.ContainsFunc(w.user.workloads, func(each *workload) bool {
-		a := stored[state.Assignment](w, state.AssignmentKey(m.name, each.ref()))
-		return a != nil && slices.ContainsFunc(each.uses, func(u *use) bool { return u.target == p.Target })
-	})
+// has reports whether a use has its volume on the machine, or may have.
+func (m *machine) has(each *workload, u *use) bool {
+	p := m.at(layout.Point{Volume: u.claim.id(), Target: u.target})
+	switch a := stored[state.Assignment](m.world, state.AssignmentKey(m.name, each.ref())); {
+	case p.mount != nil:
+		return true
+	case a != nil && slices.ContainsFunc(a.Uses, func(assigned state.Use) bool { return assigned.Name == u.name }):
+		// It may itself wait, for a reason that is checked in its turn.
+		return u.claim.access == api.ReadWriteOncePod || m.attachment(m.world.backend.named(u.kind, u.claim.volume, m)) != nil
+	default:
+		return m.world.unexplainable(m) && m.journal.read(p.Volume).covers(p)
+	}
+}
+
+// inTheWay reports whether a rival that has its volume keeps a use from its own.
+func (w *world) inTheWay(u *use, m *machine, rival *use, other *machine) bool {
+	switch c := u.claim; {
+	case rival.claim != c:
+		return other == m && rival.kind == u.kind && u.kind.MaxVolumes > 0
+	case c.access == api.ReadWriteOncePod:
+		return true
+	case other != m:
+		return c.access == api.ReadWriteOnce
+	default:
+		// A dead mount is repaired only once every target on it is explained.
+		return u.label != rival.label || w.unexplainable(m) && m.showing(w.backend.named(c.kind, c.volume, m), dead) != nil
+	}
 }
 
 // unexplainable reports whether a machine may have points that no source explains.
@@ -171,7 +200,7 @@ func (w *world) requireCleanEnd() {
 	w.deleteAll(api.KindClaim)
 	w.settle()
 	w.user.supply()
-	w.deleteAll(api.KindVolume, api.KindClass, api.KindSecret)
+	w.deleteAll(api.KindVolume, api.KindClass, api.KindSecret, api.KindDriver)
 	rests := w.settle()
 	if len(w.store.list("tombstones/")) > 0 {
 		w.sleepUntil(w.now.Add(tombstoneLife + time.Second))

@@ -37,6 +37,7 @@ func (w *world) furnish() {
 	}
 	csi := w.addDriver(driver.Info{Attaches: !w.oneIn(4), Stages: !w.oneIn(4), Lists: w.oneIn(2)})
 	w.fences = !w.sole() && w.oneIn(2)
+	csi.MaxVolumes = pick(w, []int64{0, 0, 0, 1})
 	csi.naive, csi.stats = w.oneIn(2), w.oneIn(2)
 	for range pick(w, []int{1, 1, 2}) {
 		c := claim{kind: pick(w, []*kind{csi, csi, csi, csi, csi, disk, dir}), access: api.ReadWriteOnce, reclaim: api.Retain}
@@ -46,18 +47,24 @@ func (w *world) furnish() {
 		}
 		w.say("%s is %s %s %s", w.user.addClaim(c).name, c.kind.Name, c.access, c.reclaim)
 	}
-	for range pick(w, []int{1, 2, 2}) {
+	labelled := w.oneIn(6)
+	for i := range pick(w, []int{1, 2, 2, 2, 3}) {
 		uses := []use{{claim: pick(w, w.user.claims)}}
 		if other := pick(w, w.user.claims); other != uses[0].claim && w.oneIn(3) {
 			uses = append(uses, use{claim: other})
 		} else if w.oneIn(4) {
 			uses = append(uses, use{kind: pick(w, []*kind{emptyDir, secretFiles, nfs, csi})})
 		}
-		w.user.addWorkload(uses...)
+		if added := w.user.addWorkload(uses...); labelled {
+			added.setLabel(i % 2)
+		}
 	}
 	w.say("%+v on %d machines", *csi, len(w.machines))
 	for _, m := range w.machines {
 		m.start()
+	}
+	if w.oneIn(5) {
+		w.user.configure(csi, api.DriverSpec{Republish: w.oneIn(2), PodInfo: w.oneIn(2), SELinuxMount: w.oneIn(2)})
 	}
 }
 
@@ -102,7 +109,7 @@ func (w *world) storm() {
 		}
 	}
 	w.poll()
-	w.runSteps(w.random.IntN(30))
+	w.runSteps(w.random.IntN(pick(w, []int{30, 30, 200})))
 }
 
 var effects = []string{
@@ -134,7 +141,7 @@ func (w *world) runSteps(count int) {
 
 func (u *user) act(m *machine) {
 	w := u.world
-	switch chosen, c, roll := pick(w, u.workloads), pick(w, u.claims), w.random.IntN(20); {
+	switch chosen, c, roll := pick(w, u.workloads), pick(w, u.claims), w.random.IntN(21); {
 	case roll < 10:
 		u.apply(chosen, m)
 	case roll < 15:
@@ -145,6 +152,8 @@ func (u *user) act(m *machine) {
 		u.destroy(c)
 	case roll < 19:
 		u.delete(pick(w, []api.Ref{secretRef, ref(api.KindClass, c.name), ref(api.KindVolume, c.volume)}))
+	case roll < 20:
+		u.rotateSecret()
 	case len(m.points) > 0:
 		u.release(m, pick(w, m.points).path)
 	}

@@ -18,6 +18,8 @@ import (
 const (
 	secretName  = "credentials"
 	secretValue = "hunter2hunter2!"
+	// editionKey is the secret's key whose value changes at each apply.
+	editionKey = "edition"
 )
 
 var secretRef = ref(api.KindSecret, secretName)
@@ -54,16 +56,17 @@ type claim struct {
 
 // workload is a workload's manifest.
 type workload struct {
-	name  string
-	label string
-	uses  []*use
+	name string
+	uses []*use
 }
 
 // use is one volume of a workload: a claim's or, of the given kind, its own.
 type use struct {
 	name, target string
-	claim        *claim
-	kind         *kind
+	// label is the workload's SELinux label.
+	label string
+	claim *claim
+	kind  *kind
 }
 
 func (u *user) addClaim(c claim) *claim {
@@ -98,6 +101,12 @@ func (c *claim) id() string { return layout.VolumeID(c.kind.Name, c.volume) }
 
 func (w *workload) ref() api.Ref { return ref(api.KindWorkload, w.name) }
 
+func (w *workload) setLabel(category int) {
+	for _, each := range w.uses {
+		each.label = fmt.Sprint("system_u:object_r:container_file_t:s0:c", category)
+	}
+}
+
 // is reports whether a volume is the one that the use asks for.
 func (u *use) is(v *volume) bool {
 	if u.claim != nil {
@@ -109,7 +118,9 @@ func (u *use) is(v *volume) bool {
 func meta(name string) api.Meta { return api.Meta{Namespace: api.DefaultNamespace, Name: name} }
 
 func (u *user) secret() api.Data {
-	return api.Data{Meta: meta(secretName), Values: map[string][]byte{"key": []byte(secretValue)}}
+	return api.Data{Meta: meta(secretName), Values: map[string][]byte{
+		"key": []byte(secretValue), editionKey: fmt.Append(nil, u.world.unique()),
+	}}
 }
 
 func (c *claim) class() api.Class {
@@ -123,7 +134,7 @@ func (c *claim) class() api.Class {
 // manifest adds to the objects those that the workload needs and the store lacks.
 func (u *user) manifest(w *workload, node string) api.Objects {
 	var objects api.Objects
-	spec := api.WorkloadSpec{Node: node, SELinuxLabel: w.label}
+	spec := api.WorkloadSpec{Node: node, SELinuxLabel: w.uses[0].label}
 	needsSecret := false
 	for _, each := range w.uses {
 		spec.Volumes = append(spec.Volumes, each.volume())
@@ -204,6 +215,14 @@ func (u *user) apply(w *workload, m *machine) {
 	if u.store(w.name+" on "+m.name, u.manifest(w, m.name), m) && before != nil && before.Spec.Node != m.name {
 		u.world.machine(before.Spec.Node).permit(w)
 	}
+}
+
+func (u *user) configure(k *kind, settings api.DriverSpec) {
+	u.store("settings of "+k.Name, api.Objects{Drivers: []api.Driver{{Meta: api.Meta{Name: k.Name}, Spec: settings}}}, u.world.machines[0])
+}
+
+func (u *user) rotateSecret() {
+	u.store("the secret anew", api.Objects{Secrets: []api.Data{u.secret()}}, u.world.machines[0])
 }
 
 func (u *user) delete(what api.Ref) {

@@ -61,6 +61,7 @@ const (
 	noBlindTeardown Promise = "nothing is torn down unless its source said so"
 	noBusyDetach    Promise = "nothing in use is unstaged or detached"
 	oneWriter       Promise = "there are never two writers"
+	oneLabel        Promise = "a volume has one SELinux label"
 	callOrder       Promise = "calls keep CSI's order, one at a time"
 	readyIsVerified Promise = "ready means verified"
 	dataIsKept      Promise = "data is deleted only when its owner said so"

@@ -124,6 +124,9 @@ func (r *record) covers(point layout.Point) bool {
 	return r.target(point.Target) != nil && r.target(point.Target).Phase != absent
 }
 
+// leaving reports whether the volume is on its way down, and so takes no new target.
+func (r *record) leaving() bool { return r != nil && r.Stage == undoing }
+
 func (r *record) identified() bool { return r.Source.Driver != "" }
 
 func (r *record) needsHold() bool { return r.identified() && !r.Source.Traits().NodeLocal }

@@ -45,7 +45,7 @@ func (n *Node) Recover(from Recovery) error {
 		v := n.volume(f.Point.Volume)
 		switch {
 		case v.record.covers(f.Point):
-		case f.Mounted || n.rebuilding:
+		case f.Mounted || n.rebuilding && !v.record.leaving():
 			if err := n.rebuild(v, f, from.Marker(f.Point)); err != nil {
 				return err
 			}
@@ -104,7 +104,7 @@ func (n *Node) rebuild(v *volume, f Found, data []byte) error {
 		r.Standing.Revision = 0 // a marker is not rewritten for a new epoch
 		r.Stages, r.Label = r.Stages || m.Stages, cmp.Or(r.Label, m.Label)
 	}
-	if r.Stage == absent {
+	if !r.Stage.up() {
 		r.Stage = uncertain
 	}
 	if f.Point.Target == "" {
@@ -136,8 +136,8 @@ func (n *Node) claimPoints() {
 			if !possible || v.record.target(u.target) != nil || !n.rebuilding && !slices.Contains(v.orphans, point) {
 				continue
 			}
-			if v.record != nil && clash(v.record, &u) != "" {
-				continue // it was refused, so it was never published
+			if v.record.leaving() || v.record != nil && clash(v.record, &u) != "" {
+				continue // it had to wait, so it was never published
 			}
 			_ = n.rebuild(v, Found{Point: point}, nil) // only a marker can fail it
 		}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/layout"
 )
 
 func TestDeadStageUnderTwoWorkloadsIsMended(t *testing.T) {
@@ -122,5 +123,18 @@ func TestSecretVolumeFollowsRestoredStore(t *testing.T) {
 		s.restore()
 		s.settle()
 		s.user.rotateSecret()
+	})
+}
+
+func TestDamageToOneRecordDoesNotWedgeAnothersTeardown(t *testing.T) {
+	scenario(t, 1, func(s *scene) {
+		s.up(s.a, s.db)
+		s.barred["Unstage"] = true
+		s.user.delete(s.db.ref())
+		s.settle()
+		s.user.apply(s.second, s.a)
+		s.settle()
+		s.a.crash()
+		s.a.journal.records[layout.Hash("another")] = []byte("{")
 	})
 }

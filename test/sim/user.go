@@ -36,7 +36,9 @@ type user struct {
 	world     *world
 	claims    []*claim
 	workloads []*workload
-	services  map[string]*server.Service
+	// settings, if there are any, are in every manifest.
+	settings *api.Driver
+	services map[string]*server.Service
 }
 
 // claim is a claim's manifest and, for a CSI driver, that of a class of its own.
@@ -87,6 +89,10 @@ func (u *user) addWorkload(uses ...use) *workload {
 	}
 	u.workloads = append(u.workloads, w)
 	return w
+}
+
+func (u *user) configure(k *kind, spec api.DriverSpec) {
+	u.settings = &api.Driver{Meta: api.Meta{Name: k.Name}, Spec: spec}
 }
 
 func (u *user) claimOf(volume string) *claim {
@@ -158,6 +164,9 @@ func (u *user) manifest(w *workload, node string) api.Objects {
 	if needsSecret && !u.world.store.has(state.Key(secretRef)) {
 		objects.Secrets = []api.Data{u.secret()}
 	}
+	if u.settings != nil && !u.world.store.has(state.Key(u.settings.Ref(api.KindDriver))) {
+		objects.Drivers = []api.Driver{*u.settings}
+	}
 	objects.Workloads = []api.Workload{{Meta: meta(w.name), Spec: spec}}
 	return objects
 }
@@ -215,10 +224,6 @@ func (u *user) apply(w *workload, m *machine) {
 	if u.store(w.name+" on "+m.name, u.manifest(w, m.name), m) && before != nil && before.Spec.Node != m.name {
 		u.world.machine(before.Spec.Node).permit(w)
 	}
-}
-
-func (u *user) configure(k *kind, settings api.DriverSpec) {
-	u.store("settings of "+k.Name, api.Objects{Drivers: []api.Driver{{Meta: api.Meta{Name: k.Name}, Spec: settings}}}, u.world.machines[0])
 }
 
 func (u *user) rotateSecret() {

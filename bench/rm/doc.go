@@ -3,5 +3,6 @@
 //	go test -tags system -bench . -benchtime 5x -timeout 1h ./bench/rm
 //
 // Each round runs belay and its peers in turn on the same tree, so that they
-// meet the same load. The metrics are medians over the rounds.
+// meet the same conditions. The metrics are medians over the rounds. The ratios
+// need an idle machine, since the gain comes from using more than one core.
 package rm

@@ -94,8 +94,9 @@ func (w *world) checkWrite(entry store.Entry) {
 	case at.Kind == state.KindAssignment && isNew:
 		w.store.created[entry.Key] = w.unique()
 	case at.Kind == api.KindVolume && isNew:
-		c := w.user.claimOf(at.Name)
-		c.condemned = c.reclaim == api.Delete && !stored[api.Meta](w, state.Key(ref(api.KindClaim, c.name))).Deleted.IsZero()
+		if c := w.user.claimOf(at.Name); c != nil {
+			c.condemned = c.reclaim == api.Delete && !stored[api.Meta](w, state.Key(ref(api.KindClaim, c.name))).Deleted.IsZero()
+		}
 	}
 }
 
@@ -157,7 +158,9 @@ func (m *machine) checkSetUp(v *volume, p *point, request driver.MountRequest) {
 	case v.claim != nil && v.claim.secrets && request.Secrets["key"] != secretValue:
 		w.violate(callOrder, "%s sets up %v without its credentials", m.name, v)
 	case v.claim != nil && v.claim.access == api.ReadWriteOncePod && p != staging && p.mount == nil && !m.journal.everLost &&
-		m.target(v, func(other *point) bool { return other != p && other.mount != nil && other.mount.handed }) != nil:
+		m.target(v, func(other *point) bool {
+			return w.user.owner(other) != w.user.owner(p) && other.mount != nil && other.mount.handed
+		}) != nil:
 		w.violate(oneWriter, "%s publishes %v for a second workload", m.name, v)
 	}
 }
@@ -232,6 +235,8 @@ func (m *machine) checkAttach(v *volume) {
 
 func (m *machine) checkDetach(v *volume) {
 	switch w := m.world; {
+	case m.mayAttach(v) || m.attachment(v) == nil && !w.store.has(state.TombstoneKey(m.name, v.id)):
+		w.violate(noBlindTeardown, "%v is detached from %s, and the store does not say so", v, m.name)
 	case m.showing(v, anyway) != nil && !v.overtaken:
 		w.violate(noBusyDetach, "%v is detached from %s, where it is mounted", v, m.name)
 	case !m.everFenced && slices.ContainsFunc(m.points, func(p *point) bool { return p.Volume == v.id && p.called != undone }):

@@ -72,7 +72,11 @@ func (m *machine) checkFence(entry store.Entry) {
 	m.everDoomed = true
 	before := stored[state.Node](w, entry.Key)
 	after, err := state.Decode[state.Node](entry)
-	if must(err); after.Term == before.Term {
+	must(err)
+	if before.Fence == nil && !after.Fence.Done && before.Stopped {
+		w.violate(noBlindTeardown, "%s is to be fenced, though it stopped cleanly", m.name)
+	}
+	if after.Term == before.Term {
 		return
 	}
 	m.everFenced = true

@@ -251,6 +251,9 @@ func (m *machine) stop() {
 	if p := m.process; p != nil {
 		m.crash()
 		_ = p.node.Flush().Run(background) // the daemon, too, goes on if there is no room
+		if !m.world.sole() && !m.cutOff {
+			_ = cluster.Stop(background, client{world: m.world}, m.name) // refused for a forgotten node
+		}
 	}
 }
 

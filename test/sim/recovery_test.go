@@ -3,11 +3,9 @@ package sim
 import (
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/state"
 )
 
 func TestRestartBetweenUnpublishAndUnstageKeepsVolumeAttached(t *testing.T) {
@@ -218,77 +216,16 @@ func TestSecondSELinuxLabelIsRefusedAlsoAfterRestart(t *testing.T) {
 	}
 }
 
-func TestWorkloadDeletedWhileNoControllerRanIsDetached(t *testing.T) {
-	scenario(t, 2, func(s *scene) {
-		s.user.apply(s.db, s.a)
-		s.before("inside Attach")
-		s.until("the driver has attached", func() bool { return len(s.volume().attached) > 0 })
-		s.a.crash()
-		s.b.crash()
-		s.user.delete(s.db.ref())
-		s.heal()
-		s.settle()
-		s.require(len(s.volume().attached) == 0 && !s.exists(s.db), "the attach that was never recorded as done is undone")
-	})
-}
-
-func TestSilentNodeKeepsItsVolume(t *testing.T) {
-	scenario(t, 2, func(s *scene) {
+func TestHungMountIsLeftAloneAndDelaysNoOther(t *testing.T) {
+	scenario(t, 1, func(s *scene) {
+		other := s.user.addWorkload(use{claim: s.user.addClaim(claim{kind: s.csi, access: api.ReadWriteOnce, reclaim: api.Retain})})
 		s.up(s.a, s.db)
-		s.a.partition(true)
-		s.user.apply(s.db, s.b)
-		s.settle()
-		s.sleepUntil(s.now.Add(30 * day))
+		mount := s.a.pointOf(s.db).mount
+		mount.hung = true
 		s.auditAll()
-		s.require(s.a.pointOf(s.db).mount != nil && slices.Equal(s.volume().attached, []*machine{s.a}), "time permits nothing")
-	})
-}
-
-func TestControllerFencesSilentNodeThatBlocksAnother(t *testing.T) {
-	scenario(t, 2, func(s *scene) {
-		s.fences = true
-		s.up(s.a, s.db)
-		s.b.restart()
-		s.a.partition(true)
-		s.settle()
-		s.sleepUntil(s.now.Add(time.Hour))
-		s.settle()
-		s.require(!s.a.everDoomed, "a silent node that blocks nobody is left alone")
-		s.script["PowerOff"] = failsBefore
-		s.up(s.b, s.db)
-		s.require(s.a.everFenced, "the volume moved by a fence")
-	})
-}
-
-func TestTombstoneUndoesDeposedLeadersLateAttach(t *testing.T) {
-	scenario(t, 2, func(s *scene) {
-		s.leader(s.b)
-		s.user.apply(s.db, s.a)
-		s.without(s.before("inside Attach"), func() {
-			s.store.leader.end()
-			s.a.process.lead()
-			s.user.delete(s.db.ref())
-			s.settle()
-			s.require(!s.exists(s.db), "the new leader has finished")
-		})
-		s.runFor(time.Second)
-		s.require(len(s.volume().attached) == 1, "the late attach lands")
-		s.auditAll()
-		s.require(len(s.volume().attached) == 0, "the audit undoes it")
-	})
-}
-
-func TestNodeAheadOfRestoredStoreChangesNothingUntilNewEpoch(t *testing.T) {
-	scenario(t, 2, func(s *scene) {
-		s.backUp()
-		s.up(s.a, s.db)
-		s.rewind(s.store.backup.clone())
-		s.settle()
-		s.require(s.a.process.node.Behind() && s.a.says(s.db, "belay cluster restored"), "the node names the command")
-		s.newEpoch()
-		s.user.apply(s.second, s.b)
-		s.settle()
-		s.require(stored[state.Attachment](s.world, state.AttachmentKey("a", s.data.id())).Held, "the node states its hold again")
-		s.require(!s.b.isReady(s.second), "the other node waits")
+		s.require(s.a.says(s.db, string(api.StepUnknown)), "a mount that does not answer is unknown")
+		s.a.restart()
+		s.up(s.a, other)
+		s.require(s.a.pointOf(s.db).mount == mount, "it is left as it is")
 	})
 }

@@ -86,11 +86,55 @@ func (w *world) requireConvergence() {
 			}
 		}
 	}
+	if w.stuck == nil && !w.store.rewound {
+		w.checkNothingUnwanted()
+	}
 	if !rests && w.stuck == nil && !w.store.rewound {
 		w.violate(comesToRest, "a step is still being retried")
 	}
 	w.stopIfBroken()
 }
+
+// checkNothingUnwanted finds what a move or a drain has left behind, which the
+// deletion of everything would hide.
+func (w *world) checkNothingUnwanted() {
+	for _, m := range w.machines {
+		node := stored[state.Node](w, state.NodeKey(m.name))
+		wanted := slices.DeleteFunc(slices.Clone(w.user.workloads), func(each *workload) bool {
+			declared := stored[api.Workload](w, state.Key(each.ref()))
+			return declared == nil || declared.Spec.Node != m.name || node.Drained || node.Fence != nil
+		})
+		if w.unexplainable(m) {
+			continue
+		}
+		for _, p := range m.mounted() {
+			if p.Target != "" && !slices.Contains(wanted, w.user.owner(p)) {
+				w.violate(nothingLeaks, "%s is still mounted on %s", p.path, m.name)
+			}
+		}
+		for _, v := range w.backend.volumes {
+			uses := func(each *workload) bool { return slices.ContainsFunc(each.uses, func(u *use) bool { return u.is(v) }) }
+			present := slices.Contains(v.attached, m) || m.showing(v, anyway) != nil
+			if present && !v.overtaken && !slices.ContainsFunc(wanted, uses) {
+				w.violate(nothingLeaks, "%v is still on %s", v, m.name)
+			}
+		}
+	}
+}
+
+// requireIdleAudit wants an audit of a sound world to change nothing.
+func (w *world) requireIdleAudit() {
+	if !w.runFor(0) || len(w.store.list(tombstones)) > 0 {
+		return
+	}
+	before := w.store.revision
+	if rests := w.auditAll(); !rests || w.store.revision != before {
+		w.violate(comesToRest, "an audit has work to do when all is well")
+	}
+	w.stopIfBroken()
+}
+
+const tombstones = "tombstones/"
 
 // upToDate reports whether a secret's volume shows what the store has.
 func (w *world) upToDate(r readiness) bool {
@@ -202,7 +246,7 @@ func (w *world) requireCleanEnd() {
 	w.user.supply()
 	w.deleteAll(api.KindVolume, api.KindClass, api.KindSecret, api.KindDriver)
 	rests := w.settle()
-	if len(w.store.list("tombstones/")) > 0 {
+	if len(w.store.list(tombstones)) > 0 {
 		w.sleepUntil(w.now.Add(tombstoneLife + time.Second))
 		rests = w.auditAll()
 	}

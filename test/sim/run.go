@@ -27,6 +27,9 @@ func (w *world) randomStory() {
 		w.stuck = nil
 	}
 	w.requireConvergence()
+	if w.oneIn(4) {
+		w.requireIdleAudit()
+	}
 	w.requireCleanEnd()
 }
 
@@ -50,7 +53,7 @@ func (w *world) furnish() {
 	labelled := w.oneIn(6)
 	for i := range pick(w, []int{1, 2, 2, 2, 3}) {
 		uses := []use{{claim: pick(w, w.user.claims)}}
-		if other := pick(w, w.user.claims); other != uses[0].claim && w.oneIn(3) {
+		if other := pick(w, w.user.claims); other != uses[0].claim && w.oneIn(3) || w.oneIn(20) {
 			uses = append(uses, use{claim: other})
 		} else if w.oneIn(4) {
 			uses = append(uses, use{kind: pick(w, []*kind{emptyDir, secretFiles, nfs, csi})})

@@ -103,6 +103,13 @@ func (u *user) workload(name string) *workload {
 	return find(u.workloads, func(w *workload) bool { return w.name == name })
 }
 
+// owner returns the workload whose target a point is, and nil for a staging point.
+func (u *user) owner(p *point) *workload {
+	return find(u.workloads, func(w *workload) bool {
+		return slices.ContainsFunc(w.uses, func(each *use) bool { return each.target == p.Target })
+	})
+}
+
 func (c *claim) id() string { return layout.VolumeID(c.kind.Name, c.volume) }
 
 func (w *workload) ref() api.Ref { return ref(api.KindWorkload, w.name) }
@@ -241,11 +248,13 @@ func (u *user) delete(what api.Ref) {
 			m.permit(u.workload(what.Name))
 		}
 	case api.KindClaim:
-		c := find(u.claims, func(c *claim) bool { return c.name == what.Name })
-		c.condemned = c.condemned || c.reclaim == api.Delete
+		if c := find(u.claims, func(c *claim) bool { return c.name == what.Name }); c != nil && c.reclaim == api.Delete {
+			c.condemned = true
+		}
 	case api.KindVolume:
-		c := u.claimOf(what.Name)
-		c.givenUp = c.givenUp || !stored[state.Volume](u.world, state.Key(what)).Destroy
+		if c := u.claimOf(what.Name); c != nil && !stored[state.Volume](u.world, state.Key(what)).Destroy {
+			c.givenUp = true
+		}
 	}
 }
 

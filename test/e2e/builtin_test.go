@@ -167,12 +167,12 @@ func TestSubPathIsMadeAndKept(t *testing.T) {
 }
 
 func TestSubPathCannotLeaveItsVolume(t *testing.T) {
-	harness.BothWays(t, func(t *testing.T, h *host) {
+	eachWay(t, map[string]string{"existing": "link", "missing": "link/new"}, func(t *testing.T, h *host, subPath string) {
 		dir, outside := h.Dir+"/data", h.Dir+"/outside"
 		plant(h, dir)
 		plant(h, outside)
 		h.Must(os.Symlink("../outside", dir+"/link"))
-		apply := applying(h, subPathPod(dir, "link/new"), "link/new")
+		apply := applying(h, subPathPod(dir, subPath), "subPath "+subPath)
 		h.Run("path", "web", "v").Want(1)
 		h.OK("delete", "pod", "web")
 		apply.Wait().Want(1)

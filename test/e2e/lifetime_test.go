@@ -85,7 +85,7 @@ func TestHostPathAboveTheRootIsNotMounted(t *testing.T) {
 }
 
 func TestWatchFollowsAWorkload(t *testing.T) {
-	harness.BothWays(t, func(t *testing.T, h *host) {
+	harness.BothWays(t, func(_ *testing.T, h *host) {
 		watch := h.Start("get", "pods", "--watch")
 		apply := applying(h, user("web", "data"))
 		watch.Await("waiting")

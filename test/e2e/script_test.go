@@ -53,7 +53,7 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 }
 
 func TestManifestsWorkAsPeopleSaveThem(t *testing.T) {
-	harness.BothWays(t, func(t *testing.T, h *host) {
+	harness.BothWays(t, func(_ *testing.T, h *host) {
 		const plain = "apiVersion: v1\nkind: Pod\nmetadata:\n  name: web\nspec:\n  volumes:\n  - name: v\n    emptyDir: {}\n"
 		const json = `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": {"volumes": [{"name": "v", "emptyDir": {}}]}}`
 		windows := strings.ReplaceAll(plain, "\n", "\r\n")

@@ -39,7 +39,7 @@ func awaitAbsent(t *testing.T, path string) {
 	t.Helper()
 	sandbox.Eventually(t, func() error {
 		if _, err := os.Lstat(path); !os.IsNotExist(err) {
-			return fmt.Errorf("%s is still there (%v)", path, err)
+			return fmt.Errorf("%s is still there", path)
 		}
 		return nil
 	})

@@ -173,7 +173,7 @@ func TestDriverSettingsDecideOnFSGroup(t *testing.T) {
 
 func TestAnotherUserIsToldToUseRoot(t *testing.T) {
 	sandbox.NeedRoot(t)
-	harness.BothWays(t, func(t *testing.T, h *host) {
+	harness.BothWays(t, func(_ *testing.T, h *host) {
 		h.Must(os.Chmod(h.Dir, 0o755))
 		h.Apply(secret("key", "a: b"))
 		for _, args := range [][]string{{"get", "secrets"}, {"delete", "secret", "key"}} {

@@ -108,6 +108,7 @@ func TestLieYieldsNoReadyWorkload(t *testing.T) {
 			d.Inject(testdriver.Fault{Method: method, Lie: true})
 			apply := applying(h, class("")+app("web"))
 			awaitCalls(t, d, method, 2)
+			equal(t, "apply has ended", apply.Exited(), false)
 			equal(t, "output of path", h.Run("path", "web", "v").Want(1).Stdout, "")
 			equal(t, "state", h.Workload("web").Status.State, api.StateWaiting)
 			d.Clear()

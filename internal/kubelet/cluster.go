@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 )
@@ -48,13 +49,15 @@ type reader struct {
 	node     string
 	bound    map[[2]string]want
 	attaches map[string]bool
+	// handles outlast the mounts that they were learned from.
+	handles map[string]volume
 	// volumes is every PersistentVolume, once a lost handle has called for that.
 	volumes []apiVolume
 	listed  bool
 }
 
 func newReader(c *client, node string) *reader {
-	return &reader{client: c, node: node, bound: map[[2]string]want{}, attaches: map[string]bool{}}
+	return &reader{client: c, node: node, bound: map[[2]string]want{}, attaches: map[string]bool{}, handles: map[string]volume{}}
 }
 
 func (r *reader) readNode(ctx context.Context, c *client) (apiNode, error) {
@@ -72,10 +75,13 @@ func (r *reader) read(ctx context.Context, sites []*site) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, s := range sites {
+	for _, s := range slices.Backward(sites) { // a staged volume can name its targets
 		for _, p := range s.points {
-			if err := cmp.Or(r.recover(ctx, s, p, sites, node), r.learnDriver(ctx, p.driver)); err != nil {
+			if err := cmp.Or(r.findHandle(ctx, s, p, sites, node), r.learnDriver(ctx, p.driver)); err != nil {
 				return nil, err
+			}
+			if p.handle != "" {
+				r.handles[p.path] = p.volume
 			}
 		}
 	}
@@ -158,12 +164,18 @@ func (r *reader) learnDriver(ctx context.Context, name string) error {
 	return nil
 }
 
-// recover looks for the handle of a point whose metadata is damaged.
-func (r *reader) recover(ctx context.Context, s *site, p *point, sites []*site, node apiNode) (err error) {
+// findHandle looks for the handle of a point whose metadata is damaged.
+func (r *reader) findHandle(ctx context.Context, s *site, p *point, sites []*site, node apiNode) (err error) {
 	switch {
 	case p.handle != "":
 		return nil
+	case r.handles[p.path].handle != "":
+		p.volume = r.handles[p.path]
+		return nil
 	case p.pv != "":
+		if p.volume = stagedUnder(p, s, sites); p.handle != "" {
+			return nil
+		}
 		pv, err := get[apiVolume](ctx, r.client, volumesPath+"/"+url.PathEscape(p.pv), nil)
 		if isNotFound(err) || isForbidden(err) {
 			return nil

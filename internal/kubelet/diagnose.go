@@ -106,7 +106,7 @@ func (l *look) diagnose(s *site) (found []finding.Finding) {
 	fix := runFix
 	switch {
 	case !abandoned:
-		fix = "save what the pod has written, delete the pod, and run belay doctor --fix"
+		fix = "delete the pod, with --force if its containers have stopped and it stays, and run belay doctor --fix"
 	case s.pod != "":
 		add(orphanedPod, severity, s.path, fix, "the cluster has no pod %s on this node, but its files are still here, with %s", s.pod, countMounts(s))
 	default:

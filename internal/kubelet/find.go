@@ -40,12 +40,14 @@ func Find() (Kubelet, bool) {
 	if all := processes(); len(all) > 0 {
 		return all[0], true
 	}
-	return kubeletOf(defaultRoot), looksLikeRoot(defaultRoot)
+	return kubeletOf(defaultRoot), checkRoot(defaultRoot) == nil
 }
 
-func looksLikeRoot(dir string) bool {
-	info, err := os.Stat(dir + "/pods")
-	return err == nil && info.IsDir()
+func checkRoot(dir string) error {
+	if _, err := os.Stat(dir + "/pods/"); err != nil {
+		return fmt.Errorf("%s does not look like a kubelet root: %w", dir, err)
+	}
+	return nil
 }
 
 func sameFile(a, b string) bool {

@@ -59,8 +59,8 @@ func Examine(ctx context.Context, o Options) ([]finding.Finding, error) {
 	var repairs []*repair
 	var pods []string
 	for _, s := range l.sites {
-		if s.unreadable != nil {
-			return nil, fmt.Errorf("%w; run as root", s.unreadable)
+		if errors.Is(s.unreadable, os.ErrPermission) {
+			return nil, s.unreadable
 		}
 		if len(l.diagnose(s)) == 0 {
 			continue
@@ -121,8 +121,8 @@ func newExaminer(ctx context.Context, o Options) (_ *examiner, err error) {
 	if e.root, err = filepath.EvalSymlinks(e.Root); err != nil {
 		return nil, fmt.Errorf("kubelet root: %w", err)
 	}
-	if !looksLikeRoot(e.root) {
-		return nil, fmt.Errorf("%s is not a kubelet root that this user can read, since it shows no directory pods; check --kubelet-root", o.Root)
+	if err := checkRoot(e.root); err != nil {
+		return nil, err
 	}
 	k := kubeletOf(e.Root)
 	hostname, _ := os.Hostname() // then the cluster has no such node

@@ -120,3 +120,21 @@ func vouchesFor(pv apiVolume, s *site, sites []*site) bool {
 	return pv.Metadata.CreationTimestamp.Before(s.born.Add(clockSkew)) ||
 		slices.ContainsFunc(sites, func(other *site) bool { return other.pod == "" && other.points[0].is(pv.volume()) })
 }
+
+// stagedUnder returns the one staged volume that a pod's point is a bind of, if any.
+func stagedUnder(p *point, s *site, sites []*site) (v volume) {
+	i := slices.IndexFunc(s.mounts, func(m mounts.Mount) bool { return m.Path == p.path })
+	if i < 0 || s.pod == "" {
+		return volume{}
+	}
+	same := func(m mounts.Mount) bool { return m.Origin() == s.mounts[i].Origin() }
+	for _, other := range sites {
+		if other.pod == "" && slices.ContainsFunc(other.mounts, same) {
+			if v != (volume{}) {
+				return volume{}
+			}
+			v = other.points[0].volume
+		}
+	}
+	return v
+}

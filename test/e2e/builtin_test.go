@@ -171,7 +171,7 @@ func TestSubPathCannotLeaveItsVolume(t *testing.T) {
 		dir, outside := h.Dir+"/data", h.Dir+"/outside"
 		plant(h, dir)
 		plant(h, outside)
-		h.Must(os.Symlink("../outside", dir+"/link"))
+		h.Must(os.Symlink(outside, dir+"/link"))
 		apply := applying(h, subPathPod(dir, subPath), "subPath "+subPath)
 		h.Run("path", "web", "v").Want(1)
 		h.OK("delete", "pod", "web")

@@ -19,6 +19,11 @@ const (
 	Marked Action = "marked"
 	// Missing is an object that was to be deleted and does not exist.
 	Missing Action = "missing"
+
+	Drained   Action = "drained"
+	Resumed   Action = "resumed"
+	Fenced    Action = "fenced"
+	Forgotten Action = "forgotten"
 )
 
 // Change is what a request did to one object.

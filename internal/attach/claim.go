@@ -119,14 +119,16 @@ func (v *view) bind(d *decision, claim *state.Claim) string {
 	if class != nil && class.Spec.WaitForWorkload && node == nil {
 		return status.NoConsumer
 	}
-	if volume = v.smallestFree(claim, name, node); volume != nil {
+	provisions := name != "" && len(claim.Spec.Selector) == 0 && (class == nil || class.Spec.Driver != "")
+	// A bare name asks for a volume of its own, not for whichever is free.
+	if volume = v.smallestFree(claim, name, node); volume != nil && (claim.Spec.Size > 0 || !provisions) {
 		s := binding(claim, volume)
 		s.locks = []string{availableTopic}
 		d.do(s)
 		return ""
 	}
 	switch {
-	case name == "" || len(claim.Spec.Selector) > 0 || class != nil && class.Spec.Driver == "":
+	case !provisions:
 		return "no available volume has its class, size, access modes and labels; apply one"
 	case class == nil:
 		return fmt.Sprintf("class %s does not exist, and no available volume of that class fits; apply either", name)
@@ -170,9 +172,6 @@ func (v *view) classOf(claim *state.Claim) (string, *api.Class) {
 }
 
 func (v *view) smallestFree(claim *state.Claim, class string, node *state.Node) *state.Volume {
-	if claim.Spec.Size == 0 {
-		return nil // a bare name asks for a volume of its own, not for whichever is free
-	}
 	var best *state.Volume
 	for _, volume := range among(v, v.volumes, availableTopic) {
 		ofClass := volume.Spec.Class == class || volume.Spec.Class == "" && claim.Spec.Class == nil

@@ -13,7 +13,11 @@ import (
 	"github.com/belay-storage/belay/internal/run"
 )
 
-const defaultTimeout = 2 * time.Minute
+const (
+	defaultTimeout = 2 * time.Minute
+	// quietStart spares the user the steps of a change that is done at once.
+	quietStart = 100 * time.Millisecond
+)
 
 // opener is how a command comes by a client: session.Change or session.Read.
 // It calls fn again if the root's owner goes away.
@@ -127,7 +131,7 @@ func (a *app) submit(ctx context.Context, r request) error {
 	var result outcome
 	var sent, stored bool
 	var printErr error
-	err := a.converge(ctx, r.timeout, 0, func(ctx context.Context, c *client.Client, report func(api.Progress)) (err error) {
+	err := a.converge(ctx, r.timeout, quietStart, func(ctx context.Context, c *client.Client, report func(api.Progress)) (err error) {
 		if !stored {
 			repeated := sent
 			sent = true

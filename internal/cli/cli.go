@@ -57,8 +57,12 @@ func (a *app) commands() []*cobra.Command {
 		a.runCommand(),
 		a.volumeCommand(),
 		a.serveCommand(),
+		a.nodeCommand(),
+		a.clusterCommand(),
 		a.rmCommand(),
 		a.gcCommand(),
+		a.mountsCommand(),
+		a.doctorCommand(),
 		a.versionCommand(),
 	}
 }

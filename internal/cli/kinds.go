@@ -42,7 +42,7 @@ var kinds = []kind{
 	newKind(api.KindClass, "sc storageclass storageclasses", "DRIVER RECLAIM DEFAULT", (*client.Client).Classes, showClass),
 	newKind(api.KindAttachment, "volumeattachment volumeattachments", "VOLUME NODE DRIVER HELD", (*client.Client).Attachments, showAttachment),
 	newKind(api.KindDriver, "csidriver csidrivers", "VERSION STEPS", (*client.Client).Drivers, showDriver),
-	newKind(api.KindNode, "no", "DRIVERS", (*client.Client).Nodes, showNode),
+	newKind(api.KindNode, "no", "ROLE DRIVERS", (*client.Client).Nodes, showNode),
 	newKind(api.KindSecret, "", "KEYS", (*client.Client).Secrets, showData),
 	newKind(api.KindConfigMap, "cm", "KEYS", (*client.Client).ConfigMaps, showData),
 }

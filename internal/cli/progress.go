@@ -68,7 +68,7 @@ func (p *progress) show() {
 		return
 	}
 	for _, item := range p.pending {
-		if !said[item] {
+		if !said[item] && (item.Step != "" || item.Reason != "") {
 			fmt.Fprintln(p.out, describePending(item))
 		}
 	}

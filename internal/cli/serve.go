@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -14,19 +15,23 @@ import (
 	"github.com/belay-storage/belay/internal/validate"
 )
 
+const minAudit = 10 * time.Millisecond
+
 func (a *app) serveCommand() *cobra.Command {
 	var options session.ServeOptions
 	var manifests string
+	var joining clusterFlags
 	format, level := "text", "info"
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Keep this node's volumes as they are declared, and serve the API",
 		Long: `Keep this node's volumes as they are declared, and serve the API on the root's socket.
 
-The root remembers --node, --cluster and --manifests. SIGTERM or SIGINT stops belay, and leaves
-every mount as it is.`,
+The root remembers --node, --cluster, --manifests and the --etcd flags. SIGTERM or SIGINT stops
+belay, and leaves every mount as it is.`,
 		Example: `  belay serve
-  belay serve --manifests /etc/belay/manifests --log-format json`,
+  belay serve --manifests /etc/belay/manifests --log-format json
+  belay serve --node a --etcd https://a:2379,https://b:2379 --etcd-ca ca.pem --etcd-cert a.pem --etcd-key a.key`,
 		SuggestFor: []string{"daemon", "start"},
 		Args:       takes(0, 0, "no arguments"),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -47,6 +52,12 @@ every mount as it is.`,
 			if cmd.Flags().Changed("manifests") {
 				options.Manifests = &manifests
 			}
+			if options.Audit < minAudit {
+				return usagef("--audit is %s; give %s or more", options.Audit, minAudit)
+			}
+			if err := joining.apply(cmd, &options.Settings); err != nil {
+				return err
+			}
 			options.Root = a.root
 			options.Log = a.logger(format, level)
 			ctx, stop := interruptible(cmd.Context())
@@ -62,6 +73,8 @@ every mount as it is.`,
 	flags.StringVar(&options.Node, "node", "", "`NAME` of this node (default: as remembered, or the host's name)")
 	flags.StringVar(&options.Cluster, "cluster", "", "`NAME` of the cluster, for a new root only (default: random)")
 	flags.StringVar(&manifests, "manifests", "", "`DIR` of manifests to follow; an empty value drops that source (default: as remembered)")
+	flags.DurationVar(&options.Audit, "audit", time.Minute, "how often to look for what raises no event")
+	joining.addFlags(cmd, &options.Settings)
 	flags.Var(oneOf(&format, "text", "json"), "log-format", "format of the log, on standard error")
 	flags.Var(oneOf(&level, "debug", "info", "warn", "error"), "log-level", "least level that is logged")
 	return cmd

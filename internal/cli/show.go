@@ -142,7 +142,11 @@ func showDriver(d api.Driver) object {
 }
 
 func showNode(n api.Node) object {
-	return object{meta: n.Meta, status: n.Status, cells: []string{join(n.Drivers)}}
+	role := ""
+	if n.Controller {
+		role = "controller"
+	}
+	return object{meta: n.Meta, status: n.Status, cells: []string{role, join(n.Drivers)}}
 }
 
 func showData(d api.Data) object {

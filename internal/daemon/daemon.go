@@ -4,6 +4,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,9 +14,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/attach"
+	"github.com/belay-storage/belay/internal/container"
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/driver/csi"
+	"github.com/belay-storage/belay/internal/driver/hostpath"
 	"github.com/belay-storage/belay/internal/engine"
 	"github.com/belay-storage/belay/internal/helper"
 	"github.com/belay-storage/belay/internal/host"
@@ -24,6 +28,7 @@ import (
 	"github.com/belay-storage/belay/internal/node"
 	"github.com/belay-storage/belay/internal/root"
 	"github.com/belay-storage/belay/internal/server"
+	"github.com/belay-storage/belay/internal/static"
 	"github.com/belay-storage/belay/internal/status"
 	"github.com/belay-storage/belay/internal/store"
 )
@@ -58,6 +63,13 @@ type Settings struct {
 	Manifests *string
 	// Audit is the time between audits.
 	Audit time.Duration
+	// Etcd is the cluster's store. One with no endpoints drops that source.
+	Etcd *root.Etcd
+	// Lease is how long the node counts as present after it was last heard.
+	Lease time.Duration
+	// FenceCommand, if set, is run on a node that has been silent for FenceAfter.
+	FenceCommand string
+	FenceAfter   time.Duration
 }
 
 // driverGrace is how long a single command waits for drivers to answer, so that
@@ -72,7 +84,12 @@ type Daemon struct {
 	// news is what was found wrong at the start.
 	news []string
 
+	// etcd is what to join; the identity has it once that has worked.
+	etcd root.Etcd
+	// member is nil on a single host.
+	member  *member
 	store   store.Store
+	static  *static.Source
 	helper  *helper.Client
 	watcher *csi.Watcher
 	board   *status.Board
@@ -88,6 +105,7 @@ type Daemon struct {
 
 	ctx        context.Context
 	stop       context.CancelCauseFunc
+	engaged    sync.Once
 	background sync.WaitGroup
 	closers    []func() error
 }
@@ -114,6 +132,7 @@ func (d *Daemon) open(ctx context.Context) error {
 		if err := d.config.Root.Prepare(); err != nil {
 			return err
 		}
+		d.news = append(d.news, container.Lacks(d.path)...)
 	}
 	if err := d.openStore(ctx); err != nil {
 		return err
@@ -135,7 +154,11 @@ func (d *Daemon) open(ctx context.Context) error {
 	for _, news := range d.news {
 		d.config.Log.Warn(news)
 	}
+	if d.config.Mode == Once && d.identity.Manifests == "" {
+		d.loop.Do(d.loop.Engine().Suspend)
+	}
 	d.loop.Start()
+	d.startStatic(ctx)
 	d.startChores(ctx)
 	return nil
 }
@@ -144,14 +167,28 @@ func (d *Daemon) passive() bool { return d.config.Mode == Passive }
 
 func (d *Daemon) openService() {
 	log, earlier := d.config.Log, d.readNotes()
-	d.board = status.NewBoard(log, func(key string) { d.service.Changed(key) })
+	d.board = status.NewBoard(log, func(key string) {
+		d.service.Changed(key)
+		if d.member != nil {
+			if publisher := d.member.publisher.Load(); publisher != nil {
+				publisher.Changed(key)
+			}
+		}
+	})
 	var notes server.Notes = d.board
 	if d.passive() {
 		notes = idleNotes{d.board, earlier}
 	} else {
 		d.board.Continue(earlier)
 	}
-	d.service = server.New(server.Config{Store: d.store, Notes: notes, Node: d.identity.Node, Local: local{d}})
+	config := server.Config{Store: d.store, Notes: notes, Node: d.identity.Node, Local: local{d}, Attend: d.attend}
+	if d.member != nil {
+		config.Cluster, config.Notes = d.member, clusterNotes{d.member, notes}
+	}
+	if d.path != "" {
+		config.VetPath = func(path string, propagation api.Propagation) error { return hostpath.Vet(d.path, path, propagation) }
+	}
+	d.service = server.New(config)
 }
 
 // recover starts the node from the journal and one read of the mount table.
@@ -164,6 +201,9 @@ func (d *Daemon) recover() error {
 	config := node.Config{
 		Name: d.identity.Node, Root: d.path, RootID: d.identity.Root, Boot: boot, SELinux: host.SELinux(),
 		Engine: d.loop.Engine(), Store: d.store, Host: d.helper.Host(), Board: d.board, Log: d.config.Log,
+	}
+	if d.member != nil {
+		config.Store = withStandby{d.store, d.member}
 	}
 	from := node.Recovery{Passive: d.passive(), Marker: func(point layout.Point) []byte {
 		marker, _ := host.ReadMarker(d.path, point)
@@ -227,7 +267,43 @@ func (d *Daemon) setDriver(name string, connected *driver.Connected) {
 		if d.controller != nil {
 			d.controller.SetDriver(name, connected)
 		}
+		if d.member != nil {
+			d.member.offer()
+		}
 	})
+	d.service.Changed("")
+}
+
+func isBuiltIn(name string) bool {
+	_, builtIn := driver.BuiltIn(name)
+	return builtIn
+}
+
+func (d *Daemon) hearAsNode(batch store.Batch) {
+	d.node.Hear(d.identity.Store, batch)
+	d.noteOwners(batch)
+}
+
+// announce wakes the requests that wait on the keys of a batch.
+func (d *Daemon) announce(batch store.Batch) {
+	if batch.Reset {
+		d.service.Changed("")
+		return
+	}
+	for _, entry := range batch.Entries {
+		d.service.Changed(entry.Key)
+	}
+}
+
+// newController completes a controller's settings. It runs in the loop.
+func (d *Daemon) newController(config attach.Config) *attach.Controller {
+	config.Cluster, config.Node, config.Engine = d.identity.Cluster, d.identity.Node, d.loop.Engine()
+	config.Board = cmp.Or(config.Board, d.board)
+	controller := attach.New(config)
+	for name, connected := range d.drivers {
+		controller.SetDriver(name, connected)
+	}
+	return controller
 }
 
 // Handler serves the API.
@@ -249,8 +325,8 @@ func (d *Daemon) Close() error {
 }
 
 func (d *Daemon) halt() {
-	d.stop(nil)
 	d.loop.Stop()
+	d.stop(nil)
 	if d.watcher != nil {
 		d.watcher.Close()
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/belay-storage/belay/internal/attach"
 	"github.com/belay-storage/belay/internal/cluster"
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/root"
 	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/store"
 	"github.com/belay-storage/belay/internal/store/bolt"
@@ -21,6 +22,10 @@ import (
 
 // openStore opens the root's own store, and makes sure that it is this root's.
 func (d *Daemon) openStore(ctx context.Context) error {
+	if len(d.etcd.Endpoints) > 0 {
+		return d.openCluster()
+	}
+	d.identity.Etcd = root.Etcd{}
 	found, err := d.loadStore(ctx)
 	if err != nil {
 		return err
@@ -141,6 +146,9 @@ func (d *Daemon) replaceForeignStore(ctx context.Context, found *state.Cluster) 
 // follow feeds the store to the node and the controller. The node hears it
 // first, and if it is ahead of the store, the controller starts in a new epoch.
 func (d *Daemon) follow(ctx context.Context) error {
+	if d.member != nil {
+		return d.member.follow(ctx)
+	}
 	entries, revision, err := d.store.List(ctx, state.NodePrefix(d.identity.Node))
 	if err != nil {
 		return err
@@ -162,7 +170,7 @@ func (d *Daemon) follow(ctx context.Context) error {
 		err := d.store.Watch(d.ctx, store.Watch{}, func(batch store.Batch) {
 			d.loop.Do(func() {
 				if d.controller == nil {
-					d.controller = d.newController(d.store, d.stop)
+					d.controller = d.newController(attach.Config{Store: d.store, Resign: d.stop})
 					close(started)
 				}
 				d.hear(batch, revision)
@@ -191,50 +199,5 @@ func (d *Daemon) hear(batch store.Batch, known store.Revision) {
 			return !strings.HasPrefix(entry.Key, prefix)
 		})
 		d.hearAsNode(batch)
-	}
-}
-
-func (d *Daemon) hearAsNode(batch store.Batch) {
-	d.node.Hear(d.identity.Store, batch)
-	d.noteOwners(batch)
-}
-
-// announce wakes the requests that wait on the keys of a batch.
-func (d *Daemon) announce(batch store.Batch) {
-	if batch.Reset {
-		d.service.Changed("")
-		return
-	}
-	for _, entry := range batch.Entries {
-		d.service.Changed(entry.Key)
-	}
-}
-
-func (d *Daemon) newController(guarded store.Store, resign func(error)) *attach.Controller {
-	controller := attach.New(attach.Config{
-		Cluster: d.identity.Cluster, Node: d.identity.Node,
-		Engine: d.loop.Engine(), Store: guarded, Board: d.board, Resign: resign,
-	})
-	for name, connected := range d.drivers {
-		controller.SetDriver(name, connected)
-	}
-	return controller
-}
-
-// settleLimit bounds the work that one command does beyond its own.
-const settleLimit = 30 * time.Second
-
-// Settle waits until all that can be done now has been, or is stalled.
-func (d *Daemon) Settle(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, settleLimit)
-	defer cancel()
-	defer context.AfterFunc(d.ctx, cancel)()
-	for last := store.Revision(-1); ctx.Err() == nil; {
-		_, revision, err := d.store.List(ctx, state.ClusterKey)
-		if err != nil || revision == last && !d.reap(ctx) {
-			return
-		}
-		last = revision
-		d.loop.Await(ctx, func() bool { return d.heard >= revision && d.loop.Engine().Settled() })
 	}
 }

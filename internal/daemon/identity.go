@@ -33,6 +33,7 @@ func (d *Daemon) readIdentity() (err error) {
 		}
 	}
 	id.Node, id.Cluster = cmp.Or(id.Node, given.Node), cmp.Or(id.Cluster, given.Cluster)
+	d.etcd = *cmp.Or(given.Etcd, &id.Etcd)
 	if given.Manifests != nil {
 		if id.Manifests = *given.Manifests; id.Manifests != "" {
 			id.Manifests, err = filepath.Abs(id.Manifests)

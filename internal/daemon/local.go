@@ -41,6 +41,7 @@ const releasePatience = 5 * time.Second
 func (l local) Release(ctx context.Context, namespace, nameOrPath string) (refs []api.Ref, err error) {
 	var ids []string
 	l.loop.Do(func() { ids, err = l.node.Release(namespace, nameOrPath) })
+	l.engage(ctx)
 	for _, id := range ids {
 		reason, busy := "", true
 		for busy && reason == "" && ctx.Err() == nil {
@@ -97,7 +98,7 @@ func (l local) Drivers() []api.Driver {
 func describeDriver(info driver.Info) *api.Driver {
 	d := &api.Driver{Meta: api.Meta{Name: info.Name}}
 	d.Status.State, d.Status.Version, d.Status.MaxVolumes = api.StateReady, info.Version, info.MaxVolumes
-	_, d.Status.BuiltIn = driver.BuiltIn(info.Name)
+	d.Status.BuiltIn = isBuiltIn(info.Name)
 	for i, has := range []bool{info.Provisions, info.Attaches, info.Stages} {
 		if has {
 			d.Status.Steps = append(d.Status.Steps, []api.Step{api.StepProvision, api.StepAttach, api.StepStage}[i])
@@ -108,10 +109,14 @@ func describeDriver(info driver.Info) *api.Driver {
 
 func (l local) Warnings() []string {
 	warnings := slices.Clone(l.news)
-	if len(l.identity.FormerStores) > 0 && l.hasUnexplained() {
+	var replaced bool
+	l.loop.Do(func() { warnings, replaced = append(warnings, l.node.Warnings()...), len(l.identity.FormerStores) > 0 })
+	if replaced && l.member == nil && l.hasUnexplained() {
 		warnings = append(warnings, "this root's store was lost or replaced, so what it set up is left as it is; apply the same manifests again to adopt that")
 	}
-	l.loop.Do(func() { warnings = append(warnings, l.node.Warnings()...) })
+	if l.static != nil {
+		warnings = append(warnings, l.static.Warnings()...)
+	}
 	return warnings
 }
 

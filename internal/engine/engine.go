@@ -61,6 +61,9 @@ type Engine struct {
 	// counted holds the calls that count against a lane, oldest first.
 	counted  []*Call
 	laneless int
+
+	suspended bool
+	withheld  []*unit
 }
 
 // gate is a lane or a lock: room for some calls, and a line for the rest.
@@ -85,6 +88,18 @@ func New(seed uint64, now time.Time) *Engine {
 
 // Now is the time that the engine was last told.
 func (e *Engine) Now() time.Time { return e.now }
+
+// Suspend holds back the tasks that have a lane, which are those that call
+// drivers, until Resume.
+func (e *Engine) Suspend() { e.suspended = true }
+
+// Resume undoes Suspend.
+func (e *Engine) Resume() {
+	for _, u := range e.withheld {
+		u.queue.Mark(u.name)
+	}
+	e.suspended, e.withheld = false, nil
+}
 
 // Poll plans every key that is due, and returns the calls to make.
 func (e *Engine) Poll(now time.Time) []*Call {
@@ -188,6 +203,10 @@ func (e *Engine) plan(u *unit) *Call {
 
 // admitted puts the unit in line at the first gate that has no room.
 func (e *Engine) admitted(u *unit, task Task) bool {
+	if e.suspended && task.Lane != "" {
+		e.withheld = append(e.withheld, u)
+		return false
+	}
 	full := func(name gateName) bool {
 		g := e.gates[name]
 		if g == nil || !g.full() {

@@ -1,7 +1,10 @@
 package host
 
 import (
+	"errors"
+	"fmt"
 	"maps"
+	"os"
 	"strconv"
 	"strings"
 
@@ -14,6 +17,15 @@ func SELinux() bool {
 	// Container runtimes mount selinuxfs read-only to say that it is off.
 	return unix.Statfs("/sys/fs/selinux", &stat) == nil &&
 		uint32(stat.Type) == unix.SELINUX_MAGIC && stat.Flags&unix.ST_RDONLY == 0
+}
+
+// checkLabel asks the policy about a label. Root may store one that is not
+// defined, which loses the files their labels and gives them none.
+func checkLabel(label string) error {
+	if SELinux() && errors.Is(os.WriteFile("/sys/fs/selinux/context", []byte(label), 0), unix.EINVAL) {
+		return fmt.Errorf("the SELinux policy does not define the label %s; install a policy that has its type, or set seLinuxOptions.type", label)
+	}
+	return nil
 }
 
 // sameLabel compares labels as the kernel does, which reports the categories

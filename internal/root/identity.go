@@ -29,8 +29,17 @@ type Identity struct {
 	Store        string   `json:"store,omitempty"`
 	FormerStores []string `json:"formerStores,omitempty"`
 	// Manifests and Etcd are its sources.
-	Manifests string   `json:"manifests,omitempty"`
-	Etcd      []string `json:"etcd,omitempty"`
+	Manifests string `json:"manifests,omitempty"`
+	Etcd      Etcd   `json:"etcd,omitzero"`
+}
+
+// Etcd says how to reach a cluster's store. CA, Cert and Key name files.
+type Etcd struct {
+	Endpoints []string `json:"endpoints"`
+	Prefix    string   `json:"prefix,omitempty"`
+	CA        string   `json:"ca,omitempty"`
+	Cert      string   `json:"cert,omitempty"`
+	Key       string   `json:"key,omitempty"`
 }
 
 // Identity returns what the root remembers, or fs.ErrNotExist.

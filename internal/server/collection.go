@@ -91,7 +91,7 @@ func (c Collection[T]) List(ctx context.Context, q Query) (api.List[T], error) {
 // Watch sends the list at once and whenever it differs, until ctx ends or
 // something fails.
 func (c Collection[T]) Watch(ctx context.Context, q Query, send func(api.List[T]) error) error {
-	defer c.service.attend()()
+	defer c.service.config.Attend(ctx)()
 	in := &interest{waiter: newWaiter()}
 	defer c.service.hub.forget(in)
 	for last := (api.List[T]{}); ; {

@@ -19,8 +19,6 @@ type Cluster interface {
 	// the one that is controller, if any.
 	Present(ctx context.Context) (map[string]bool, error)
 	Leader(ctx context.Context) (string, error)
-	// Attend has Changed called for other nodes' keys too, until done is called.
-	Attend() (done func())
 	// Restored begins a new epoch.
 	Restored(ctx context.Context) error
 }

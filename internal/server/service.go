@@ -45,6 +45,10 @@ type Config struct {
 	Local Local
 	// Cluster is nil on a single host.
 	Cluster Cluster
+	// Attend, if set, is told of each request that waits on Changed, and of its end.
+	Attend func(context.Context) (done func())
+	// VetPath, if set, refuses a hostPath that this node could not publish.
+	VetPath func(path string, propagation api.Propagation) error
 	// Now defaults to time.Now.
 	Now func() time.Time
 }
@@ -63,20 +67,15 @@ func New(config Config) *Service {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
+	if config.Attend == nil {
+		config.Attend = func(context.Context) func() { return func() {} }
+	}
 	return &Service{config: config, hub: hub{interests: map[string]map[*interest]struct{}{}}}
 }
 
 // Changed wakes those who wait on a key, after it has changed in the store or
 // in the notes. An empty key wakes all. It never blocks.
 func (s *Service) Changed(key string) { s.hub.changed(key) }
-
-// attend is called by a request that waits on Changed.
-func (s *Service) attend() (done func()) {
-	if s.config.Cluster == nil {
-		return func() {}
-	}
-	return s.config.Cluster.Attend()
-}
 
 func refuse(code api.Code, ref api.Ref, format string, args ...any) *api.Error {
 	return &api.Error{Code: code, Ref: ref, Message: fmt.Sprintf(format, args...)}

@@ -48,7 +48,7 @@ func (s *Service) wait(ctx context.Context, refs []api.Ref, report func(api.Prog
 	if err != nil {
 		return err
 	}
-	defer s.attend()()
+	defer s.config.Attend(ctx)()
 	w := newWaiter()
 	all := make([]awaited, len(refs))
 	var stale []int
@@ -135,7 +135,7 @@ func (v view) untilGone(ref api.Ref, found stored[api.Meta], gone bool) ([]api.P
 	}
 	now := v.status(found.Entry, found.object, "")
 	if now.Reason == "" && len(now.UsedBy) > 0 {
-		now.Reason = "used by " + enumerate(now.UsedBy)
+		now.Reason = "it is still used by " + enumerate(now.UsedBy)
 	}
 	return []api.Pending{{Ref: ref, Reason: now.Reason}}, nil
 }

@@ -92,6 +92,9 @@ func (v view) workload(found stored[api.Workload]) api.Workload {
 		case !atNode:
 			volume.Name, volume.Step = wanted.Name, firstStep(wanted, deleting)
 		}
+		if deleting && !slices.Contains(downSteps, volume.Step) { // the node has yet to hear of it
+			volume.Step, volume.Reason, volume.Path, volume.SubPaths = api.StepUnpublish, "", "", nil
+		}
 		if volume.ID != "" && (volume.Step == api.StepAttach || volume.Step == api.StepDetach) {
 			attachment, _ := v.note(state.AttachmentKey(workload.Spec.Node, volume.ID))
 			volume.Reason = cmp.Or(attachment.Reason, volume.Reason)
@@ -122,6 +125,8 @@ func (v view) workload(found stored[api.Workload]) api.Workload {
 	slices.SortStableFunc(workload.Status.Events, func(a, b api.Event) int { return a.Time.Compare(b.Time) })
 	return workload
 }
+
+var downSteps = []api.Step{api.StepUnpublish, api.StepUnstage, api.StepRelease, api.StepDetach, api.StepReleased, api.StepUnknown}
 
 // firstStep is the step of a volume that nobody has spoken of yet.
 func firstStep(volume api.WorkloadVolume, deleting bool) api.Step {

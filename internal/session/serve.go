@@ -14,14 +14,11 @@ import (
 	"github.com/belay-storage/belay/internal/root"
 )
 
-// ServeOptions says what to serve. Zero values leave what the root remembers.
+// ServeOptions says what to serve.
 type ServeOptions struct {
-	Root, Node, Cluster string
-	// Manifests is the watched directory. An empty one drops that source.
-	Manifests *string
-	// Audit is the time between audits.
-	Audit time.Duration
-	Log   *slog.Logger
+	Root string
+	Log  *slog.Logger
+	daemon.Settings
 }
 
 // Serve holds the root and serves its API until ctx ends, which is no error.
@@ -31,10 +28,7 @@ func Serve(ctx context.Context, options ServeOptions) (err error) {
 		return err
 	}
 	defer locked.Unlock()
-	d, err := daemon.Open(ctx, daemon.Config{
-		Mode: daemon.Serve, Root: locked, Log: options.Log,
-		Settings: daemon.Settings{Node: options.Node, Cluster: options.Cluster, Manifests: options.Manifests, Audit: options.Audit},
-	})
+	d, err := daemon.Open(ctx, daemon.Config{Mode: daemon.Serve, Root: locked, Log: options.Log, Settings: options.Settings})
 	if err != nil {
 		return err
 	}

@@ -121,6 +121,19 @@ func (b *Board) Remove(key string) {
 	}
 }
 
+// Retain takes away, without a word, the notes that are no longer this
+// process's to keep.
+func (b *Board) Retain(keep func(key string) bool) {
+	for key := range b.List("") {
+		if !keep(key) {
+			b.mu.Lock()
+			delete(b.notes, key)
+			b.mu.Unlock()
+			b.changed(key)
+		}
+	}
+}
+
 func (b *Board) say(key, message string) {
 	if !b.log.Enabled(context.Background(), slog.LevelInfo) {
 		return

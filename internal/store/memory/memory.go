@@ -39,13 +39,14 @@ type Store struct {
 }
 
 // New returns an empty store that keeps nothing.
-func New() *Store {
-	return Restore(nil, 0, func(map[string]store.Entry, store.Revision) error { return nil })
-}
+func New() *Store { return Restore(nil, 0, nil) }
 
 // Restore returns a store with these entries, which shows no commit until
-// persist has returned for it.
+// persist, if there is one, has returned for it.
 func Restore(entries []store.Entry, revision store.Revision, persist Persist) *Store {
+	if persist == nil {
+		persist = func(map[string]store.Entry, store.Revision) error { return nil }
+	}
 	s := &Store{
 		persist:  persist,
 		turn:     make(chan struct{}, 1),

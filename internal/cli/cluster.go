@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"context"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/internal/daemon"
+	"github.com/belay-storage/belay/internal/root"
+	"github.com/belay-storage/belay/internal/store/etcd"
+)
+
+// clusterFlags are the flags of serve that make a host one node among many.
+type clusterFlags struct{ etcd root.Etcd }
+
+func (f *clusterFlags) addFlags(cmd *cobra.Command, settings *daemon.Settings) {
+	flags := cmd.Flags()
+	flags.StringSliceVar(&f.etcd.Endpoints, "etcd", nil, "`URL,…` of the cluster's etcd; an empty value drops that source (default: as remembered)")
+	flags.StringVar(&f.etcd.Prefix, "etcd-prefix", etcd.DefaultPrefix, "`PREFIX` of belay's keys in etcd")
+	flags.StringVar(&f.etcd.CA, "etcd-ca", "", "`FILE` of the authority that signed etcd's certificate")
+	flags.StringVar(&f.etcd.Cert, "etcd-cert", "", "`FILE` of this node's client certificate")
+	flags.StringVar(&f.etcd.Key, "etcd-key", "", "`FILE` of that certificate's key")
+	flags.DurationVar(&settings.Lease, "lease", etcd.DefaultTTL, "how long this node counts as present, and as controller, after it was last heard")
+	flags.StringVar(&settings.FenceCommand, "fence-command", "", "`CMD` that powers off the node named by its last argument, and succeeds only once that is off")
+	flags.DurationVar(&settings.FenceAfter, "fence-after", time.Minute, "how long a node must be silent before --fence-command is run")
+}
+
+func (f *clusterFlags) apply(cmd *cobra.Command, settings *daemon.Settings) (err error) {
+	for _, name := range []string{"etcd-prefix", "etcd-ca", "etcd-cert", "etcd-key"} {
+		if cmd.Flags().Changed(name) && len(f.etcd.Endpoints) == 0 {
+			return usagef("--%s goes with --etcd; give all of the --etcd flags, or none to use those that the root remembers", name)
+		}
+	}
+	if settings.Lease < time.Second {
+		return usagef("--lease is %s; give 1s or more", settings.Lease)
+	}
+	if settings.FenceAfter < 0 {
+		return usagef("--fence-after is %s; give a duration such as 1m", settings.FenceAfter)
+	}
+	if settings.FenceCommand != "" {
+		if _, err := daemon.FenceProgram(settings.FenceCommand); err != nil {
+			return usagef("--fence-command: %w; give a program, which is run through no shell", err)
+		}
+	}
+	if !cmd.Flags().Changed("etcd") {
+		return nil
+	}
+	settings.Etcd = &f.etcd
+	if len(f.etcd.Endpoints) == 0 {
+		return nil
+	}
+	// The root remembers them for commands that start elsewhere.
+	for _, file := range []*string{&f.etcd.CA, &f.etcd.Cert, &f.etcd.Key} {
+		if *file != "" {
+			if *file, err = filepath.Abs(*file); err != nil {
+				return err
+			}
+		}
+	}
+	trial, err := etcd.Open(etcd.Config(f.etcd))
+	if err != nil {
+		return usagef("--etcd: %w", err)
+	}
+	return trial.Close()
+}
+
+func (a *app) clusterCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "cluster",
+		Short:   "Tell the cluster that its store was restored",
+		Example: "  belay cluster restored",
+	}
+	cmd.AddCommand(&cobra.Command{
+		Use:   "restored",
+		Short: "Begin a new epoch after etcd was restored from a backup, or lost",
+		Long: `Begin a new epoch after etcd was restored from a backup, or lost.
+
+Nothing is attached, detached or reclaimed until every node has reported its holds again or is
+fenced. "belay get nodes" shows which have yet to report.`,
+		Example: "  belay cluster restored",
+		Args:    takes(0, 0, "no arguments"),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			err := a.converge(cmd.Context(), timeout(defaultTimeout), 0, func(ctx context.Context, c *client.Client, _ func(api.Progress)) error {
+				return c.Restored(ctx)
+			})
+			if err == nil {
+				a.say("a new epoch has begun; `belay get nodes` shows which nodes have yet to report their holds")
+			}
+			return err
+		},
+	})
+	return cmd
+}

@@ -1,0 +1,196 @@
+package daemon
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/attach"
+	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/status"
+	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/store/etcd"
+)
+
+// offersPrefix is above each node's note of the controller services that it has.
+const offersPrefix = "controllers/"
+
+// offer tells the other nodes which drivers' controller services this one has.
+// It runs in the loop.
+func (m *member) offer() {
+	var note status.Note
+	for _, name := range m.offered() {
+		note.UsedBy = append(note.UsedBy, api.Ref{Kind: api.KindDriver, Name: name})
+	}
+	m.board.Set(offersPrefix+m.identity.Node, note, time.Now())
+	m.reconsider()
+}
+
+func (m *member) offered() []string {
+	var names []string
+	for _, name := range slices.Sorted(maps.Keys(m.drivers)) {
+		if info := m.drivers[name].Info; !isBuiltIn(name) && (info.Provisions || info.Attaches) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// eligible reports whether no other node has all of this one's controller
+// services and more.
+func (m *member) eligible() bool {
+	own := m.offered()
+	for _, theirs := range m.rivals {
+		if len(theirs) > len(own) && !slices.ContainsFunc(own, func(name string) bool { return !slices.Contains(theirs, name) }) {
+			return false
+		}
+	}
+	return m.rivals != nil
+}
+
+func (m *member) reconsider() {
+	if m.stepDown != nil && !m.eligible() {
+		m.stepDown()
+	}
+}
+
+func (m *member) watchRivals(ctx context.Context) error {
+	defer m.loop.Do(func() { m.rivals = nil })
+	return m.client.Notes().Watch(ctx, store.Watch{Prefix: offersPrefix}, func(batch store.Batch) {
+		m.loop.Do(func() {
+			if batch.Reset {
+				m.rivals = map[string][]string{}
+			}
+			for _, entry := range batch.Entries {
+				delete(m.rivals, entry.Key)
+				if note, _ := state.Decode[status.Note](entry); note != nil && entry.Key != offersPrefix+m.identity.Node {
+					for _, ref := range note.UsedBy {
+						m.rivals[entry.Key] = append(m.rivals[entry.Key], ref.Name)
+					}
+				}
+			}
+			m.reconsider()
+		})
+	})
+}
+
+// campaign has the node lead whenever it is eligible and elected.
+func (m *member) campaign(ctx context.Context, presence *etcd.Presence) error {
+	for ctx.Err() == nil {
+		term, stepDown := context.WithCancel(ctx)
+		m.loop.Await(ctx, func() bool {
+			if m.eligible() {
+				m.stepDown = stepDown
+			}
+			return m.stepDown != nil
+		})
+		leadership, err := presence.Campaign(term)
+		if err == nil {
+			m.config.Log.Info("this node is now the controller")
+			m.config.Log.Info("this node is no longer the controller", "cause", m.lead(term, leadership))
+			// Resigning is what keeps this term's writes from landing in the next.
+			err = leadership.Resign()
+		} else if term.Err() != nil {
+			err = nil
+		}
+		stepDown()
+		m.loop.Do(func() { m.stepDown = nil })
+		if err != nil {
+			return err
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// lead runs a controller for one term, and returns what ended that.
+func (m *member) lead(ctx context.Context, leadership *etcd.Leadership) error {
+	ctx, end := context.WithCancelCause(ctx)
+	config := attach.Config{Store: leadership.Store(), Resign: end, Elected: true, Remote: leadership.Remote}
+	if m.config.FenceCommand != "" {
+		config.Fencer = attach.Fencer{After: m.config.FenceAfter, PowerOff: m.powerOff}
+	}
+	var controller *attach.Controller
+	m.loop.Do(func() {
+		controller = m.newController(config)
+		m.controller = controller
+	})
+	m.leading.Store(true)
+
+	var work sync.WaitGroup
+	work.Go(func() {
+		end(config.Store.Watch(ctx, store.Watch{}, func(batch store.Batch) {
+			m.loop.Do(func() { controller.Hear(batch) })
+			m.announce(batch)
+		}))
+	})
+	changed := make(chan struct{}, 1)
+	work.Go(func() {
+		end(m.client.WatchPresence(ctx, func(string, bool) {
+			select {
+			case changed <- struct{}{}:
+			default:
+			}
+		}))
+	})
+	for ctx.Err() == nil {
+		select {
+		case <-changed:
+			if present, err := m.client.Present(ctx); err != nil {
+				end(err)
+			} else {
+				m.loop.Do(func() { controller.SetPresent(present) })
+			}
+		case <-leadership.Done():
+			end(fmt.Errorf("node %s lost its leadership", m.identity.Node))
+		case <-ctx.Done():
+		}
+	}
+	m.leading.Store(false)
+	m.loop.Do(func() {
+		controller.Stop()
+		m.controller = nil
+		m.board.Retain(func(key string) bool {
+			return state.Parse(key).Kind == state.KindAssignment || strings.HasPrefix(key, offersPrefix)
+		})
+	})
+	work.Wait()
+	return context.Cause(ctx)
+}
+
+// FenceProgram returns the program and arguments of a fence command. A command
+// that is not the name of a program is split at spaces; no shell reads it.
+func FenceProgram(command string) ([]string, error) {
+	if _, err := exec.LookPath(command); err == nil {
+		return []string{command}, nil
+	}
+	words := strings.Fields(command)
+	_, err := exec.LookPath(append(words, "")[0])
+	return words, err
+}
+
+// powerOff runs the fence command, with the node's name as its last argument.
+func (m *member) powerOff(ctx context.Context, node string) error {
+	words, err := FenceProgram(m.config.FenceCommand)
+	if err != nil {
+		return err
+	}
+	m.config.Log.Warn("fencing a silent node", "node", node)
+	cmd := exec.CommandContext(ctx, words[0], append(words[1:], node)...)
+	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, time.Second
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	output, err := cmd.CombinedOutput()
+	if cmd.ProcessState != nil && cmd.ProcessState.Success() {
+		return nil
+	}
+	const most = 200
+	output = bytes.TrimSpace(output)
+	return fmt.Errorf("%s: %w: %q", words[0], err, output[max(0, len(output)-most):])
+}

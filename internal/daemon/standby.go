@@ -1,0 +1,156 @@
+package daemon
+
+import (
+	"context"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/attach"
+	"github.com/belay-storage/belay/internal/cluster"
+	"github.com/belay-storage/belay/internal/server"
+	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/static"
+	"github.com/belay-storage/belay/internal/status"
+	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/store/memory"
+)
+
+// standbyFile is what the standby remembers of the watched directory.
+const standbyFile = "manifests-standby.json"
+
+// standby starts the watched directory's node-local workloads while the cluster
+// is out of reach. It is a cluster of one in memory, whose assignments the node
+// is told of. They have the names and UIDs that the real cluster will give them,
+// so it adopts their mounts as they are.
+type standby struct {
+	store *memory.Store
+	stop  func()
+}
+
+// startStandby runs in the loop.
+func (m *member) startStandby() {
+	if m.standby != nil || m.identity.Manifests == "" || m.config.Mode != Serve {
+		return
+	}
+	ctx, cancel := context.WithCancel(m.ctx)
+	s, self := memory.New(), m.identity.Node
+	var service *server.Service
+	board := status.NewBoard(slog.New(slog.DiscardHandler), func(key string) { service.Changed(key) })
+	service = server.New(server.Config{Store: s, Notes: board, Node: self, Local: local{m.Daemon}})
+	controller := m.newController(attach.Config{Store: s, Board: board, Resign: func(error) {}})
+	m.standby = &standby{s, func() { cancel(); controller.Stop() }}
+
+	source := static.New(static.Config{
+		Dir: m.identity.Manifests, Node: self, State: filepath.Join(m.path, standbyFile), Target: service,
+		Log: m.config.Log, Filter: nodeLocal{named: m.identity.Cluster != "", otherDefault: m.seen.OtherDefault}.filter,
+	})
+	m.background.Go(func() {
+		if cluster.Join(ctx, s, self, "", time.Now()) == nil {
+			source.Run(ctx)
+		}
+	})
+	m.background.Go(func() {
+		_ = s.Watch(ctx, store.Watch{}, func(batch store.Batch) {
+			m.loop.Do(func() { controller.Hear(batch) })
+			for _, entry := range batch.Entries {
+				m.declare(ctx, s, entry)
+				service.Changed(entry.Key)
+			}
+		})
+	})
+}
+
+func (m *member) declare(ctx context.Context, s store.Store, entry store.Entry) {
+	if state.Parse(entry.Key).Kind != state.KindAssignment {
+		return
+	}
+	a, _ := state.Decode[state.Assignment](entry)
+	if a == nil || a.Released {
+		return
+	}
+	m.loop.Do(func() {
+		if ctx.Err() == nil {
+			m.node.Declare(a)
+		}
+	})
+	if a.Released = a.Release; a.Released { // the journal sees the teardown through
+		_, _ = s.Commit(ctx, store.Txn{Put: map[string][]byte{entry.Key: state.Encode(a)}})
+	}
+}
+
+// stopStandby runs in the loop.
+func (m *member) stopStandby() {
+	if m.standby != nil {
+		m.standby.stop()
+		m.standby = nil
+	}
+}
+
+// withStandby is the node's store. It finds the standby's secrets and config maps.
+type withStandby struct {
+	store.Store
+	member *member
+}
+
+func (s withStandby) Get(ctx context.Context, key string) (store.Entry, error) {
+	var standby *standby
+	s.member.loop.Do(func() { standby = s.member.standby })
+	if standby != nil {
+		if entry, err := standby.store.Get(ctx, key); err == nil && entry.Value != nil {
+			return entry, nil
+		}
+	}
+	return s.Store.Get(ctx, key)
+}
+
+// nodeLocal picks what the standby can resolve just as the cluster would.
+type nodeLocal struct {
+	// named is set if the cluster's name is known, which volumes' names derive from.
+	named bool
+	// otherDefault is set if a claim that names no class may not be of class dir.
+	otherDefault bool
+}
+
+func (n nodeLocal) filter(all api.Objects) api.Objects {
+	n.otherDefault = n.otherDefault || slices.ContainsFunc(all.Classes, func(c api.Class) bool { return c.Spec.Default }) ||
+		slices.ContainsFunc(all.Volumes, func(v api.Volume) bool { return v.Spec.Class == "" })
+	local := api.Objects{Secrets: all.Secrets, ConfigMaps: all.ConfigMaps}
+	for _, volume := range all.Volumes {
+		if volume.Spec.HostPath != nil || volume.Spec.Local != "" {
+			local.Volumes = append(local.Volumes, volume)
+		}
+	}
+	for _, claim := range all.Claims {
+		if n.resolves(claim, local.Volumes) {
+			local.Claims = append(local.Claims, claim)
+		}
+	}
+	for _, w := range all.Workloads {
+		remote := func(v api.WorkloadVolume) bool {
+			declared := func(c api.Claim) bool { return c.Namespace == w.Namespace && c.Name == v.Claim }
+			return v.NFS != nil || v.CSI != nil || v.Claim != "" && !slices.ContainsFunc(local.Claims, declared)
+		}
+		if !slices.ContainsFunc(w.Spec.Volumes, remote) {
+			local.Workloads = append(local.Workloads, w)
+		}
+	}
+	return local
+}
+
+func (n nodeLocal) resolves(claim api.Claim, volumes []api.Volume) bool {
+	switch class := claim.Spec.Class; {
+	case slices.ContainsFunc(volumes, func(v api.Volume) bool {
+		return v.Name == claim.Spec.Volume || v.Spec.ReservedFor.Namespace == claim.Namespace && v.Spec.ReservedFor.Name == claim.Name
+	}):
+		return true
+	case claim.Spec.Volume != "" || !n.named:
+		return false
+	case class == nil:
+		return !n.otherDefault
+	default:
+		return *class == api.ClassDir || *class == api.ClassDisk
+	}
+}

@@ -88,12 +88,16 @@ func (l *look) remembered(s *site) error {
 		return nil
 	}
 	p := s.points[0]
-	inUse := slices.ContainsFunc(l.cluster.node.Status.VolumesInUse, func(name string) bool { return p.is(parseUniqueName(name)) })
-	// Only a volume with an attach step is ever listed as in use.
-	if inUse || !l.cluster.attaches[p.driver] && p.written.After(l.kubelet.started) {
+	if l.listsInUse(p) || !l.cluster.attaches[p.driver] && p.written.After(l.kubelet.started) {
 		return errors.New("the running kubelet may still count on this staging; restart kubelet, and run again")
 	}
 	return nil
+}
+
+// listsInUse reports what kubelet last said, which it says only of a volume with
+// an attach step.
+func (l *look) listsInUse(p *point) bool {
+	return slices.ContainsFunc(l.cluster.node.Status.VolumesInUse, func(name string) bool { return p.is(parseUniqueName(name)) })
 }
 
 // patience is how long kubelet is given to finish a site that is unblocked. It
@@ -160,22 +164,22 @@ func (l *look) plan(s *site) (steps []step) {
 	for _, path := range s.strays {
 		steps = append(steps, step{verb: quarantine, path: path})
 	}
+	var restores, unstages []step
 	for _, p := range s.points {
 		if p.handle == "" {
 			continue
 		}
+		if p.damage != "" && l.kubelet.PID != 0 && (s.pod != "" || l.listsInUse(p)) {
+			restores = append(restores, step{verb: restore, path: p.metadata, point: p})
+		}
 		if s.pod == "" {
-			steps = append(steps, step{verb: unstage, path: p.path, point: p})
-			continue
-		}
-		steps = append(steps, step{verb: unpublish, path: p.path, point: p})
-	}
-	for _, p := range s.points {
-		if s.pod != "" && p.handle != "" && p.damage != "" && l.kubelet.PID != 0 {
-			steps = append(steps, step{verb: restore, path: p.metadata, point: p})
+			unstages = append(unstages, step{verb: unstage, path: p.path, point: p})
+		} else {
+			steps = append(steps, step{verb: unpublish, path: p.path, point: p})
 		}
 	}
-	return append(steps, step{verb: remove, path: s.trees[len(s.trees)-1]})
+	// A restore sets kubelet going, so it follows the calls that kubelet's could meet.
+	return slices.Concat(steps, restores, unstages, []step{{verb: remove, path: s.trees[len(s.trees)-1]}})
 }
 
 // isDrivers reports whether a mount is left to a CSI driver. What a pod mounted

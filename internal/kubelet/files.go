@@ -78,11 +78,19 @@ func restoreMetadata(root, node string, p *point) error {
 		return err
 	}
 	if p.block {
-		if err := inParent(root, filepath.Dir(p.metadata), func(parent int, name string) error { return unix.Mkdirat(parent, name, 0o750) }); err != nil && !errors.Is(err, unix.EEXIST) {
+		err := inParent(root, filepath.Dir(p.metadata), func(parent int, name string) error { return unix.Mkdirat(parent, name, 0o750) })
+		if err != nil && !errors.Is(err, unix.EEXIST) {
 			return err
 		}
 	}
-	return inParent(root, p.metadata, func(parent int, name string) error { return writeSynced(treewalk.ProcPath(parent)+"/"+name, text) })
+	return inParent(root, p.metadata, func(parent int, name string) error {
+		path := treewalk.ProcPath(parent) + "/" + name
+		if err := writeSynced(path, text); err != nil {
+			return err
+		}
+		// A recent time would say that the running kubelet has staged the volume.
+		return os.Chtimes(path, time.Time{}, time.Unix(0, 0))
+	})
 }
 
 // removeSite removes the metadata last, so that a later run can finish the work.

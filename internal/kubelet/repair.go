@@ -35,12 +35,8 @@ func (e *examiner) foresee(ctx context.Context, l *look, repairs []*repair) {
 		if !r.active() {
 			continue
 		}
-		var v *sight
-		if v, r.stopped = see(ctx, r.first); r.stopped == nil {
-			r.stopped = l.hold(r.first, cleared)
-		}
-		if r.stopped == nil {
-			r.stopped = v.user(r.first, l.sites, cleared)
+		if r.stopped = l.hold(r.first, cleared); r.stopped == nil {
+			_, r.stopped = seeUnused(ctx, r.first, l.sites, cleared)
 		}
 		if r.stopped == nil && r.first.pod == "" && len(l.publishers(r.first.points[0])) == 0 {
 			r.stopped = l.remembered(r.first)
@@ -84,15 +80,20 @@ func (e *examiner) yield(ctx context.Context, repairs []*repair, patience func(*
 			return
 		case <-time.After(250 * time.Millisecond):
 		}
-		sites, err := scan(e.root)
-		if err != nil {
-			continue // the next step reports it
-		}
-		now := look{sites: sites}
-		for _, r := range repairs {
-			if r.active() && now.site(r.first.path) == nil {
-				r.finished, r.log = true, append(r.log, "kubelet removed "+r.first.path)
-			}
+		e.noteVanished(slices.DeleteFunc(slices.Clone(repairs), func(r *repair) bool { return !r.active() })...)
+	}
+}
+
+// noteVanished ends the repairs of the sites that have gone without them.
+func (e *examiner) noteVanished(repairs ...*repair) {
+	sites, err := scan(e.root)
+	if err != nil {
+		return // the next step reports it
+	}
+	now := look{sites: sites}
+	for _, r := range repairs {
+		if now.site(r.first.path) == nil {
+			r.finished, r.stopped, r.log = true, nil, append(r.log, "kubelet removed "+r.first.path)
 		}
 	}
 }
@@ -101,7 +102,8 @@ func (e *examiner) yield(ctx context.Context, repairs []*repair, patience func(*
 func (e *examiner) advance(ctx context.Context, r *repair, final bool) {
 	for r.active() {
 		l, s, v, err := e.recheck(ctx, r)
-		if r.stopped, r.finished = err, err == nil && s == nil; !r.active() {
+		if r.stopped = err; err != nil {
+			e.noteVanished(r)
 			return
 		}
 		// Files can be uncovered where others were taken from.
@@ -121,14 +123,16 @@ func (e *examiner) advance(ctx context.Context, r *repair, final bool) {
 		case steps[0].final() && l.remembered(s) != nil:
 			r.stopped = l.remembered(s)
 		default:
-			r.stopped = e.take(ctx, r, l, s, v, steps[0])
+			// A step may fail because kubelet took it first.
+			if r.stopped = e.take(ctx, r, l, s, v, steps[0]); r.stopped != nil {
+				e.noteVanished(r)
+			}
 		}
 	}
 }
 
-// recheck proves again that a site may be repaired. It returns no site for one that
-// has gone. The slow searches come first, so that the list of pods is the last
-// thing read before a step.
+// recheck proves again that a site may be repaired. The slow searches come
+// first, so that the list of pods is the last thing read before a step.
 func (e *examiner) recheck(ctx context.Context, r *repair) (*look, *site, *sight, error) {
 	l, err := e.lookAtDisk()
 	if err != nil {
@@ -136,15 +140,12 @@ func (e *examiner) recheck(ctx context.Context, r *repair) (*look, *site, *sight
 	}
 	s := l.site(r.first.path)
 	if s == nil {
-		return nil, nil, nil, nil
+		return nil, nil, nil, errReplaced // unless it is still gone
 	}
 	if s.pod == "" && s.points[0].written.After(r.first.points[0].written) && r.first.points[0].damage == "" {
 		return nil, nil, nil, errReplaced
 	}
-	v, err := see(ctx, s)
-	if err == nil {
-		err = v.user(s, l.sites, nil)
-	}
+	v, err := seeUnused(ctx, s, l.sites, nil)
 	if err == nil {
 		err = e.reachDrivers(ctx, r.first)
 	}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -23,6 +24,21 @@ type sight struct {
 	loops map[string]string
 	// devices maps the ID of each mount of a block device's node to that device.
 	devices map[int]uint64
+}
+
+// seeUnused fails if a site is in use, or may be. It looks more than once, since
+// kubelet opens the files of a volume each time that it fails to tear it down.
+func seeUnused(ctx context.Context, s *site, sites []*site, cleared []string) (v *sight, err error) {
+	for try := range 3 {
+		time.Sleep(time.Duration(try) * 70 * time.Millisecond)
+		if v, err = see(ctx, s); err == nil {
+			err = v.user(s, sites, cleared)
+		}
+		if err == nil {
+			break
+		}
+	}
+	return v, err
 }
 
 // see fails unless it has seen every process.
@@ -159,7 +175,7 @@ func (v *sight) user(s *site, sites []*site, cleared []string) error {
 			uses = append(uses, v.usage.OfMount(m.Mount)...)
 		}
 	}
-	if len(uses) > 0 {
+	if uses = slices.DeleteFunc(uses, s.isProbe); len(uses) > 0 {
 		return fmt.Errorf("it is in use by %s", uses[0])
 	}
 	for _, m := range all {
@@ -175,11 +191,20 @@ func (v *sight) user(s *site, sites []*site, cleared []string) error {
 		}
 	}
 	for device, file := range v.loops {
-		if withinAny(s.trees, file) && !slices.Contains(s.pins, file) {
+		isPin := func(other *site) bool {
+			return (other == s || slices.Contains(cleared, other.path)) && slices.Contains(other.pins, file)
+		}
+		if withinAny(s.trees, file) && !slices.ContainsFunc(sites, isPin) {
 			return fmt.Errorf("%s is behind %s", file, device)
 		}
 	}
 	return nil
+}
+
+// isProbe recognises the doctor's own look at a mount, which lasts while that hangs.
+func (s *site) isProbe(use mounts.Use) bool {
+	return use.Process.Command == "belay-doctor" && use.Kind == mounts.OpenFile &&
+		slices.ContainsFunc(s.mounts, func(m mounts.Mount) bool { return m.Origin() == use.Place })
 }
 
 // isAlone reports whether the mounts that match are one mount and its copies.

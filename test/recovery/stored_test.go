@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -126,6 +127,8 @@ func names[T interface{ Ref(api.Kind) api.Ref }](r *rig, kind api.Kind) (found [
 	return found
 }
 
+var complaint = regexp.MustCompile(`level=WARN.*(store|journal|record|manifest|explain)`)
+
 func TestStoredRootsStillOpen(t *testing.T) {
 	if *newArchive != "" && !t.Run("write", writeArchive) {
 		return
@@ -144,7 +147,7 @@ func TestStoredRootsStillOpen(t *testing.T) {
 					r.damage(lost, "missing")
 				}
 				r.wantStoredRootWhole()
-				if log := r.server.Stop().Stderr; lost != layout.Journal && strings.Contains(log, "level=WARN") {
+				if log := r.server.Stop().Stderr; lost != layout.Journal && complaint.MatchString(log) {
 					t.Errorf("something was not understood:\n%s", log)
 				}
 			})

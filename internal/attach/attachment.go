@@ -110,7 +110,7 @@ func (v *view) keep(d *decision, a *state.Attachment, wanted bool, rival *state.
 		return api.StateDeleting, ""
 	case node == nil:
 		return api.StateWaiting, fmt.Sprintf("there is no node %s", a.Node)
-	case current && v.confirmed[key]:
+	case current && (v.confirmed[key] || v.serving != nil && a.Node == v.node && v.serving(a.Source.ID())):
 		return api.StateReady, ""
 	case current:
 		return api.StateReady, v.attach(d, a, node)

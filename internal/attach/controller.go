@@ -32,6 +32,9 @@ type Config struct {
 	// Elected is set where an earlier leader may still have calls in flight.
 	Elected bool
 	Fencer  Fencer
+	// Serving, if set, vouches for an attachment of this node's, which is then
+	// not confirmed with the driver again.
+	Serving func(volumeID string) bool
 	// Remote, if set, returns a node-local driver of another node.
 	Remote func(node, name string) driver.Driver
 	// Resign is called when the controller has stopped itself, because it can no
@@ -55,6 +58,7 @@ type Controller struct {
 func New(config Config) *Controller {
 	c := &Controller{config: config, view: newView(config.Cluster, config.Node), noted: map[string][]string{}}
 	c.queue = config.Engine.Queue(c.plan)
+	c.serving = config.Serving
 	c.failure, c.remote, c.fencer = c.queue.Failure, config.Remote, config.Fencer
 	return c
 }

@@ -38,6 +38,7 @@ type view struct {
 	// confirmed holds the attachments that a driver has confirmed to this
 	// controller. All others are uncertain, whatever their phase.
 	confirmed map[string]bool
+	serving   func(volumeID string) bool
 	// unsure holds those for which an attach may yet land.
 	unsure map[string]bool
 	// due holds the listings and tombstones that an audit has asked for, and

@@ -76,6 +76,9 @@ func NewEpoch(ctx context.Context, s store.Store, epoch string) error {
 		return err
 	}
 	entries, _, err := s.List(ctx, state.NodesPrefix)
+	if err == nil {
+		err = disarm(ctx, s, entries)
+	}
 	for _, entry := range entries {
 		if at := state.Parse(entry.Key); at.Kind == api.KindNode && err == nil {
 			err = update(ctx, s, at.Node, func(node *state.Node) error {

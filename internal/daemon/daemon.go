@@ -205,7 +205,7 @@ func (d *Daemon) recover() error {
 	if d.member != nil {
 		config.Store = withStandby{d.store, d.member}
 	}
-	from := node.Recovery{Passive: d.passive(), Marker: func(point layout.Point) []byte {
+	from := node.Recovery{Passive: d.config.Mode != Serve, Marker: func(point layout.Point) []byte {
 		marker, _ := host.ReadMarker(d.path, point)
 		return marker
 	}}
@@ -299,6 +299,9 @@ func (d *Daemon) announce(batch store.Batch) {
 func (d *Daemon) newController(config attach.Config) *attach.Controller {
 	config.Cluster, config.Node, config.Engine = d.identity.Cluster, d.identity.Node, d.loop.Engine()
 	config.Board = cmp.Or(config.Board, d.board)
+	if d.config.Mode != Serve {
+		config.Serving = d.node.Serving
+	}
 	controller := attach.New(config)
 	for name, connected := range d.drivers {
 		controller.SetDriver(name, connected)

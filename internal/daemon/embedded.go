@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/attach"
 	"github.com/belay-storage/belay/internal/cluster"
+	"github.com/belay-storage/belay/internal/host"
 	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/root"
 	"github.com/belay-storage/belay/internal/state"
@@ -41,6 +43,9 @@ func (d *Daemon) openStore(ctx context.Context) error {
 	}
 	switch {
 	case found == nil:
+		if _, err := os.Lstat(filepath.Join(d.path, layout.Journal)); id.Store != "" && err != nil && !d.hasPoints() {
+			id.Store = "" // the root's first command was cut short
+		}
 		if id.Store != "" && len(d.news) == 0 {
 			d.news = append(d.news, "the store is missing")
 		}
@@ -60,6 +65,11 @@ func (d *Daemon) openStore(ctx context.Context) error {
 		err = cluster.Join(ctx, d.store, id.Node, id.Root, time.Now())
 	}
 	return err
+}
+
+func (d *Daemon) hasPoints() bool {
+	points, _ := host.Points(d.path)
+	return len(points) > 0
 }
 
 // loadStore returns the identity of the store on disk, if that has one. A

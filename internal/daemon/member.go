@@ -173,7 +173,8 @@ func (m *member) session() error {
 		}
 	})
 	begin := sync.OnceFunc(func() {
-		m.publisher.Store(presence.Publish(ctx, m.board, worthPublishing))
+		// Notes change only in the loop, so none falls between these two.
+		m.loop.Do(func() { m.publisher.Store(presence.Publish(ctx, m.board, worthPublishing)) })
 		m.config.Log.Info("in touch with the store", "cluster", m.identity.Cluster)
 		m.cutOff(nil)
 		work.Go(func() { end(presence.Answer(ctx, m.localDriver)) })

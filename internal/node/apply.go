@@ -31,6 +31,11 @@ func apply(r *record, s step, o outcome, now time.Time) *record {
 	next := r.clone()
 	next.saw(o.filesystems...)
 	next.Dead = next.Dead || o.deadStage
+	for i := range next.Targets {
+		if t := &next.Targets[i]; o.deadStage && t.Phase == uncertain && t.Filesystem != (Filesystem{}) {
+			t.NeedsRestart = now
+		}
+	}
 	t := next.target(s.target)
 	switch {
 	case s.kind == api.StepPublish && t.Phase.up() && t.UID == o.uid:

@@ -59,6 +59,9 @@ func identify(s situation, r *record) {
 	}
 	r.Source = s.source(nil)
 	r.Stages = r.Stages || s.driver.Stages && !r.Source.Inline()
+	if r.needsHold() && !s.held() {
+		r.Standing = standing{} // no store has heard of its hold yet
+	}
 	if u := s.firstWanted(); u != nil {
 		r.Group = u.Group
 		if len(r.Filesystems) == 0 { // a mounted volume keeps the label that the kernel shows

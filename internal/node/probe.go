@@ -110,3 +110,9 @@ func (n *Node) probeTask(id string, chosen func(target) bool) []engine.Task {
 		},
 	}}
 }
+
+// Serving reports whether some workload has the volume, confirmed and healthy.
+func (n *Node) Serving(id string) bool {
+	v := n.volumes[id]
+	return v != nil && v.record != nil && v.record.has(func(t target) bool { return t.Phase == confirmed && !t.faulty() })
+}

@@ -19,8 +19,9 @@ type Recovery struct {
 	Found   []Found
 	// Marker reads the file beside a point, and returns nil if it cannot.
 	Marker func(layout.Point) []byte
-	// Passive is set for a node that only reports. It will confirm nothing, so
-	// it believes a confirmation that the mount table still bears out.
+	// Passive is set for a node that lasts for one command. It believes a
+	// confirmation of this boot that the mount table still bears out, and so
+	// leaves other workloads' drivers alone.
 	Passive bool
 }
 

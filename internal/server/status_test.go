@@ -30,7 +30,7 @@ func TestWorkloadStatusJoinsTheNotes(t *testing.T) {
 	r.nodeSays(web, at(api.StepReady, "read-only"))
 	want(api.StateReady, "volume data: read-only")
 	r.mark(web)
-	want(api.StateDeleting, "volume data: ready: read-only")
+	want(api.StateDeleting, "volume data: unpublish")
 	r.controllerSays(state.Key(web), api.Status{}, at(api.StepDetach, ""))
 	r.nodeSays(web, at(api.StepUnstage, "busy"))
 	want(api.StateDeleting, "volume data: unstage: busy")

@@ -106,7 +106,7 @@ func TestWaitGoneSaysWhatRemains(t *testing.T) {
 	refs, err := r.ReleaseVolume(t.Context(), "", "web")
 	r.must(err)
 	w := r.start(r.WaitGone, append(refs, db)...)
-	used := api.Pending{Ref: db, Reason: "used by workload web"}
+	used := api.Pending{Ref: db, Reason: "it is still used by workload web"}
 	w.reaches(api.Pending{Ref: web, Volume: "data", Step: api.StepUnstage, Reason: "busy"}, used)
 	r.board.Remove(state.AssignmentKey(node, web))
 	w.reaches(used)

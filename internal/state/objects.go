@@ -98,7 +98,7 @@ type Volume struct {
 	// Provision is set, and the handle is empty, while the driver may or may not
 	// have made the volume.
 	Provision *Provision `json:"provision,omitempty"`
-	// Destroy says that the data is to be deleted. It is never taken back.
+	// Destroy says that the data is to be deleted. Only a new epoch takes it back.
 	Destroy bool `json:"destroy,omitempty"`
 }
 

@@ -2,12 +2,13 @@ package base
 
 import (
 	"context"
+	"path/filepath"
 
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/rmtree"
 )
 
-// RemoveData deletes a volume's directory. What a mount keeps alive stays, and
+// RemoveData deletes a volume's directory, durably. What a mount keeps alive stays, and
 // makes the error Busy.
 func RemoveData(ctx context.Context, path string) error {
 	_, err := rmtree.RemoveContext(ctx, path, rmtree.Options{Scan: rmtree.ScanComplete})
@@ -16,5 +17,9 @@ func RemoveData(ctx context.Context, path string) error {
 			return Errorf(driver.Busy, "%v", kept)
 		}
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	// Also if it was gone already: whoever removed it may have died before this.
+	return SyncDir(filepath.Dir(path))
 }

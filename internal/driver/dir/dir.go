@@ -51,10 +51,7 @@ func (d Driver) Delete(ctx context.Context, request driver.DeleteRequest) error 
 	if err != nil {
 		return err
 	}
-	if err := base.RemoveData(ctx, path); err != nil {
-		return err
-	}
-	return base.SyncDir(filepath.Dir(path))
+	return base.RemoveData(ctx, path)
 }
 
 // Publish implements driver.Driver. It never makes the directory: an empty

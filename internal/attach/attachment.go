@@ -264,13 +264,8 @@ func (v *view) detach(d *decision, a *state.Attachment, fenced bool) string {
 		return reason
 	}
 	put := v.bury(a, fenced)
-	unchanged := v.mirror.Txn(nil, state.AttachmentKey(a.Node, id))
 	d.do(step{name: name, lane: a.Source.Driver + "/controller", locks: []string{id}, put: put,
 		call: func(ctx context.Context, from store.Store) (writes, error) {
-			// A retry may come long after the write that allowed it, and after this term.
-			if _, err := from.Commit(ctx, unchanged); err != nil {
-				return nil, err
-			}
 			return put, detachFrom(ctx, from, controller, a.Source, a.NodeID, fenced)
 		}})
 	return ""

@@ -125,13 +125,9 @@ func (v *view) recheck(d *decision, t *state.Tombstone) {
 		d.write("unbury "+t.Node, writes{key: nil})
 	default:
 		d.do(step{name: "recheck " + t.Node, lane: t.Source.Driver + "/controller/again", locks: []string{id},
-			read: []string{key},
+			read: []string{key, state.AttachmentKey(t.Node, id)},
 			then: func() []string { delete(v.due, key); return nil },
 			call: func(ctx context.Context, from store.Store) (writes, error) {
-				// A controller that was deposed must not detach what its successor attached.
-				if _, err := from.Commit(ctx, store.Txn{If: map[string]store.Revision{state.AttachmentKey(t.Node, id): 0}}); err != nil {
-					return nil, err
-				}
 				err := detachFrom(ctx, from, controller, t.Source, t.NodeID, t.Fenced)
 				switch {
 				case err != nil && driver.CodeOf(err) != driver.NotFound:

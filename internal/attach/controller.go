@@ -223,8 +223,8 @@ func (c *Controller) forgetNotes(id string, notes []note) {
 	}
 }
 
-// task makes a step's call, if it has one, and then its writes, provided that
-// all they rest on is as it was when the step was planned.
+// task makes a step's call, if it has one, and then its writes, each provided
+// that the controller leads and that all the step rests on is as it was planned.
 func (c *Controller) task(s step) engine.Task {
 	var (
 		revision store.Revision
@@ -234,6 +234,10 @@ func (c *Controller) task(s step) engine.Task {
 	task := engine.Task{Step: s.name, Lane: s.lane, Locks: s.locks}
 	task.Run = func(ctx context.Context) (err error) {
 		if s.call != nil {
+			// A driver cannot tell who leads, and a call may come long after what allowed it.
+			if _, err = c.config.Store.Commit(ctx, store.Txn{If: txn.If}); err != nil {
+				return err
+			}
 			if txn.Put, err = s.call(ctx, c.config.Store); err != nil || len(txn.Put) == 0 {
 				return err
 			}

@@ -74,13 +74,9 @@ func (v *view) planFences() decision {
 
 func (v *view) powerOff(node *state.Node) step {
 	key, powerOff := state.NodeKey(node.Name), v.fencer.PowerOff
-	intent, fenced := v.mirror.Txn(nil, key), node.Fenced("the controller on node "+v.node, v.now)
+	fenced := node.Fenced("the controller on node "+v.node, v.now)
 	return step{name: powerOffStep(node.Name), lane: fenceKey, read: []string{key},
-		call: func(ctx context.Context, from store.Store) (writes, error) {
-			// A controller that is itself cut off must not act on the silence of others.
-			if _, err := from.Commit(ctx, intent); err != nil {
-				return nil, err
-			}
+		call: func(ctx context.Context, _ store.Store) (writes, error) {
 			return writes{key: state.Encode(fenced)}, powerOff(ctx, node.Name)
 		},
 		failed: []string{key}}

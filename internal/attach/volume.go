@@ -175,14 +175,9 @@ func (v *view) destroy(d *decision, volume *state.Volume) string {
 	if reason = cmp.Or(reason, v.missingSecret(d, source.Secrets.Provision)); reason != "" {
 		return reason
 	}
-	unchanged := v.mirror.Txn(nil, key)
 	d.do(step{name: stepDestroy, lane: source.Driver + "/controller", locks: []string{source.ID()}, read: []string{key},
 		call: func(ctx context.Context, from store.Store) (writes, error) {
 			secrets, err := state.ReadSecrets(ctx, from, source.Secrets.Provision)
-			if err == nil {
-				// A deposed controller's retry could meet a new volume of the same name.
-				_, err = from.Commit(ctx, unchanged)
-			}
 			if err != nil {
 				return nil, err
 			}

@@ -61,7 +61,8 @@ type volume struct {
 	disowned   bool
 	unrecorded []*machine
 	// overtaken is set once a controller's call has landed after its successor
-	// took over. CSI has no fencing token, so nothing can prevent that.
+	// took over, which nothing can prevent, as CSI has no fencing token. A detach
+	// that is given up on leaves the same state.
 	// strayed is set if that was later than a tombstone lasts.
 	overtaken, strayed bool
 	// cut is set once the storage has dropped an attachment by itself.
@@ -126,6 +127,7 @@ func (d plugin) control(name string, v *volume, check func(), called func() bool
 	return d.call(name, v, func() {
 		if d.term == w.store.leader {
 			d.settle(v)
+			w.checkNotPaused(name)
 			check()
 		}
 	}, func() error {
@@ -182,7 +184,7 @@ func (d plugin) Attach(_ context.Context, request driver.AttachRequest) (answer 
 			return notFound(v)
 		}
 		v.attached = append(without(v.attached, m), m)
-		answer = map[string]string{"device": strconv.Itoa(m.device(v))}
+		answer = map[string]string{"device": strconv.Itoa(m.device(v)), "boot": m.boot}
 		return nil
 	})
 	return answer, err

@@ -81,10 +81,13 @@ func (p *process) readNote(key string) {
 }
 
 func (w *world) checkWrite(entry store.Entry) {
+	at, isNew := state.Parse(entry.Key), !w.store.has(entry.Key)
+	if at.Kind == state.KindTombstone {
+		w.noteTombstone(entry, w.backend.byID(at.Name), w.machine(at.Node))
+	}
 	if entry.Value == nil {
 		return
 	}
-	at, isNew := state.Parse(entry.Key), !w.store.has(entry.Key)
 	if at.Kind != api.KindSecret {
 		w.checkNoSecret("the store", entry.Value)
 	}
@@ -97,6 +100,20 @@ func (w *world) checkWrite(entry store.Entry) {
 		if c := w.user.claimOf(at.Name); c != nil {
 			c.condemned = c.reclaim == api.Delete && !stored[api.Meta](w, state.Key(ref(api.KindClaim, c.name))).Deleted.IsZero()
 		}
+	}
+}
+
+// noteTombstone marks the two cases in which an attachment may outlive its
+// record: a forgotten node whose detach fails, and a tombstone that runs out
+// while the driver is failing.
+func (w *world) noteTombstone(entry store.Entry, v *volume, m *machine) {
+	if v == nil {
+		return
+	}
+	if entry.Value == nil {
+		v.strayed = v.strayed || !w.healed && w.now.After(stored[state.Tombstone](w, entry.Key).Until)
+	} else if slices.Contains(v.attached, m) && m.everFenced && m.everForgotten {
+		v.overtaken, w.needsAudit = true, true
 	}
 }
 
@@ -155,6 +172,8 @@ func (m *machine) checkSetUp(v *volume, p *point, request driver.MountRequest) {
 		w.violate(callOrder, "%s publishes %v before it is staged", m.name, v)
 	case v.kind.Attaches && v.claim != nil && !slices.Contains(v.attached, m) && !v.cut && !v.overtaken && !v.disowned:
 		w.violate(callOrder, "%s sets up %v before it is attached", m.name, v)
+	case v.kind.Attaches && v.claim != nil && request.AttachContext["boot"] != m.boot:
+		w.violate(callOrder, "%s sets up %v with the device of another boot", m.name, v)
 	case v.claim != nil && v.claim.secrets && request.Secrets["key"] != secretValue:
 		w.violate(callOrder, "%s sets up %v without its credentials", m.name, v)
 	case v.claim != nil && v.claim.access == api.ReadWriteOncePod && p != staging && p.mount == nil && !m.journal.everLost &&
@@ -186,6 +205,19 @@ func (m *machine) checkTearDown(v *volume, p *point, request driver.UnmountReque
 		w.violate(callOrder, "%s unstages %v before it is unpublished", m.name, v)
 	case p.mount != nil && !p.mount.dead && slices.Contains(m.foreign, p.mount.filesystem):
 		w.violate(noBusyDetach, "%s unstages %v under a container's mount", m.name, v)
+	}
+}
+
+// checkNotPaused wants every node heard after a restore, before anything but a
+// create. One that was fenced and resumed need not be, since it was off.
+func (w *world) checkNotPaused(call string) {
+	for _, m := range w.machines {
+		if !w.store.rewound || call == "Create" || m.everFenced {
+			continue
+		}
+		if node := stored[state.Node](w, state.NodeKey(m.name)); node.Epoch != node.Reported && node.Deleted.IsZero() {
+			w.violate(noBlindTeardown, "%s is called before %s has reported its holds", call, m.name)
+		}
 	}
 }
 

@@ -160,3 +160,17 @@ func TestDeposedLeadersLateDetachIsMendedByAudit(t *testing.T) {
 		s.require(s.a.isReady(s.second) && !s.a.noteOn(s.second).Volumes[0].NeedsRestart.IsZero(), "it is set up again, and flagged")
 	})
 }
+
+func TestDeposedLeaderBeginsNoCall(t *testing.T) {
+	scenario(t, 2, func(s *scene) {
+		s.leader(s.b)
+		s.barred[lostLease], s.barred[electing] = true, true
+		s.depose()
+		s.a.process.lead()
+		s.user.apply(s.db, s.a)
+		s.until("the workload is ready", func() bool {
+			s.require(len(s.b.process.calling) == 0, "the old leader leaves its successor's work alone")
+			return s.a.isReady(s.db)
+		})
+	})
+}

@@ -35,6 +35,7 @@ var faults = []fault{
 	{2, false, func(w *world, m *machine) { m.unmount(pick(w, m.mounted())) }},
 	{1, false, func(_ *world, m *machine) { m.unmount(m.mounted()...) }},
 	{2, false, onMount((*machine).breakFilesystem)},
+	{1, false, func(w *world, m *machine) { m.cover(pick(w, m.mounted())) }},
 	{1, false, onMount(func(_ *machine, f *filesystem) { f.hung = !f.hung })},
 	{2, false, func(w *world, m *machine) { m.bindElsewhere(pick(w, m.mounted())) }},
 	{2, false, func(w *world, m *machine) {
@@ -86,6 +87,7 @@ var faults = []fault{
 	}},
 	{3, true, func(w *world, _ *machine) { w.depose() }},
 	{3, true, (*world).strand},
+	{3, true, (*world).freezeLeader},
 	{3, true, func(_ *world, m *machine) { m.partition(!m.cutOff) }},
 	{2, true, func(w *world, m *machine) { w.user.drain(m) }},
 	{3, true, func(w *world, m *machine) { w.user.fence(m); m.mayRestart() }},
@@ -99,6 +101,21 @@ func (m *machine) mayRestart() {
 	}
 }
 
+// freezeLeader stops the leader in the middle of a call, until its successor has
+// long carried on.
+func (w *world) freezeLeader(m *machine) {
+	w.user.act(m)
+	effect := "inside " + pick(w, []string{"Attach", "Attach", "Detach", "Create", "Delete"})
+	if t := w.runTo(effect); t != nil {
+		w.say("%s: freezes %s", t.process.name, effect)
+		t.awaits = &deferred{what: thaw, do: func() {}}
+		w.later = append(w.later, t.awaits)
+		w.depose()
+	}
+}
+
+const thaw = "a frozen call goes on"
+
 // strand moves a workload off a machine that has gone silent.
 func (w *world) strand(m *machine) {
 	if w.oneIn(2) {
@@ -111,7 +128,7 @@ func (w *world) strand(m *machine) {
 
 func onMount(do func(*machine, *filesystem)) func(*world, *machine) {
 	return func(w *world, m *machine) {
-		if p := pick(w, m.mounted()); p != nil && p.mount.volume != nil && p.mount.volume.kind != dir && p.mount.volume.kind != emptyDir {
+		if p := pick(w, m.mounted()); p != nil && p.mount.volume != nil {
 			do(m, p.mount.filesystem)
 			w.say("%s: the filesystem at %s is dead: %t, hung: %t", m.name, short(p.path), p.mount.dead, p.mount.hung)
 		}
@@ -124,6 +141,14 @@ func (m *machine) unmount(points ...*point) {
 			m.world.say("%s: the mount at %s vanishes", m.name, short(p.path))
 			m.disturb(p, nil)
 		}
+	}
+}
+
+// cover puts a mount of something else in the place of a target's.
+func (m *machine) cover(p *point) {
+	if p != nil && p.Target != "" {
+		m.world.say("%s: something else is mounted at %s", m.name, short(p.path))
+		m.disturb(p, &filesystem{number: uint64(1 + m.world.unique())})
 	}
 }
 

@@ -27,9 +27,9 @@ type machine struct {
 	absent map[string]bool
 	// cutOff is set while the machine cannot reach the store.
 	cutOff bool
-	// everFenced is set once a fence has stood in for a teardown.
-	// everDoomed is set once one has been intended.
-	everFenced, everDoomed bool
+	// everDoomed is set once a fence has been intended, everFenced once one has
+	// stood in for a teardown, and everForgotten once the node was given up.
+	everDoomed, everFenced, everForgotten bool
 	// permits holds, by target, when its source last said that it may be torn down.
 	permits map[string]int
 }
@@ -148,7 +148,7 @@ func (m *machine) breakFilesystem(f *filesystem) {
 func (m *machine) forgetUntraceable() {
 	m.foreign = slices.DeleteFunc(m.foreign, func(f *filesystem) bool {
 		shown := slices.ContainsFunc(m.points, func(p *point) bool { return p.mount != nil && p.mount.filesystem == f })
-		return !shown && (f.untraceable || m.journal.lost) && !m.journal.read(f.volume.id).saw(f)
+		return !shown && (f.untraceable || m.journal.everLost) && !m.journal.read(f.volume.id).saw(f)
 	})
 }
 

@@ -19,6 +19,8 @@ func (w *world) randomStory() {
 	w.furnish()
 	w.storm()
 	w.heal()
+	w.runFor(0)
+	delete(w.barred, thaw)
 	if v := pick(w, w.backend.volumes); v != nil && v.claim != nil && w.oneIn(3) {
 		w.say("=== %v is stuck", v)
 		w.stuck = v
@@ -90,6 +92,7 @@ func (w *world) storm() {
 			}
 		}
 	}
+	w.barred[thaw] = true
 	w.flakiness = pick(w, []int{0, 100, 30, 10})
 	if w.oneIn(2) {
 		w.weakest = pick(w, effects)
@@ -99,6 +102,7 @@ func (w *world) storm() {
 		w.poll()
 		if w.oneIn(3) {
 			w.runTo(pick(w, effects))
+			w.runSteps(w.random.IntN(5))
 		} else {
 			w.runSteps(w.random.IntN(pick(w, []int{4, 25, 60, 150})))
 		}
@@ -120,14 +124,16 @@ var effects = []string{
 	"Prepare", "Finish", "Probe", "Free", "Clear", "Journal", "node's Commit", "controller's Commit",
 }
 
-// runTo stops about an effect, so that the brief moments get their share of faults.
-func (w *world) runTo(effect string) {
+// runTo stops before an effect, if one comes soon, so that the brief moments get
+// their share of faults.
+func (w *world) runTo(effect string) *task {
+	w.poll()
 	for range 200 {
-		if find(w.tasks, func(t *task) bool { return t.next == effect }) != nil || !w.step() {
-			break
+		if t := find(w.tasks, func(t *task) bool { return t.next == effect }); t != nil || !w.step() {
+			return t
 		}
 	}
-	w.runSteps(w.random.IntN(5))
+	return nil
 }
 
 func (w *world) runSteps(count int) {

@@ -36,7 +36,6 @@ func newScene(w *world, machines int) *scene {
 	s := &scene{world: w, a: w.machine("a"), b: w.machine("b"), csi: w.addDriver(driver.Info{Attaches: true, Stages: true, Lists: true})}
 	s.data = w.user.addClaim(claim{kind: s.csi, access: api.ReadWriteOnce, reclaim: api.Delete})
 	s.db, s.second = w.user.addWorkload(use{claim: s.data}), w.user.addWorkload(use{claim: s.data})
-	w.barred, w.script = map[string]bool{}, map[string]fate{}
 	for _, m := range w.machines {
 		m.start()
 	}

@@ -14,7 +14,7 @@ type scheduler struct {
 	// stuck is a volume whose calls never return.
 	stuck *volume
 	// barred names the effects that tasks must not get past, and script the fate
-	// of the next effect of a name. Scenarios set them.
+	// of the next effect of a name. Mostly scenarios set them.
 	barred map[string]bool
 	script map[string]fate
 	steps  int

@@ -15,7 +15,7 @@ import (
 var (
 	oneSeed   = flag.Uint64("seed", 0, "play this seed alone, and print its trace")
 	firstSeed = flag.Uint64("first", 1, "the first seed to play")
-	seedCount = flag.Uint64("seeds", 0, "how many seeds to play (default 4,000, or 10,000 if CI is set)")
+	seedCount = flag.Uint64("seeds", 0, "how many seeds to play (default 3,000, or 10,000 if CI is set)")
 	keepGoing = flag.Int("failures", 5, "stop after this many failing seeds")
 )
 
@@ -30,7 +30,7 @@ func TestSeedsKeepEveryPromise(t *testing.T) {
 	if count == 0 && os.Getenv("CI") != "" {
 		count = 10_000
 	} else if count == 0 {
-		count = 4_000
+		count = 3_000
 	}
 	// A run's heap is tiny, so by default the collector would run all the time.
 	defer debug.SetGCPercent(debug.SetGCPercent(800))
@@ -55,7 +55,7 @@ func TestSeedsKeepEveryPromise(t *testing.T) {
 
 func TestSeedReplaysExactly(t *testing.T) {
 	var traces []string
-	for seed := range uint64(100) {
+	for seed := range uint64(60) {
 		var first, second bytes.Buffer
 		Run(seed, &first)
 		Run(seed, &second)

@@ -298,7 +298,9 @@ func (u *user) fence(m *machine) {
 }
 
 func (u *user) forget(m *machine) {
-	u.did("forget "+m.name, cluster.Forget(background, client{world: u.world}, m.name, u.world.now))
+	if u.did("forget "+m.name, cluster.Forget(background, client{world: u.world}, m.name, u.world.now)) {
+		m.everForgotten = true
+	}
 }
 
 func (m *machine) permit(workloads ...*workload) {

@@ -76,6 +76,7 @@ const (
 func newWorld(seed uint64, trace io.Writer) *world {
 	w := &world{random: rand.New(rand.NewPCG(seed, 0)), now: start, trace: trace}
 	w.store, w.backend = newStore(w), &backend{world: w, kinds: []*kind{dir, disk, emptyDir, secretFiles, nfs}}
+	w.barred, w.script = map[string]bool{}, map[string]fate{}
 	w.user = &user{world: w, services: map[string]*server.Service{}}
 	return w
 }

@@ -89,7 +89,7 @@ func TestWatchReadsNoTableWhereTheKernelHasMountEvents(t *testing.T) {
 func needMountEvents(t *testing.T) {
 	fd, err := unix.FanotifyInit(unix.FAN_REPORT_MNT|unix.FAN_CLOEXEC, unix.O_RDONLY)
 	if err != nil {
-		t.Skip("needs Linux 6.15")
+		sandbox.Skip(t, "needs Linux 6.15")
 	}
 	unix.Close(fd)
 }

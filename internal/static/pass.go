@@ -70,6 +70,9 @@ func (s *Source) pass(ctx context.Context, seen snapshot, began time.Time) outco
 		return failure("the manifests directory %s is on another filesystem than before, so it is ignored and %s; "+
 			"mount the earlier one (%s), or remove %s to accept this one", dir, kept, was.Type, s.config.State)
 	}
+	// A store that never answers is then reported, and tried again.
+	ctx, cancel := context.WithTimeout(ctx, audit)
+	defer cancel()
 	if err := p.run(ctx, seen, isNew); err != nil {
 		p.failed = true
 		p.problem("watched manifests wait for the store: %v", err)

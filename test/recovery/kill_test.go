@@ -129,7 +129,7 @@ func TestKillAroundEveryDriverCall(t *testing.T) {
 					go func() { ended <- l.run() }()
 					l.driver.WaitStalled(1)
 					l.server.Kill()
-					<-ended
+					t.Log(<-ended)
 					l.driver.Clear()
 					l.wantUntouched(l.bystander)
 					fate(l)

@@ -278,3 +278,13 @@ func TestMarksCoalesceAndEarliestTimerWins(t *testing.T) {
 		t.Fatalf("%d plans after the timer", r.plans)
 	}
 }
+
+func TestSuspendHoldsBackOnlyTasksWithLane(t *testing.T) {
+	r := newRig(t)
+	r.engine.Suspend()
+	r.offer("call", Task{Lane: "x"})
+	r.offer("write", Task{})
+	r.starts("write")
+	r.engine.Resume()
+	r.starts("call")
+}

@@ -6,7 +6,20 @@
 // wanted must become ready; everything is deleted, and nothing may be left. The
 // checks look only at the fake world, and share no code with the planners.
 //
-//	go test ./test/sim                                     a quick sample, or 10,000 seeds if CI is set
-//	go test ./test/sim -run Seeds -seeds 1000000 -timeout 0   more, from -first on
-//	go test ./test/sim -run Seeds -seed 42 -v                 one, with its trace
+// go test plays 3,000 seeds, or 10,000 if CI is set. To play more, from -first
+// on, and to replay one with its trace:
+//
+//	go test ./test/sim -run Seeds -seeds 1000000 -timeout 0
+//	go test ./test/sim -run Seeds -seed 42 -v
+//
+// The checks allow for what belay cannot promise:
+//
+//   - A deposed leader's call that is already on its way can land late. The audit
+//     undoes a late attach while its tombstone lasts, and mends a late detach if
+//     the driver lists attachments. A late create or delete is not undone.
+//   - A lost or restored store forgets the volumes that were made since, and the
+//     attachments that no node has a record of.
+//   - A container's mount of a volume counts as use only while the journal or one
+//     of belay's own mounts says which filesystem the volume is.
+//   - A cluster's new epoch begins before any controller runs on the restored store.
 package sim

@@ -22,6 +22,9 @@ type plants struct {
 	blindHost bool
 	// amnesia restarts from the mount table alone.
 	amnesia bool
+
+	// indiscreetDriver is not among the five. It quotes its credentials in an error.
+	indiscreetDriver bool
 }
 
 // doctor is what a controller hears of a batch.

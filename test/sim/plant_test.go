@@ -56,3 +56,15 @@ func TestChecksCatchTheFiveFailures(t *testing.T) {
 		})
 	}
 }
+
+func TestChecksCatchSecretInDriversError(t *testing.T) {
+	w := newWorld(1, nil)
+	w.indiscreetDriver = true
+	broken := playScript(w, 1, func(s *scene) {
+		s.data.secrets = true
+		s.up(s.a, s.db)
+	})
+	if broken == nil || broken.Promise != secretsStayIn {
+		t.Fatalf("got %v, want a violation of %q", broken, secretsStayIn)
+	}
+}

@@ -114,6 +114,9 @@ func (d plugin) operate(name string, v *volume, p *point, check func(), do func(
 }
 
 func (d plugin) Stage(_ context.Context, request driver.MountRequest) error {
+	if d.world.indiscreetDriver {
+		return errors.New("cannot log in with " + request.Secrets["key"])
+	}
 	p := d.machine.atPath(request.StagingPath)
 	return d.setUp("Stage", p, request, func(v *volume) (*filesystem, error) { return d.open(v, request) })
 }

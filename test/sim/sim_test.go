@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"flag"
 	"os"
+	"reflect"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -57,15 +58,12 @@ func TestSeedReplaysExactly(t *testing.T) {
 	var traces []string
 	for seed := range uint64(60) {
 		var first, second bytes.Buffer
-		Run(seed, &first)
-		Run(seed, &second)
-		if first.String() != second.String() {
+		if !reflect.DeepEqual(Run(seed, &first), Run(seed, &second)) || first.String() != second.String() {
 			t.Fatalf("seed %d gave two traces", seed)
 		}
 		silent, traced := newWorld(seed, nil), newWorld(seed, &second)
-		silent.play(silent.randomStory)
-		traced.play(traced.randomStory)
-		if silent.steps != traced.steps || silent.random.Uint64() != traced.random.Uint64() {
+		same := reflect.DeepEqual(silent.play(silent.randomStory), traced.play(traced.randomStory))
+		if !same || silent.steps != traced.steps || silent.random.Uint64() != traced.random.Uint64() {
 			t.Fatalf("seed %d goes another way when it is traced", seed)
 		}
 		if slices.Contains(traces, first.String()) {

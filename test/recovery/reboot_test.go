@@ -55,7 +55,11 @@ func TestWantedVolumesComeBackAndTheRestAreTornDownInOrder(t *testing.T) {
 		r.wantHandedOut(canaries)
 		r.Must(r.gone(workloadRef("old")))
 		want := []testdriver.Method{testdriver.Unpublish, testdriver.Unstage, testdriver.Detach}
-		if got := r.succeeded(handle, before); !slices.Equal(got, want) {
+		got := r.succeeded(handle, before)
+		if len(got) > 0 && got[0] == testdriver.Attach {
+			got = got[1:] // a new boot may refresh an attachment that is still held
+		}
+		if !slices.Equal(got, want) {
 			r.t.Errorf("the unwanted volume got %v, want %v", got, want)
 		}
 		// A reboot leaves no process that could be holding the old mounts.

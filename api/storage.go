@@ -89,6 +89,8 @@ type VolumeSpec struct {
 	MountOptions []string      `json:"mountOptions,omitempty"`
 	Reclaim      ReclaimPolicy `json:"reclaim,omitempty"`
 	Topology     Topology      `json:"topology,omitempty"`
+	// RequireMount makes a hostPath or local directory wait to be a mount point.
+	RequireMount bool `json:"requireMount,omitempty"`
 	// ReservedFor is the only claim that may bind the volume.
 	ReservedFor Ref `json:"reservedFor,omitzero"`
 

@@ -24,6 +24,8 @@ type WorkloadSpec struct {
 	SELinuxLabel string `json:"seLinuxLabel,omitempty"`
 	// ServiceAccount is only passed on, to drivers that ask for pod information.
 	ServiceAccount string `json:"serviceAccount,omitempty"`
+	// RequireMount makes each hostPath or local directory wait to be a mount point.
+	RequireMount bool `json:"requireMount,omitempty"`
 	// Owner ties the workload to a mount namespace: belay deletes the workload
 	// once that has no process.
 	Owner *Owner `json:"owner,omitempty"`
@@ -107,6 +109,9 @@ type Mount struct {
 	Path      string `json:"path"`
 	SubPath   string `json:"subPath,omitempty"`
 	ReadOnly  bool   `json:"readOnly,omitempty"`
+	// Propagation and Recursion are Kubernetes' mountPropagation and recursiveReadOnly.
+	Propagation Propagation `json:"propagation,omitempty"`
+	Recursion   Recursion   `json:"recursion,omitempty"`
 	// Device marks a raw block volume.
 	Device bool `json:"device,omitempty"`
 }

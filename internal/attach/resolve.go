@@ -48,6 +48,7 @@ func (r resolver) resolve(volume api.WorkloadVolume) (state.Use, api.Step, strin
 		r.missingSecret(r.decision, secrets.Attach, secrets.Stage, secrets.Publish),
 		unsupported(settings, use.Source),
 		r.misused(volume.Name, use.Source),
+		impossibleMode(r.workload.Spec, use),
 	); reason != "" {
 		return use, api.StepPublish, reason
 	}
@@ -139,6 +140,9 @@ func (r resolver) present(use *state.Use, settings api.DriverSpec) {
 			use.SubPaths = append(use.SubPaths, mount.SubPath)
 		}
 	}
+	if onHostPath(source) {
+		presentHostPath(spec, use)
+	}
 	traits, builtIn := driver.BuiltIn(source.Driver)
 	if !builtIn {
 		use.Republish, use.Attributes = settings.Republish, podInfo(r.workload, settings, source.Inline())
@@ -227,6 +231,9 @@ func sourceOf(volume *state.Volume) state.Source {
 		s.Driver, s.Handle, s.Attributes = driver.NFS, spec.NFS.Server+":"+spec.NFS.Path, nfsAttributes(spec.NFS)
 	default:
 		s.Driver, s.Handle, s.Attributes = driver.Local, volume.Node+":"+spec.Local, map[string]string{driver.AttrPath: spec.Local}
+	}
+	if spec.RequireMount && onHostPath(s) {
+		s.Attributes[driver.AttrRequireMount] = "true"
 	}
 	return s
 }

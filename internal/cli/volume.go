@@ -18,11 +18,11 @@ import (
 func (a *app) volumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "volume",
-		Short: "Create, destroy or release a volume",
+		Short: "Create, destroy or release a volume, or accept a new disk for one",
 		Example: `  belay volume create db --class disk --size 10Gi
   belay volume destroy db`,
 	}
-	cmd.AddCommand(a.createCommand(), a.destroyCommand(), a.releaseCommand())
+	cmd.AddCommand(a.createCommand(), a.destroyCommand(), a.releaseCommand(), a.acceptCommand())
 	return cmd
 }
 

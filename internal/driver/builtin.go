@@ -26,6 +26,10 @@ const (
 	AttrServer = "server"
 	AttrMemory = "memory" // "true" for an emptyDir on tmpfs
 	AttrSize   = "size"   // bytes, in decimal
+
+	AttrPropagation  = "propagation"  // an api.Propagation
+	AttrTopOnly      = "topOnly"      // "true" for api.RecursionDisabled
+	AttrRequireMount = "requireMount" // "true" if the path must be a mount point
 )
 
 // Traits are the facts about a built-in driver that CSI has no words for. A

@@ -95,16 +95,24 @@ func withoutPassword(source string) string {
 	return source[:start+2] + source[end+1:]
 }
 
-// Toward follows the symlinks of point, also where its end is missing, until it
-// is plain that it is neither above nor beneath path. It looks into no mount
-// that does not hold path, since that may be hung.
+// Toward follows the symlinks of point, also where its end is missing, but
+// looks into no mount that does not hold path, since that may be hung.
 func Toward(point, path string) string {
+	return follow(point, func(next string) bool {
+		return next != "/" && !strings.HasPrefix(path+"/", next+"/") && IsMounted(next)
+	})
+}
+
+// Resolve follows all the symlinks of a path, also where its end is missing.
+func Resolve(path string) string { return follow(path, func(string) bool { return false }) }
+
+func follow(point string, stop func(string) bool) string {
 	const maxLinks = 40
 	at, rest := "/", strings.Split(point, "/")
 	for links := 0; len(rest) > 0 && links < maxLinks; {
 		next := filepath.Join(at, rest[0])
 		rest = rest[1:]
-		if next != "/" && !strings.HasPrefix(path+"/", next+"/") && IsMounted(next) {
+		if stop(next) {
 			return filepath.Join(next, filepath.Join(rest...))
 		}
 		target, err := os.Readlink(next)

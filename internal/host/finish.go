@@ -26,6 +26,9 @@ func (h *Host) Finish(ctx context.Context, request node.FinishRequest) (node.Sig
 	return await(ctx, h, call{"verify", request.Point}, func() (node.Sighting, error) {
 		p, sighting, err := h.examine(ctx, request.Expectation)
 		if p == nil {
+			if sighting.Health == node.Unmounted {
+				sighting.Detail += h.elsewhere(ctx, request.Point)
+			}
 			return sighting, err
 		}
 		defer p.close()
@@ -62,6 +65,9 @@ func (h *Host) applyOwnership(ctx context.Context, p *pinned, request node.Finis
 		want.group = int(*group)
 	}
 	if request.Relabel {
+		if err := checkLabel(request.Label); err != nil {
+			return err
+		}
 		want.label = request.Label
 	}
 	if want == (ownership{group: noGroup}) {

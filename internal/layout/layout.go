@@ -26,6 +26,7 @@ const (
 	Staging    = "staging"
 	Workloads  = "workloads"
 	Quarantine = "quarantine"
+	Paths      = "paths"
 )
 
 // The entries of a point's directory.

@@ -34,6 +34,7 @@ func readPod(v value, meta api.Meta) api.Objects {
 		FSGroup:        security.get("fsGroup").number(),
 		FSGroupAlways:  security.get("fsGroupChangePolicy").oneOf("OnRootMismatch", "Always") == "Always",
 		ServiceAccount: account.text(),
+		RequireMount:   requiresMount(v),
 	}}
 	p.readVolumes(spec.get("volumes"))
 	podOptions := security.get("seLinuxOptions")
@@ -85,14 +86,14 @@ func readMount(v value, container string) api.Mount {
 	v.only("name mountPath subPath readOnly subPathExpr mountPropagation recursiveReadOnly bindMountOptions")
 	v.get("subPathExpr").unsupported("belay does not read a container's environment, so write the path as subPath")
 	v.get("bindMountOptions").unsupported("set mountOptions on the volume or its class")
-	v.get("mountPropagation").oneOf("None")
-	v.get("recursiveReadOnly").oneOf("Disabled", "IfPossible")
 	return api.Mount{
-		Container: container,
-		Volume:    v.get("name").text(),
-		Path:      containerPath(v.get("mountPath")),
-		SubPath:   v.get("subPath").text(),
-		ReadOnly:  v.get("readOnly").flag(),
+		Container:   container,
+		Volume:      v.get("name").text(),
+		Path:        containerPath(v.get("mountPath")),
+		SubPath:     v.get("subPath").text(),
+		ReadOnly:    v.get("readOnly").flag(),
+		Propagation: readPropagation(v),
+		Recursion:   readRecursion(v),
 	}
 }
 

@@ -42,7 +42,7 @@ var refusals = [][2]string{
 	{mountAt9 + "volumeMounts: [{name: b, mountPath: /a}]", "f:9: workload x: spec.initContainers[0].volumeMounts[0].name: there is no volume"},
 	{mountAt9 + "volumeMounts:\n    - name: a\n      mountPath: /a\n      subPath: ../b", "f:12: workload x: spec.initContainers[0].volumeMounts[0].subPath: \"../b\" contains"},
 	{mountAt9 + "volumeMounts: [{name: a, mountPath: /a, subPathExpr: $(A)}]", "f:9: workload x: spec.initContainers[0].volumeMounts[0].subPathExpr: is not supported"},
-	{mountAt9 + "volumeMounts: [{name: a, mountPath: /a, mountPropagation: Bidirectional}]", "f:9: workload x: spec.initContainers[0].volumeMounts[0].mountPropagation:"},
+	{mountAt9 + "volumeMounts: [{name: a, mountPath: /a, mountPropagation: rshared}]", "f:9: workload x: spec.initContainers[0].volumeMounts[0].mountPropagation:"},
 	{mountAt9 + "volumeMounts: [{name: a, mountPath: /a, recursiveReadOnly: Enabled}]", "f:9: workload x: spec.initContainers[0].volumeMounts[0].recursiveReadOnly:"},
 	{mountAt9 + "volumeMounts: &m [{name: a, mountPath: /a}]\n    securityContext: {seLinuxOptions: {level: s1}}\n  - {name: d, volumeMounts: *m, securityContext: {seLinuxOptions: {level: s2}}}",
 		"f:11: workload x: spec.initContainers[1].securityContext.seLinuxOptions: gives volumes the label"},

@@ -19,6 +19,7 @@ func readClaim(v value, meta api.Meta) api.Objects {
 		spec.get(field).unsupported("belay cannot clone or restore a volume, so remove it and copy the data in")
 	}
 	spec.get("volumeAttributesClassName").unsupported(noAttributesClass)
+	annotation(v, requireMount).unsupported("put it on the Pod or the PersistentVolume")
 	resources := spec.get("resources").only("requests limits")
 	claim := api.ClaimSpec{
 		Size:        readStorage(resources.get("requests")),
@@ -105,6 +106,7 @@ func readVolume(v value, meta api.Meta) api.Objects {
 		Topology:     readNodeAffinity(spec.get("nodeAffinity")),
 		ReservedFor:  readRef(claim.get("name"), claim.get("namespace")),
 		HostPath:     readHostPath(spec.get("hostPath")),
+		RequireMount: requiresMount(v),
 	}
 	if local := spec.get("local"); local.present() {
 		// fsType is for formatting a device, which belay never does to one it is given.

@@ -116,6 +116,9 @@ func makeIfNew(path, fstab string) error {
 	return makeDir(path, 0o700)
 }
 
+// MakeDir makes a directory of a root, so that it outlasts a power cut.
+func MakeDir(path string) error { return makeDir(path, 0o700) }
+
 // makeDir makes a directory and its parents so that they outlast a power cut,
 // as the records that go into them must.
 func makeDir(path string, mode fs.FileMode) error {

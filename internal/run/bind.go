@@ -42,7 +42,7 @@ func (b bind) attach(ctx context.Context, c *client.Client, child *child) error 
 	if err != nil {
 		return err
 	}
-	tree, err := cloneMount(path, b.ReadOnly)
+	tree, err := cloneMount(path, b.ReadOnly, mount.View{Propagation: b.Propagation, TopOnly: b.Recursion == api.RecursionDisabled})
 	if err != nil {
 		return fmt.Errorf("%s: %w", b, err)
 	}
@@ -60,7 +60,7 @@ func (b bind) attach(ctx context.Context, c *client.Client, child *child) error 
 
 // cloneMount checks and copies through one descriptor, so an unmount between
 // the two cannot turn the copy into one of a bare directory.
-func cloneMount(path string, readOnly bool) (*mount.Tree, error) {
+func cloneMount(path string, readOnly bool, view mount.View) (*mount.Tree, error) {
 	source, err := mount.Open(path, unix.O_NOFOLLOW)
 	if err != nil {
 		return nil, err
@@ -74,7 +74,7 @@ func cloneMount(path string, readOnly bool) (*mount.Tree, error) {
 		return nil, fmt.Errorf("nothing is mounted at %s, as this process sees it\nrun it in the mount namespace that belay serves", path)
 	}
 	if !readOnly {
-		return mount.CloneAll(source, mount.Options{})
+		return mount.CloneView(source, mount.Options{}, view)
 	}
 	if stat.Mode&unix.S_IFMT == unix.S_IFBLK {
 		// A read-only mount does not stop writes to a device.
@@ -83,7 +83,7 @@ func cloneMount(path string, readOnly bool) (*mount.Tree, error) {
 			return nil, errors.New("its device is writable, and no mount can make a device read-only\nuse it read-only everywhere, or writable")
 		}
 	}
-	return mount.CloneAll(source, mount.Options{Set: unix.MOUNT_ATTR_RDONLY})
+	return mount.CloneView(source, mount.Options{Set: unix.MOUNT_ATTR_RDONLY}, view)
 }
 
 // examine asks the kernel and not the filesystem, which may hang.

@@ -4,11 +4,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/belay-storage/belay/internal/driver/mount"
 	"github.com/belay-storage/belay/test/sandbox"
 )
 
 func TestBareDirectoryIsNeverBound(t *testing.T) {
-	if _, err := cloneMount(sandbox.Dir(t), false); err == nil || !strings.Contains(err.Error(), "nothing is mounted") {
+	if _, err := cloneMount(sandbox.Dir(t), false, mount.View{}); err == nil || !strings.Contains(err.Error(), "nothing is mounted") {
 		t.Fatalf("got %v", err)
 	}
 }

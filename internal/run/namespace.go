@@ -175,6 +175,10 @@ func (n *namespace) attach(tree *os.File, path string) error {
 	if resolved == "/" || slices.ContainsFunc(n.volumes, func(v string) bool { _, covered := beneath(v, resolved); return covered }) {
 		return fmt.Errorf("%s leads to %s, where a mount would hide / or another volume\nchoose another path", path, resolved)
 	}
+	// Every other mount here was made a slave or private, so a shared one is Bidirectional.
+	if holder, _, _ := mounts.Of(int(point.Fd())); holder.Shared != 0 {
+		return fmt.Errorf("%s overlaps the Bidirectional mount at %s, so it would spread to the host\nchoose a path outside", path, holder.Path)
+	}
 	if err := unix.MoveMount(int(tree.Fd()), "", int(point.Fd()), "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH); err != nil {
 		return &fs.PathError{Op: "mount on", Path: path, Err: err}
 	}

@@ -30,6 +30,8 @@ type application struct {
 	ApplyOptions
 	// kept is the workloads that were on this node already.
 	kept []api.Ref
+	// created is the workloads that it has added so far.
+	created []api.Workload
 }
 
 // Apply stores all of the objects or none, and says what it did to each.

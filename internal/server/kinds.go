@@ -144,7 +144,7 @@ func (a *application) workload(next api.Workload) error {
 		err = a.checkNode(ref, node)
 	}
 	if err == nil && action == api.Created {
-		err = a.checkSources(workload)
+		err = cmp.Or(a.checkSources(workload), a.checkHostPaths(workload))
 	}
 	return err
 }

@@ -41,6 +41,7 @@ func WorkloadChange(old, next api.WorkloadSpec) *api.Error {
 	c.keep("spec.securityContext.fsGroupChangePolicy", old.FSGroupAlways == next.FSGroupAlways)
 	c.keep("spec.securityContext.seLinuxOptions", old.SELinuxLabel == next.SELinuxLabel)
 	c.keep("spec.serviceAccountName", old.ServiceAccount == next.ServiceAccount)
+	c.keep("metadata.annotations[belay/require-mount]", old.RequireMount == next.RequireMount)
 	c.advice = "a workload of `belay run` belongs to its command, so wait for that to end or choose another name"
 	c.keep("spec.owner", same(old.Owner, next.Owner))
 	return c.err
@@ -68,6 +69,7 @@ func VolumeChange(old, next api.VolumeSpec) *api.Error {
 	c.keep("spec.volumeMode", old.Block == next.Block)
 	c.keep("spec.mountOptions", slices.Equal(old.MountOptions, next.MountOptions))
 	c.keep("spec.nodeAffinity", slices.EqualFunc(old.Topology, next.Topology, sameList))
+	c.keep("metadata.annotations[belay/require-mount]", old.RequireMount == next.RequireMount)
 	c.keep("spec.claimRef", old.ReservedFor == next.ReservedFor)
 	if old.CSI != nil && next.CSI != nil {
 		c.keep("spec.csi.driver", old.CSI.Driver == next.CSI.Driver)

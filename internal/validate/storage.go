@@ -125,6 +125,9 @@ func (c *checker) volume(v *api.Volume) {
 	if spec.Reclaim == api.Delete && spec.CSI == nil {
 		c.fail("spec.persistentVolumeReclaimPolicy", "belay never deletes the data of a hostPath, local or nfs volume; use Retain")
 	}
+	if spec.RequireMount && (spec.Block || spec.HostPath == nil && spec.Local == "") {
+		c.fail("metadata.annotations[belay/require-mount]", "applies only to a hostPath or local directory; remove it")
+	}
 	if spec.Block && (spec.HostPath != nil || spec.NFS != nil) {
 		c.fail("spec.volumeMode", "a hostPath or nfs volume cannot be a raw device; use a local or csi volume")
 	}
@@ -135,7 +138,7 @@ func (c *checker) csi(source *api.CSI) {
 	if source.Handle == "" {
 		c.fail("spec.csi.volumeHandle", "is required")
 	}
-	c.text("spec.csi.volumeHandle", source.Handle, maxCSIString)
+	c.text("spec.csi.volumeHandle", source.Handle, maxHandle)
 	c.csiMap("spec.csi.volumeAttributes", source.Attributes)
 	for _, step := range SecretSteps(&source.Secrets) {
 		field := "spec.csi." + step.Field

@@ -44,6 +44,7 @@ func (c *checker) workload(w *api.Workload) {
 		volumes[volume.Name] = volume
 	}
 	c.mounts(spec.Mounts, volumes)
+	c.modes(spec.Mounts, volumes)
 }
 
 func (c *checker) workloadVolume(field string, v api.WorkloadVolume) {

@@ -15,7 +15,7 @@ func TestHostMountsAppearAndOutliveTheTarget(t *testing.T) {
 	n.tmpfs(n.host + "/a/hidden")
 	n.tmpfs(n.host + "/a")
 	n.tmpfs(n.host + "/a/deep")
-	r := n.request(driver.HostPath, driver.AttrPath, n.host)
+	r := n.request(driver.HostPath, driver.AttrPath, n.host, driver.AttrPropagation, "HostToContainer")
 	must(t, n.publish(r))
 	n.tmpfs(n.host + "/later")
 	n.tmpfs(r.TargetPath + "/own")
@@ -86,7 +86,11 @@ func TestHostPathTypes(t *testing.T) {
 		path := filepath.Join(n.host, c.path)
 		r := n.request(driver.HostPath, driver.AttrPath, path, driver.AttrType, c.pathType)
 		if c.refusal != "" {
-			wantError(t, n.publish(r), driver.Failed, c.refusal)
+			code := driver.Failed
+			if c.refusal == "does not exist" {
+				code = driver.Busy // its disk may come
+			}
+			wantError(t, n.publish(r), code, c.refusal)
 			n.wantMissing(r.TargetPath)
 			continue
 		}

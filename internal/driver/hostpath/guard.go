@@ -39,10 +39,16 @@ func (g *rootGuard) check(source *os.File) error {
 		return fmt.Errorf("find where belay's root is mounted: %w", err)
 	}
 	for _, root := range aliases {
-		if within(root, path) || within(path, filepath.Join(root, layout.Workloads)) || within(path, filepath.Join(root, layout.Staging)) {
-			return base.Errorf(driver.Rejected,
-				"%s overlaps belay's root %s, and would keep other volumes in use: name a narrower path", source.Name(), root)
+		if err := checkOverlap(source.Name(), path, root); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+func checkOverlap(name, path, root string) error {
+	if within(root, path) || within(path, filepath.Join(root, layout.Workloads)) || within(path, filepath.Join(root, layout.Staging)) {
+		return base.Errorf(driver.Rejected, "%s overlaps belay's root %s, and would keep other volumes in use: name a narrower path", name, root)
 	}
 	return nil
 }

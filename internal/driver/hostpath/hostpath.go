@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/driver/mount"
@@ -73,7 +74,7 @@ func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
 	if m, err := mount.Published(request.TargetPath, options); m != nil || err != nil {
 		return err
 	}
-	source, err := open(path, pathType)
+	source, err := d.openChecked(filepath.Clean(path), request.Volume)
 	if err != nil {
 		return err
 	}
@@ -88,7 +89,7 @@ func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
 	case request.Volume.Block:
 		want, demanded = fs.ModeDevice, true
 	case d.local && kind == fs.ModeDevice:
-		return mountDevice(source, request, options)
+		return d.mountDevice(source, request, options)
 	case d.local:
 		want, demanded = fs.ModeDir, true
 	}
@@ -110,12 +111,53 @@ func (d Driver) bind(source *os.File, kind fs.FileMode, request driver.MountRequ
 	if err != nil {
 		return err
 	}
-	tree, err := mount.CloneAll(source, options)
-	if err != nil {
-		return err
+	// The filesystem of a device's node is not the volume.
+	if kind&fs.ModeDevice == 0 {
+		if err := d.remember(source, false); err != nil {
+			return err
+		}
 	}
-	defer tree.Close()
-	return tree.Attach(request.TargetPath)
+	attributes := request.Volume.Attributes
+	view := mount.View{Propagation: api.Propagation(attributes[driver.AttrPropagation]), TopOnly: attributes[driver.AttrTopOnly] == "true"}
+	return attachView(d.guard.root, source, request.TargetPath, options, view)
+}
+
+// remember makes source's filesystem that of its path, or refuses it.
+func (d Driver) remember(source *os.File, inside bool) error {
+	found, err := identify(source, inside)
+	if err != nil {
+		return fmt.Errorf("identify the filesystem of %s: %w", source.Name(), err)
+	}
+	// A device with no filesystem yet must not be remembered as such.
+	return recognise(d.guard.root, source.Name(), found, !inside || found.UUID != "")
+}
+
+// openChecked opens a path once its disk is there, and makes nothing before.
+func (d Driver) openChecked(path string, volume driver.Volume) (*os.File, error) {
+	pathType := volume.Attributes[driver.AttrType]
+	kind, demanded := types[pathType]
+	required := volume.Attributes[driver.AttrRequireMount] == "true" && !volume.Block && (!demanded || kind == fs.ModeDir)
+	if err := checkMounts(path, required); err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		found, err := identifyPath(path, false)
+		if err == nil {
+			err = recognise(d.guard.root, path, found, false)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	source, err := open(path, pathType)
+	if err != nil {
+		return nil, err
+	}
+	// The disk may have gone since the first look. Now it is held.
+	if err := checkMounts(path, required); err != nil {
+		return nil, errors.Join(err, source.Close())
+	}
+	return source, nil
 }
 
 // Unpublish implements driver.Driver.
@@ -123,13 +165,17 @@ func (Driver) Unpublish(ctx context.Context, request driver.UnmountRequest) erro
 	return mount.UnmountAll(ctx, request.Path)
 }
 
-// open makes a missing path only if its type says so.
-func open(path, pathType string) (*os.File, error) {
+func pin(path string) (*os.File, error) {
 	// Without O_DIRECTORY, an O_PATH open would leave an automount point unmounted.
 	if source, err := mount.Open(path, unix.O_DIRECTORY); err == nil {
 		return source, nil
 	}
-	source, err := mount.Open(path, 0)
+	return mount.Open(path, 0)
+}
+
+// open makes a missing path only if its type says so.
+func open(path, pathType string) (*os.File, error) {
+	source, err := pin(path)
 	if !errors.Is(err, fs.ErrNotExist) {
 		return source, err
 	}
@@ -139,7 +185,7 @@ func open(path, pathType string) (*os.File, error) {
 	case fileOrCreate:
 		err = unix.Mknod(path, unix.S_IFREG|0o644, 0)
 	default:
-		return nil, fmt.Errorf("%s does not exist on this node: make it or mount its disk, and belay will go on", path)
+		return nil, base.Errorf(driver.Busy, "%s does not exist on this node: make it or mount its disk, and belay will go on", path)
 	}
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, fmt.Errorf("create %s: %w", path, err)

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
 )
@@ -59,19 +60,23 @@ func Clone(source *os.File, options Options) (*Tree, error) {
 // no mount event flows back. It follows the source's later mounts unless it is
 // read-only, for they would arrive writable.
 func CloneAll(source *os.File, options Options) (*Tree, error) {
+	if options.ReadOnly() {
+		return CloneView(source, options, View{})
+	}
+	return CloneView(source, options, View{Propagation: api.HostToContainer})
+}
+
+func checkBindable(source *os.File) error {
 	// The kernel refuses a plain bind where it would uncover a locked mount's point.
 	fd, err := unix.OpenTree(int(source.Fd()), "", cloneFlags)
 	if errors.Is(err, unix.EINVAL) {
-		return nil, fmt.Errorf("%s is unbindable, or holds mounts that this user namespace could never unmount: "+
+		return fmt.Errorf("%s is unbindable, or holds mounts that this user namespace could never unmount: "+
 			"name a narrower path, or run belay as root", source.Name())
 	}
 	if err == nil {
 		_ = unix.Close(fd)
 	}
-	if options.ReadOnly() {
-		return clone(source, options, unix.AT_RECURSIVE, unix.MS_PRIVATE)
-	}
-	return clone(source, options, unix.AT_RECURSIVE, unix.MS_SLAVE)
+	return nil
 }
 
 func clone(source *os.File, options Options, recursive uint, propagation uint64) (*Tree, error) {
@@ -103,7 +108,10 @@ func New(fsType, source string, options Options, wishes ...string) (*Tree, error
 		}
 	}
 	for _, option := range append([]string{"source=" + source}, options.Filesystem...) {
-		if err := configure(config, option); err != nil {
+		if err := configure(config, option); err != nil && strings.HasPrefix(option, "context=") {
+			return nil, base.Errorf(driver.Failed, "%s refuses mount option %s: %v; the SELinux policy does not define the label; "+
+				"install a policy that has its type, or set seLinuxOptions.type", fsType, option, err)
+		} else if err != nil {
 			return nil, base.Errorf(driver.Rejected, "%s refuses mount option %s: %v%s", fsType, option, err, complaints(config))
 		}
 	}

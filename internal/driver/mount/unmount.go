@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -30,8 +31,11 @@ func unstack(path string) error {
 	}
 }
 
-// UnmountAll undoes the attachment of a tree from CloneAll.
+// UnmountAll undoes the attachment of a tree from CloneAll or CloneView.
 func UnmountAll(ctx context.Context, path string) error {
+	if _, err := os.Lstat(path + TiedSuffix); err == nil {
+		return untie(ctx, path)
+	}
 	if err := unstack(path); !errors.Is(err, unix.EBUSY) {
 		return explain(ctx, path, err)
 	}

@@ -1,0 +1,71 @@
+package hostpath
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/belay-storage/belay/internal/container"
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/expected"
+	"github.com/belay-storage/belay/mounts"
+)
+
+// checkMounts is Busy while a disk that belongs above, at or beneath a path is
+// not there. Its directory would pass for an empty disk.
+func checkMounts(path string, required bool) error {
+	path = expected.Resolve(path)
+	configured, err := expected.Read("/")
+	if err != nil {
+		return fmt.Errorf("find which disks belong at %s: %w", path, err)
+	}
+	for _, want := range configured {
+		if want.Point = expected.Toward(want.Point, path); concerns(want, path) && !expected.IsMounted(want.Point) {
+			return missing(want, "")
+		}
+	}
+	sight, err := container.Look()
+	if err != nil {
+		return err
+	}
+	if sight != nil {
+		if err := checkHost(sight, path); err != nil {
+			return err
+		}
+	}
+	if info, err := os.Stat(path); !required || err == nil && !info.IsDir() {
+		return nil
+	}
+	if m, mounted, _ := mounts.At(path); !mounted || sight != nil && sight.OnlyBound(m) {
+		return base.Errorf(driver.Busy, "%s is not a mount point, and belay/require-mount asks for one: mount its disk there, and belay will go on", path)
+	}
+	return nil
+}
+
+// concerns leaves out a disk beneath the path that is mounted only now and then.
+func concerns(want expected.Mount, path string) bool {
+	return want.Point != "/" && (within(path, want.Point) || within(want.Point, path) && !want.Manual)
+}
+
+func missing(want expected.Mount, where string) error {
+	return base.Errorf(driver.Busy, "%s%s, but nothing is mounted there: mount it (%s), and belay will go on", where, want, want.Command())
+}
+
+func checkHost(sight *container.Sight, path string) error {
+	if m, ok := sight.Unseen(path); ok {
+		return base.Errorf(driver.Busy, "the host has %s (%s) mounted at %s, which belay cannot see from its container or mount namespace: "+
+			"start belay with a recursive bind of a directory above it that follows the host (docker: -v DIR:DIR:rslave; Kubernetes: mountPropagation: HostToContainer)",
+			m.Source, m.Type, m.Path)
+	}
+	configured, _ := expected.Read(container.HostRoot) // it takes the right to inspect PID 1
+	names := sight.HostPaths(path)
+	for _, want := range configured {
+		if slices.ContainsFunc(names, func(name string) bool { return concerns(want, name) }) {
+			if m, _ := sight.Host.Holding(want.Point); m.Path != want.Point {
+				return missing(want, "on the host, ")
+			}
+		}
+	}
+	return nil
+}

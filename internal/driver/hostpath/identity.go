@@ -1,0 +1,133 @@
+package hostpath
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/driver/mount"
+	"github.com/belay-storage/belay/internal/expected"
+	"github.com/belay-storage/belay/internal/host"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/mounts"
+)
+
+// Identity tells a filesystem from others, across reboots. It has no device
+// number or name, since those change. One in memory, or behind FUSE, has only
+// its Type and Point.
+type Identity struct {
+	Type string `json:"type"`
+	// Point is where it was mounted, and empty for one that is still on its device.
+	Point string `json:"point,omitempty"`
+	UUID  string `json:"uuid,omitempty"`
+	// FSID is from statfs, for when the kernel has no way to tell the UUID.
+	FSID string `json:"fsid,omitempty"`
+	// Export is a hash of a network filesystem's source.
+	Export string `json:"export,omitempty"`
+}
+
+func (i Identity) String() string {
+	text := i.Type
+	if id := cmp.Or(i.UUID, i.FSID); id != "" {
+		text += " " + id
+	}
+	if i.Point != "" {
+		text += ", mounted at " + i.Point
+	}
+	return text
+}
+
+// allows reports whether found can be the filesystem that was first known as i.
+func (i Identity) allows(found Identity) bool {
+	switch {
+	case i.UUID != "" && found.UUID != "":
+		return i.UUID == found.UUID
+	case i.FSID != "" && found.FSID != "":
+		return i.FSID == found.FSID
+	case i.Export != "":
+		return i.Export == found.Export
+	case (i.UUID != "" || i.FSID != "") && i.Type != found.Type:
+		return false
+	default:
+		// It is new at each mount, so all that can be told is that it is missing.
+		return found.Point == i.Point || found.Point == "" || !within(i.Point, found.Point)
+	}
+}
+
+// lastingFSID lists the filesystems whose statfs ID is stored on their disk.
+var lastingFSID = []string{"ext2", "ext3", "ext4", "btrfs", "zfs"}
+
+// identify describes the filesystem that holds a file or, with inside, that a
+// block device holds.
+func identify(file *os.File, inside bool) (Identity, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return Identity{}, err
+	}
+	if inside && info.Mode().Type() == fs.ModeDevice {
+		return identifyDevice(file)
+	}
+	fd := int(file.Fd())
+	m, _, err := mounts.Of(fd)
+	if errors.Is(err, mounts.ErrUnlisted) {
+		m, err = mounts.Mount{Path: "/"}, nil // the mount that a chroot is on
+	}
+	if err != nil {
+		return Identity{}, err
+	}
+	id := Identity{Type: m.Type, Point: m.Path}
+	if strings.HasPrefix(m.Type, "nfs") || m.Type == "cifs" || m.Type == "smb3" {
+		id.Export = layout.Hash(m.Source)
+	}
+	if slices.Contains(lastingFSID, m.Type) {
+		var stat unix.Statfs_t
+		if err := unix.Fstatfs(fd, &stat); err != nil {
+			return id, err
+		}
+		id.FSID = fmt.Sprintf("%08x%08x", uint32(stat.Fsid.Val[0]), uint32(stat.Fsid.Val[1]))
+	}
+	// tmpfs and overlayfs have a UUID too, but a new one at each mount.
+	if unix.Major(m.Device) != 0 && m.Type != "fuseblk" {
+		id.UUID, err = host.FilesystemUUID(fd, m.Type)
+	}
+	return id, err
+}
+
+// identifyDevice reads the superblock, since to mount the wrong disk would write to it.
+func identifyDevice(file *os.File) (Identity, error) {
+	device, err := mount.Reopen(file)
+	if err != nil {
+		return Identity{}, err
+	}
+	defer device.Close()
+	fsType, err := mount.FilesystemIn(device)
+	offset, known := map[string]int64{mount.Ext4: 1128, mount.XFS: 32}[fsType]
+	if !known {
+		return Identity{Type: "no ext4 or XFS"}, err
+	}
+	var id [16]byte
+	_, err = device.ReadAt(id[:], offset)
+	return Identity{Type: fsType, UUID: fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])}, err
+}
+
+// identifyPath describes the filesystem that a path is on, or would be made on.
+func identifyPath(path string, inside bool) (Identity, error) {
+	path = expected.Resolve(path)
+	file, err := pin(path)
+	for errors.Is(err, fs.ErrNotExist) && path != "/" {
+		path = filepath.Dir(path)
+		file, err = pin(path)
+	}
+	if err != nil {
+		return Identity{}, err
+	}
+	defer file.Close()
+	return identify(file, inside)
+}

@@ -1,0 +1,140 @@
+package hostpath
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/expected"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/root"
+)
+
+const memoFormat = 1
+
+// memo is the file in which a root remembers the filesystem that it first
+// published from a path. It outlives the workloads.
+type memo struct {
+	Format int    `json:"format"`
+	Path   string `json:"path"`
+	// Inside is set if the path is a device, and the filesystem is in it.
+	Inside     bool     `json:"inside,omitempty"`
+	Filesystem Identity `json:"filesystem"`
+}
+
+// memoFile gives a device and the filesystem in it a file each.
+func memoFile(dir, path string, inside bool) string {
+	parts := []string{path}
+	if inside {
+		parts = append(parts, "inside")
+	}
+	return filepath.Join(dir, layout.Paths, layout.Hash(parts...)+".json")
+}
+
+func readMemo(file string) (m memo, err error) {
+	data, err := os.ReadFile(file)
+	switch {
+	case err != nil:
+		return m, err
+	case json.Unmarshal(data, &m) != nil || m.Format == 0:
+		return m, fmt.Errorf("%s, which names a path's disk, is damaged: check that the right disk is mounted, and remove that file", file)
+	case m.Format > memoFormat:
+		return m, fmt.Errorf("%s has format %d, and this belay knows %d: use a newer belay", file, m.Format, memoFormat)
+	default:
+		return m, nil
+	}
+}
+
+func (m memo) write(dir string) error {
+	m.Format = memoFormat
+	data, err := json.MarshalIndent(m, "", "  ")
+	if err == nil {
+		err = root.MakeDir(filepath.Join(dir, layout.Paths))
+	}
+	if err != nil {
+		return err
+	}
+	return root.WriteFile(memoFile(dir, m.Path, m.Inside), append(data, '\n'))
+}
+
+// firstMemo keeps two first publishes from each writing their own.
+var firstMemo sync.Mutex
+
+// recognise is Busy if a path was first published from another filesystem. If
+// it never was, keep makes this one the first.
+func recognise(dir, path string, found Identity, keep bool) error {
+	inside := found.Point == ""
+	firstMemo.Lock()
+	defer firstMemo.Unlock()
+	first, err := readMemo(memoFile(dir, path, inside))
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && keep:
+		return memo{Path: path, Inside: inside, Filesystem: found}.write(dir)
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil || first.Filesystem.allows(found):
+		return err
+	}
+	return base.Errorf(driver.Busy, "%s is on another filesystem (%s) than the one first published from there (%s): "+
+		"mount that one, and belay will go on; or take this one with `belay volume accept %s`", path, found, first.Filesystem, expected.Quote(path))
+}
+
+// Acceptance is what Accept did for one path.
+type Acceptance struct {
+	Path string   `json:"path"`
+	Was  Identity `json:"was"`
+	Now  Identity `json:"now"`
+	// Changed is false if the filesystem was the known one.
+	Changed bool `json:"changed"`
+}
+
+// Accept makes a root expect the filesystems that are now at the paths which it
+// has published from, at or beneath top. It needs no lock: a publish reads a
+// memo anew each time, and never replaces one.
+func Accept(dir, top string) ([]Acceptance, error) {
+	entries, err := os.ReadDir(filepath.Join(dir, layout.Paths))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var done []Acceptance
+	var unread error
+	resolved := expected.Resolve(top)
+	for _, entry := range entries {
+		if !strings.HasSuffix(entry.Name(), ".json") {
+			continue
+		}
+		m, err := readMemo(filepath.Join(dir, layout.Paths, entry.Name()))
+		if err != nil {
+			unread = err // it may be another path's
+			continue
+		}
+		if !within(m.Path, top) && !within(expected.Toward(m.Path, resolved), resolved) {
+			continue
+		}
+		now, err := identifyPath(m.Path, m.Inside)
+		if err == nil && m.Inside && now.Point != "" {
+			err = fmt.Errorf("%s is not a block device now; attach the new disk first", m.Path)
+		}
+		if err != nil {
+			return done, err
+		}
+		acceptance := Acceptance{m.Path, m.Filesystem, now, !m.Filesystem.allows(now)}
+		if m.Filesystem = now; acceptance.Changed {
+			if err := m.write(dir); err != nil {
+				return done, err
+			}
+		}
+		done = append(done, acceptance)
+	}
+	if len(done) == 0 {
+		return nil, errors.Join(fmt.Errorf("this root has published nothing from %s, so there is no disk to replace; check the path and --root", top), unread)
+	}
+	return done, nil
+}

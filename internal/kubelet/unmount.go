@@ -97,10 +97,12 @@ func unmountHere(path, shield string, ifStuck int) error {
 	if err != nil {
 		return err
 	}
-	for try, flags := 0, 0; try < 10; try++ {
-		if try >= 5 {
-			flags = ifStuck
-		}
+	tries := []int{0, 0, 0, 0, 0, ifStuck, ifStuck}
+	if ifStuck == unix.MNT_FORCE {
+		// A killed process keeps its descriptors while any thread is stuck on another mount.
+		tries = append(tries, unix.MNT_DETACH)
+	}
+	for _, flags := range tries {
 		if err = unix.Unmount(parent+"/"+filepath.Base(path), flags|unix.UMOUNT_NOFOLLOW); !errors.Is(err, unix.EBUSY) {
 			break
 		}

@@ -66,8 +66,10 @@ type volume struct {
 	// set until the stage that follows, which need not check the hold again.
 	wonAt store.Revision
 	fresh bool
-	// unused is set while a new record waits for its first write.
-	unused bool
+	// unused is set while a new record waits for its first write. dropped is the
+	// intent that last gave up such a record.
+	unused  bool
+	dropped uint64
 	// suspicions counts the reasons to probe, and probed those that are answered.
 	suspicions, probed uint64
 	recheck            time.Time
@@ -144,6 +146,7 @@ func (n *Node) volume(id string) *volume {
 func (n *Node) situation(id string, v *volume) situation {
 	s := situation{desired: n.desired(id, v)}
 	s.boot, s.durable = n.config.Boot, v.synced == v.intents
+	s.dropping = v.synced < v.dropped
 	// A release that is in flight may yet take the hold away.
 	s.won = s.held() && v.wonAt == n.mirror.Revision(n.attachmentKey(id)) && !n.work.Running(id)
 	if d := n.drivers[s.source(v.record).Driver]; d != nil {
@@ -164,7 +167,9 @@ func (n *Node) planVolume(id string) []engine.Task {
 	s.unused = v.record == nil && len(s.orphans) == 0 || v.unused && !s.durable
 	if next := intend(s, v.record); next != v.record {
 		v.fresh, v.wonAt = v.record == nil, 0
-		n.setIntent(id, v, next)
+		if n.setIntent(id, v, next); next == nil && s.unused {
+			v.dropped = v.intents
+		}
 		s, v.unused = n.situation(id, v), s.unused
 	} else {
 		v.unused = s.unused

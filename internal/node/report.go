@@ -123,6 +123,8 @@ func (p reporter) ofUse(u *use, t *target) wait {
 		return wait{api.StepRelease, cmp.Or(p.sweeping(), p.failure(step{kind: api.StepRelease}))}
 	case u.release && r != nil && len(r.Targets) == 0 && r.Stage == undoing:
 		return p.teardown(step{kind: api.StepUnstage})
+	case u.release && p.dropping:
+		return wait{api.StepRelease, p.failure(step{kind: api.StepRelease})}
 	case u.release:
 		return wait{step: api.StepReleased}
 	case r != nil && (r.Stage == undoing || t != nil && t.Final):

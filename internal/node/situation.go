@@ -49,6 +49,8 @@ type observed struct {
 	durable bool
 	// unused is set until the record is first on disk, before which no call is made.
 	unused bool
+	// dropping is set while a record that was given up unused may still be on disk.
+	dropping bool
 	// won is set between this process's taking the hold and its making the record.
 	won bool
 	// orphans are the volume's points that no record has.

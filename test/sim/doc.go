@@ -21,5 +21,6 @@
 //     attachments that no node has a record of.
 //   - A container's mount of a volume counts as use only while the journal or one
 //     of belay's own mounts says which filesystem the volume is.
+//   - A node that loses its journal in a power cut may ask for a new epoch.
 //   - A cluster's new epoch begins before any controller runs on the restored store.
 package sim

@@ -25,6 +25,8 @@ type machine struct {
 	devices []*volume
 	// absent holds the CSI drivers that are not running.
 	absent map[string]bool
+	// everCut is set once the power has been cut.
+	everCut bool
 	// cutOff is set while the machine cannot reach the store.
 	cutOff bool
 	// everDoomed is set once a fence has been intended, everFenced once one has
@@ -203,6 +205,7 @@ func (h host) Finish(_ context.Context, request node.FinishRequest) (seen node.S
 	request.Filesystem = node.Filesystem{}
 	err = h.do("Finish", request.Point, func(p *point) error {
 		seen = h.examine(p, request.Expectation)
+		p.disturbed = p.disturbed && seen.Health != node.Healthy
 		return nil
 	})
 	return seen, err
@@ -211,6 +214,7 @@ func (h host) Finish(_ context.Context, request node.FinishRequest) (seen node.S
 func (h host) Probe(_ context.Context, expect node.Expectation) (seen node.Sighting, err error) {
 	err = h.do("Probe", expect.Point, func(p *point) error {
 		seen = h.examine(p, expect)
+		p.disturbed = p.disturbed && (seen.Health != node.Healthy || expect.Filesystem == node.Filesystem{})
 		return nil
 	})
 	return seen, err
@@ -218,7 +222,6 @@ func (h host) Probe(_ context.Context, expect node.Expectation) (seen node.Sight
 
 func (h host) examine(p *point, expect node.Expectation) node.Sighting {
 	if h.world.blindHost && p.exists {
-		p.disturbed = false
 		return node.Sighting{Filesystem: node.Filesystem{Device: 1}}
 	}
 	if p.mount == nil {
@@ -237,7 +240,6 @@ func (h host) examine(p *point, expect node.Expectation) node.Sighting {
 		expect.Filesystem != node.Filesystem{} && expect.Filesystem != seen.Filesystem:
 		seen.Health = node.Wrong
 	default:
-		p.disturbed = false
 		return seen
 	}
 	seen.Detail = "the mount is " + string(seen.Health)

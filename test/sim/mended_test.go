@@ -138,3 +138,17 @@ func TestDamageToOneRecordDoesNotWedgeAnothersTeardown(t *testing.T) {
 		s.a.journal.records[layout.Hash("another")] = []byte("{")
 	})
 }
+
+func TestReleaseWaitsUntilDroppedRecordIsOffTheDisk(t *testing.T) {
+	scenario(t, 1, func(s *scene) {
+		scratch := s.user.addWorkload(use{kind: emptyDir})
+		s.user.apply(scratch, s.a)
+		write := s.before("Journal")
+		s.without(write, func() {
+			s.user.delete(scratch.ref())
+			s.settle()
+		})
+		s.until("the first intent is on disk", func() bool { return write.returned })
+		s.a.crash()
+	})
+}

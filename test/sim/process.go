@@ -266,7 +266,7 @@ func (m *machine) powerOff(cut bool) {
 	m.crash()
 	w.say("%s: is off (power cut: %t)", m.name, cut)
 	w.drop(func(d *deferred) bool { return d.machine == m })
-	m.off, m.foreign = true, nil
+	m.off, m.foreign, m.everCut = true, nil, m.everCut || cut
 	w.random.Shuffle(len(m.devices), func(i, j int) { m.devices[i], m.devices[j] = m.devices[j], m.devices[i] })
 	for _, p := range m.points {
 		if p.mount = nil; p.called == done {

@@ -54,10 +54,23 @@ func (u *user) supply() {
 	}
 }
 
+// answerBehind runs the command that a node asks for. A marker whose removal a
+// power cut has undone looks, once the journal is lost too, like a hold that
+// the store has forgotten.
+func (w *world) answerBehind() {
+	if slices.ContainsFunc(w.machines, func(m *machine) bool { return m.journal.everLost && m.everCut && m.process.node.Behind() }) {
+		w.depose()
+		w.store.rewound = true
+		w.newEpoch()
+		w.settle()
+	}
+}
+
 // requireConvergence wants every workload ready or gone, as its user last said,
 // unless the world itself gives a reason why it cannot be.
 func (w *world) requireConvergence() {
 	w.settle()
+	w.answerBehind()
 	w.user.supply()
 	rests := w.runFor(0)
 	promise := converges
@@ -191,7 +204,10 @@ func (w *world) excused(u *use, m *machine) bool {
 				}
 			}
 		}
-		if p := other.at(layout.Point{Volume: c.id()}); other != m && c.access != api.ReadWriteMany && w.unexplainable(other) && other.journal.read(p.Volume).covers(p) {
+		// A stage that nothing explains keeps the volume on its node, and with its label.
+		record := other.journal.read(c.id())
+		if w.unexplainable(other) && record.Stage != "" &&
+			(other != m && c.access != api.ReadWriteMany || other == m && u.label != "" && len(record.Targets) == 0) {
 			return true
 		}
 	}

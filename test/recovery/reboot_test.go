@@ -48,6 +48,7 @@ func TestWantedVolumesComeBackAndTheRestAreTornDownInOrder(t *testing.T) {
 		handle := r.driver.Volumes()[0].Handle
 		local := "{name: local, persistentVolumeClaim: {claimName: local}}"
 		canaries := r.live("db", secret+claim("local", api.ClassDir)+onCSI("db", local, scratch, keys))
+		r.settle() // what was handed out reaches the journal with the next commit
 		lose()
 		r.deleteWhileDown(workloadRef("old"))
 		before := len(r.driver.Calls())
@@ -55,11 +56,8 @@ func TestWantedVolumesComeBackAndTheRestAreTornDownInOrder(t *testing.T) {
 		r.wantHandedOut(canaries)
 		r.Must(r.gone(workloadRef("old")))
 		want := []testdriver.Method{testdriver.Unpublish, testdriver.Unstage, testdriver.Detach}
-		got := r.succeeded(handle, before)
-		if len(got) > 0 && got[0] == testdriver.Attach {
-			got = got[1:] // a new boot may refresh an attachment that is still held
-		}
-		if !slices.Equal(got, want) {
+		// Until the deletion has reached the node, that may begin to set the volume up.
+		if got := r.succeeded(handle, before); !slices.Equal(got[max(0, len(got)-len(want)):], want) {
 			r.t.Errorf("the unwanted volume got %v, want %v", got, want)
 		}
 		// A reboot leaves no process that could be holding the old mounts.

@@ -14,8 +14,6 @@ import (
 	tt "github.com/belay-storage/belay/test/treetest"
 )
 
-func TestMain(m *testing.M) { sandbox.Main(m) }
-
 // tally is a visitor that counts its visits to each path.
 type tally struct {
 	mu     sync.Mutex

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -40,11 +41,33 @@ func OpenBase(prefix string) (int, error) {
 // OpenDir opens a directory for reading. It fails with EXDEV on a mount, and
 // with ENOTDIR on anything else that is no directory, a symlink included.
 func OpenDir(at int, name string) (int, error) {
+	if triggersAutomounts() {
+		handle, err := OpenPath(at, name)
+		if err != nil {
+			return closed, err
+		}
+		unix.Close(handle)
+	}
 	fd, err := openEntry(at, name, unix.O_RDONLY|unix.O_DIRECTORY)
 	if errors.Is(err, unix.ELOOP) {
 		err = unix.ENOTDIR
 	}
 	return fd, err
+}
+
+// triggersAutomounts reports whether the kernel, asked to open a directory, has
+// an automount point mounted and waits for that before it gives EXDEV. An
+// O_PATH open triggers none.
+var triggersAutomounts = sync.OnceValue(func() bool {
+	var system unix.Utsname
+	return unix.Uname(&system) != nil || olderThan(unix.ByteSliceToString(system.Release[:]), 6, 18)
+})
+
+// olderThan takes a release that it cannot read to be old.
+func olderThan(release string, major, minor int) bool {
+	var hasMajor, hasMinor int
+	_, err := fmt.Sscanf(release, "%d.%d", &hasMajor, &hasMinor)
+	return err != nil || hasMajor < major || hasMajor == major && hasMinor < minor
 }
 
 // OpenPath opens an entry of any type, without access to its contents. It

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -144,6 +145,7 @@ func TestRootWithRecordsIsLeftWhole(t *testing.T) {
 		"workloads":       func(t *testing.T) { tt.Make(t, root+"/workloads/x/") },
 		"journal":         record,
 		"damaged journal": func(t *testing.T) { tt.Make(t, root+"/"+layout.Journal) },
+		"linked journal":  func(t *testing.T) { tt.Must(t, os.Symlink("/missing", root+"/"+layout.Journal)) },
 		"locked": func(t *testing.T) {
 			dir, err := os.Open(root)
 			tt.Must(t, err)
@@ -222,11 +224,7 @@ func (c cancelOnRename) Err() error {
 func TestInterruptedSandboxLosesItsNameAndGoesNextTime(t *testing.T) {
 	enterExpired(t, "dir/job/a/file", "dir/.belay-gc-mine/file")
 	age(t, "dir/.belay-gc-mine", 0)
-	at, err := unix.Open("dir", unix.O_PATH|unix.O_CLOEXEC, 0)
-	tt.Must(t, err)
-	defer unix.Close(at)
-	job := &task{run: &run{Collector: &Collector{}, prefix: "dir/", cutoff: time.Now()}, at: at, name: "job", path: "dir/job"}
-	job.collect(cancelOnRename{t.Context(), "dir/job"})
+	newTask(t, &Collector{}).collect(cancelOnRename{t.Context(), "dir/job"})
 
 	left, _ := filepath.Glob("dir/*/a/file")
 	if len(left) != 1 || !isTombstone(strings.Split(left[0], "/")[1]) {
@@ -236,6 +234,63 @@ func TestInterruptedSandboxLosesItsNameAndGoesNextTime(t *testing.T) {
 	age(t, "dir/"+tombstone, 0)
 	collect(t, &Collector{Keep: []string{".belay-gc-[A-Z2-7]*"}, MinFree: Space{Bytes: 1}}, outcomes{tombstone: Removed, ".belay-gc-mine": Recent}, nil)
 	tt.Only(t, "dir", ".belay-gc-mine/file")
+}
+
+// newTask is the work on "dir/job", which has expired whatever its age.
+func newTask(t *testing.T, c *Collector) *task {
+	at, err := unix.Open("dir", unix.O_PATH|unix.O_CLOEXEC, 0)
+	tt.Must(t, err)
+	t.Cleanup(func() { unix.Close(at) })
+	return &task{run: &run{Collector: c, prefix: "dir/", cutoff: time.Now()}, at: at, name: "job", path: "dir/job"}
+}
+
+func TestCollectsInTheDirectoryThatItOpened(t *testing.T) {
+	enterExpired(t, "dir/job/file")
+	job := newTask(t, &Collector{})
+	tt.Must(t, os.Rename("dir", "moved"))
+	tt.Make(t, "dir/job/canary")
+	if sandbox := job.collect(t.Context()); sandbox.Outcome != Removed {
+		t.Errorf("got %+v", sandbox)
+	}
+	tt.Only(t, ".", "moved/", "dir/job/canary")
+}
+
+// hooked calls a function whenever the work asks whether to go on.
+type hooked struct {
+	context.Context
+	hook func()
+}
+
+func (h hooked) Done() <-chan struct{} {
+	h.hook()
+	return h.Context.Done()
+}
+
+func TestSandboxThatComesIntoUseDuringItsUnmountsStays(t *testing.T) {
+	enterExpired(t, "dir/job/volume/", "dir/job/log")
+	tt.Tmpfs(t, "dir/job/volume")
+	job := newTask(t, &Collector{Unmount: true})
+	arrive := sync.OnceFunc(func() {
+		workIn(t, "dir/job")
+		job.sight.latest = nil // as after a slow unmount
+	})
+	sandbox := job.collect(hooked{t.Context(), func() {
+		if len(job.result.Unmounted) > 0 {
+			arrive()
+		}
+	}})
+	wantKept(t, sandbox.Kept, reasons{"dir/job": InUse})
+	tt.Intact(t, "dir/job/log")
+}
+
+func TestUnmountsInADirectoryThatIsBoundOntoItself(t *testing.T) {
+	tt.Share(t, enterExpired(t, "dir/job/volume/", "data/canary"))
+	tt.Bind(t, "dir", "dir")
+	tt.Bind(t, "data", "dir/job/volume")
+	wantMounted(t, os.Getpid(), "dir", "dir/job/volume", "dir/job/volume")
+	collect(t, &Collector{Unmount: true}, outcomes{"job": Removed}, nil)
+	wantMounted(t, os.Getpid(), "dir")
+	tt.Only(t, ".", "dir/", "data/canary")
 }
 
 func TestCollectsManySandboxes(t *testing.T) {

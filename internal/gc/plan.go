@@ -10,11 +10,12 @@ import (
 // unmountPlan is how to unmount a tree and nothing outside it.
 //
 // An unmount spreads to the peers and slaves of the mount's parent. Where the
-// parent is the tree's own filesystem, that reaches only other views of the
-// same directory, and is wanted. A parent inside the tree may be a bind of
-// something outside, so it is made a slave first. That also stops the unmount
-// from reaching the parent's copies in other namespaces, which would then pin
-// the tree: those are unmounted one by one.
+// parent is the tree's own filesystem, that reaches other views of the same
+// directory. In other namespaces that is wanted; in this one it is refused,
+// since /chroot/dev/pts would take /dev/pts along. A parent inside the tree may
+// be a bind of something outside, so it is made a slave first. That also stops
+// the unmount from reaching the parent's copies in other namespaces, which would
+// then pin the tree: those are unmounted one by one.
 type unmountPlan struct {
 	tree *treeuse.Tree
 	// shown is the tree's path as the user gave it.
@@ -91,7 +92,10 @@ func (p *unmountPlan) include(tops []treeuse.Use) {
 			return
 		}
 		copies := slices.DeleteFunc(p.counterparts(m, parents), func(e mounts.Entry) bool {
-			return e.Mount.Origin() != m.Origin() || e.Namespace == p.tree.Home && contains(p.tree.Path, e.Mount.Path)
+			// Beneath a directory that is bound onto itself, each mount has a hidden
+			// twin. Only propagation can take that away, and only if nothing sits on it.
+			twin := e.Mount.Path == m.Path && len(p.children[e.Mount.ID]) == 0
+			return e.Mount.Origin() != m.Origin() || p.inTree(e) && !twin
 		})
 		p.copies[m.ID], p.going[m.ID] = copies, true
 		var listening []mounts.Entry
@@ -109,6 +113,10 @@ func (p *unmountPlan) include(tops []treeuse.Use) {
 	for _, top := range tops {
 		add(top.Mount, views)
 	}
+}
+
+func (p *unmountPlan) inTree(e mounts.Entry) bool {
+	return e.Namespace == p.tree.Home && contains(p.tree.Path, e.Mount.Path)
 }
 
 // receivers returns the other mounts that an unmount on m spreads to.
@@ -162,9 +170,14 @@ func (p *unmountPlan) shield(m mounts.Mount) (shield mounts.Mount, ok bool) {
 
 // casualty returns a mount outside the tree that unmounting m would take along.
 func (p *unmountPlan) casualty(m mounts.Mount) (mounts.Entry, bool) {
-	if _, shielded := p.shield(m); !shielded && m.Parent != p.tree.Base.ID {
+	for _, e := range p.copies[m.ID] {
+		if e.Namespace == p.tree.Home && !p.inTree(e) {
+			return e, true
+		}
+	}
+	if _, shielded := p.shield(m); !shielded {
 		for _, e := range p.counterparts(m, p.receivers(p.byID[m.Parent].Mount)) {
-			if !p.going[e.Mount.ID] {
+			if !p.going[e.Mount.ID] && (e.Mount.Path != m.Path || !p.inTree(e)) {
 				return e, true
 			}
 		}

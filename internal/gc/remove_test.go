@@ -154,15 +154,27 @@ func TestUnmountTakesTheCopiesInOtherNamespacesAndNothingElse(t *testing.T) {
 	tt.Only(t, ".", "host/sub/canary", "host/stack/canary")
 }
 
-func TestUnmountTakesTheTwinsOfAnAliasedDirectory(t *testing.T) {
-	tt.Share(t, tt.Enter(t, "disk/pod/volume/", "alias/"))
-	tt.Bind(t, "disk", "alias")
-	tt.Tmpfs(t, "alias/pod/volume", "inner/")
-	tt.Tmpfs(t, "alias/pod/volume/inner")
-	tt.Tmpfs(t, "alias/pod/volume/inner")
-	unmountAndRemove(t, "alias/pod", nil)
-	wantMounted(t, os.Getpid(), "alias")
-	tt.Only(t, "disk")
+func TestUnmountInsideARecursiveBindLeavesTheOriginal(t *testing.T) {
+	sharedHost(t)
+	tt.Bind(t, "host", "tree/host")
+	before := mountedIn(t, os.Getpid())
+	for _, path := range []string{"tree/host/sub", "tree/host/stack"} {
+		unmountAndRemove(t, path, reasons{path: Propagates})
+	}
+	wantMounted(t, os.Getpid(), before...)
+	tt.Intact(t, "host/sub/canary", "host/stack/canary")
+}
+
+func TestUnmountLeavesTheMountThatASlaveHasInItsPlace(t *testing.T) {
+	tt.Share(t, tt.Enter(t, "disk/tree/volume/", "slave/"))
+	tt.Tmpfs(t, "disk/tree/volume")
+	tt.Must(t, unix.Mount("disk", "slave", "", unix.MS_BIND, ""))
+	tt.Must(t, unix.Mount("", "slave", "", unix.MS_SLAVE, ""))
+	tt.Tmpfs(t, "slave/tree/volume", "canary")
+	removal, err := Remove(t.Context(), "disk/tree", RemoveOptions{Unmount: true})
+	tt.Must(t, err)
+	tt.Intact(t, "slave/tree/volume/canary")
+	wantKept(t, removal.Kept, reasons{"disk/tree/volume": Propagates})
 }
 
 func TestStackedMountThatWouldSpreadOutsideStays(t *testing.T) {

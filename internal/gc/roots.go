@@ -69,15 +69,21 @@ func isEmpty(at int, name string) bool {
 }
 
 func countJournal(root int) (int, error) {
-	// The journal is opened by name, so first make sure that it is no mount.
 	fd, err := treewalk.OpenPath(root, layout.Journal)
 	if errors.Is(err, unix.ENOENT) {
 		return 0, nil
 	} else if err != nil {
 		return 0, err
 	}
-	unix.Close(fd)
-	return journal.Count(treewalk.ProcPath(root) + "/" + layout.Journal)
+	defer unix.Close(fd)
+	// A sandbox's author could point a symlink at a hung mount, or at a device.
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return 0, err
+	} else if stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return 0, errors.New("it is not a regular file")
+	}
+	return journal.Count(treewalk.ProcPath(fd))
 }
 
 // mountedRoots finds the roots with records that a survey cannot, because a

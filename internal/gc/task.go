@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -105,7 +106,8 @@ func (t *task) collect(ctx context.Context) Sandbox {
 	if len(plan.steps) > 0 {
 		// The unmounts have uncovered more.
 		uncovered := takeSurvey(ctx, t.at, t.prefix, t.name, time.Time{}, &t.steps)
-		t.found.bytes, t.found.mounts, kept = uncovered.bytes, uncovered.mounts, slices.Concat(uncovered.roots, uncovered.unreadable)
+		t.found.bytes, t.found.mounts = uncovered.bytes, uncovered.mounts
+		kept = slices.Concat(uncovered.roots, uncovered.unreadable, t.lateUser(ctx, plan.tree))
 	}
 	if kept = append(kept, t.found.mounts...); len(kept) > 0 {
 		return t.blocked(kept...)
@@ -116,11 +118,27 @@ func (t *task) collect(ctx context.Context) Sandbox {
 	return t.remove(ctx)
 }
 
+func (t *task) look(ctx context.Context) (*view, error) {
+	t.keepsTurn.Store(true)
+	defer t.keepsTurn.Store(false)
+	return t.sight.look(ctx)
+}
+
+// lateUser names a process that has come during the unmounts, which can be slow.
+func (t *task) lateUser(ctx context.Context, tree *treeuse.Tree) []Kept {
+	view, err := t.look(ctx)
+	if err != nil {
+		return []Kept{keepAs(&rmtree.KeptError{Path: t.path, Reason: rmtree.Unchecked, Err: err})}
+	}
+	if kept := view.user(tree, t.path); kept != nil {
+		return []Kept{*kept}
+	}
+	return nil
+}
+
 // check returns what needs the sandbox, or else how to unmount it.
 func (t *task) check(ctx context.Context) (*unmountPlan, []Kept, error) {
-	t.keepsTurn.Store(true)
-	view, err := t.sight.look(ctx)
-	t.keepsTurn.Store(false)
+	view, err := t.look(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -168,7 +186,9 @@ func (t *task) remove(ctx context.Context) Sandbox {
 		return t.blocked(keepFailed(t.path, fmt.Errorf("cannot rename it for deletion: %w", err)))
 	}
 	surveyed := t.steps.Load()
-	_, err = rmtree.RemoveContext(ctx, t.prefix+name, rmtree.Options{
+	// By now the directory's path may lead to another one, which was never checked.
+	pinned := treewalk.ProcPath(t.at) + "/"
+	_, err = rmtree.RemoveContext(ctx, pinned+name, rmtree.Options{
 		Progress: func(so rmtree.Result) { t.steps.Store(surveyed + so.Files + so.Dirs) },
 	})
 	if err == nil {
@@ -177,6 +197,7 @@ func (t *task) remove(ctx context.Context) Sandbox {
 	}
 	var kept []Kept
 	for _, k := range rmtree.Kept(err) {
+		k.Path = t.prefix + strings.TrimPrefix(k.Path, pinned)
 		kept = append(kept, keepAs(k))
 	}
 	if ctx.Err() != nil {

@@ -5,6 +5,7 @@ package container
 import (
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/belay-storage/belay/mounts"
 )
@@ -17,11 +18,17 @@ var markers = []string{"/.dockerenv", "/run/.containerenv", "/var/run/secrets/ku
 
 // Marked reports whether a container runtime has left its mark on this process.
 func Marked() bool {
-	return os.Getenv("container") != "" || os.Getenv("KUBERNETES_SERVICE_HOST") != "" ||
-		slices.ContainsFunc(markers, func(path string) bool {
-			_, err := os.Lstat(path)
-			return err == nil
-		})
+	if os.Getenv("container") != "" || os.Getenv("KUBERNETES_SERVICE_HOST") != "" {
+		return true
+	}
+	// A machine whose disk was made from an image keeps that image's markers.
+	if top, _, _ := mounts.At("/"); top.Root == "/" && strings.HasPrefix(top.Source, "/dev/") {
+		return false
+	}
+	return slices.ContainsFunc(markers, func(path string) bool {
+		_, err := os.Lstat(path)
+		return err == nil
+	})
 }
 
 // Host returns the table of PID 1 if that is in another mount namespace, as it

@@ -79,7 +79,7 @@ func TestDestroyKeepsWhatIsMountedInTheVolume(t *testing.T) {
 
 func TestHostPathAboveTheRootIsNotMounted(t *testing.T) {
 	harness.BothWays(t, func(t *testing.T, h *host) {
-		applying(h, podWith("agent", "hostPath: {path: "+h.Dir+"}"), "overlaps belay's root")
+		h.Feed(podWith("agent", "hostPath: {path: "+h.Dir+"}"), "apply", "-f", "-").Wait().Want(1, "overlaps belay's root")
 		equal(t, "mounts", len(h.Mounts()), 0)
 	})
 }

@@ -58,8 +58,6 @@ var checks = []check{
 	{"belay roots", time.Minute, checkRoots},
 }
 
-// repairs runs before the checks, whose probes would make its unmounts busy.
-var repairs = check{"kubelet", 30 * time.Minute, checkKubelet}
 
 // exam is what the checks of one run share.
 type exam struct {
@@ -92,8 +90,13 @@ func examine(ctx context.Context, options Options) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	e.run(ctx, repairs)
-	if done := e.sorted(); options.Fix && !options.DryRun && len(done.Findings) > 0 {
+	// This one goes first, since the others' probes would make its unmounts busy.
+	node, repairs := check{"the kubelet's volumes", time.Minute, checkKubelet}, options.Fix && !options.DryRun
+	if repairs {
+		node.limit = 30 * time.Minute
+	}
+	e.run(ctx, node)
+	if done := e.sorted(); repairs && len(done.Findings) > 0 {
 		// A path that was repaired may be gone, and there is then no more to check.
 		if e, err = newExam(ctx, options); err != nil {
 			return done, nil

@@ -1,0 +1,2 @@
+// Package doctor measures belay doctor and belay mounts on a crowded host.
+package doctor

@@ -50,6 +50,9 @@ func (v *view) planAttachments(id string) decision {
 	}
 	report := func(node string, now api.State, reason string, since int) {
 		reason = cmp.Or(v.failed(volumeTopic(id), d.steps[since:]...), reason)
+		if now == api.StateDeleting && reason != "" {
+			reason += fmt.Sprintf("; once you have made sure that it is not attached, belay delete attachment %s@%s gives the detach up", id, node)
+		}
 		if foreign := v.foreign[volumeTopic(id)]; foreign != "" {
 			reason = strings.TrimPrefix(reason+"; "+foreign, "; ")
 		}

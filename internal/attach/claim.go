@@ -174,6 +174,11 @@ func (v *view) classOf(claim *state.Claim) (string, *api.Class) {
 func (v *view) smallestFree(claim *state.Claim, class string, node *state.Node) *state.Volume {
 	var best *state.Volume
 	for _, volume := range among(v, v.volumes, availableTopic) {
+		if had := v.formerClaim(volume); had == claim.Ref(api.KindClaim) && misfit(claim, volume) == "" {
+			return volume
+		} else if had.Name != "" {
+			continue
+		}
 		ofClass := volume.Spec.Class == class || volume.Spec.Class == "" && claim.Spec.Class == nil
 		selected := !slices.ContainsFunc(claim.Spec.Selector, func(r api.Requirement) bool { return !meets(r, volume.Labels) })
 		if ofClass && selected && misfit(claim, volume) == "" && (node == nil || unreachable(volume, node) == "") &&
@@ -182,6 +187,21 @@ func (v *view) smallestFree(claim *state.Claim, class string, node *state.Node) 
 		}
 	}
 	return best
+}
+
+// formerClaim returns the claim that a free volume is still set up for, as it
+// is after the loss of a store. No other claim may be handed that data by chance.
+func (v *view) formerClaim(volume *state.Volume) api.Ref {
+	here := *volume
+	here.Node = cmp.Or(volume.Node, v.node)
+	id := sourceOf(&here).ID()
+	if attachments := among(v, v.attachments, volumeTopic(id)); len(attachments) > 0 && attachments[0].Source.Name == volume.Name {
+		return attachments[0].Source.Claim
+	}
+	if v.recordedSource != nil && v.recordedSource(id).Name == volume.Name {
+		return v.recordedSource(id).Claim
+	}
+	return api.Ref{}
 }
 
 // misfit says why a claim cannot have a volume, if it cannot.

@@ -35,6 +35,8 @@ type Config struct {
 	// Serving, if set, vouches for an attachment of this node's, which is then
 	// not confirmed with the driver again.
 	Serving func(volumeID string) bool
+	// Recorded, if set, returns a volume as this node's journal has it.
+	Recorded func(volumeID string) state.Source
 	// Remote, if set, returns a node-local driver of another node.
 	Remote func(node, name string) driver.Driver
 	// Resign is called when the controller has stopped itself, because it can no
@@ -58,7 +60,7 @@ type Controller struct {
 func New(config Config) *Controller {
 	c := &Controller{config: config, view: newView(config.Cluster, config.Node), noted: map[string][]string{}}
 	c.queue = config.Engine.Queue(c.plan)
-	c.serving = config.Serving
+	c.serving, c.recordedSource = config.Serving, config.Recorded
 	c.failure, c.remote, c.fencer = c.queue.Failure, config.Remote, config.Fencer
 	return c
 }

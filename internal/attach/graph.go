@@ -157,7 +157,7 @@ func classLinks(c *api.Class) []string {
 }
 
 func nodeLinks(n *state.Node) []string {
-	if n.Reporting() && !n.Off() && n.Deleted.IsZero() {
+	if n.Reporting() && !n.OffInEpoch() && n.Deleted.IsZero() {
 		return []string{reportingTopic}
 	}
 	return nil

@@ -219,7 +219,7 @@ func inlineSource(w *api.Workload, volume api.WorkloadVolume) state.Source {
 // sourceOf describes a persistent volume. Its claim settles the access mode.
 func sourceOf(volume *state.Volume) state.Source {
 	spec := volume.Spec
-	s := state.Source{Name: volume.Name}
+	s := state.Source{Name: volume.Name, Claim: volume.Claim}
 	s.Block, s.FSType, s.MountOptions = spec.Block, spec.FSType, spec.MountOptions
 	s.ReadOnly = spec.ReadOnly || slices.Contains(spec.MountOptions, "ro")
 	switch {

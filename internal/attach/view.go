@@ -37,8 +37,9 @@ type view struct {
 	remote    func(node, name string) driver.Driver
 	// confirmed holds the attachments that a driver has confirmed to this
 	// controller. All others are uncertain, whatever their phase.
-	confirmed map[string]bool
-	serving   func(volumeID string) bool
+	confirmed      map[string]bool
+	serving        func(volumeID string) bool
+	recordedSource func(volumeID string) state.Source
 	// unsure holds those for which an attach may yet land.
 	unsure map[string]bool
 	// due holds the listings and tombstones that an audit has asked for, and

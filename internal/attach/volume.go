@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -45,7 +46,7 @@ func (v *view) newVolume(d *decision, claim *state.Claim, class *api.Class, user
 		return nil, notOnNode(spec.Driver, node.Name)
 	}
 
-	provision := &state.Provision{Parameters: spec.Parameters, Requisite: segments(spec.Topology)}
+	provision := &state.Provision{Parameters: withNames(spec.Parameters, name, claim), Requisite: segments(spec.Topology)}
 	if here := []map[string]string{there.Topology}; len(there.Topology) > 0 {
 		switch {
 		case len(spec.Topology) == 0:
@@ -71,6 +72,20 @@ func (v *view) newVolume(d *decision, claim *state.Claim, class *api.Class, user
 		volume.Node = node.Name
 	}
 	return volume, ""
+}
+
+// withNames adds the names that drivers fill their parameters' templates from.
+// Without them, every claim of such a class could be given the same directory.
+// Other drivers are not sent them, since some refuse what they do not know.
+func withNames(parameters map[string]string, volume string, claim *state.Claim) map[string]string {
+	templated := func(value string) bool { return strings.Contains(value, "${pv") || strings.Contains(value, "{{") }
+	if !slices.ContainsFunc(slices.Collect(maps.Values(parameters)), templated) {
+		return parameters
+	}
+	const prefix = "csi.storage.k8s.io/"
+	named := maps.Clone(parameters)
+	named[prefix+"pv/name"], named[prefix+"pvc/name"], named[prefix+"pvc/namespace"] = volume, claim.Name, claim.Namespace
+	return named
 }
 
 func notOnNode(name, node string) string {

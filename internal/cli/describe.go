@@ -3,12 +3,15 @@ package cli
 import (
 	"context"
 	"fmt"
+	"io/fs"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/mounts"
 )
 
 func (a *app) describeCommand() *cobra.Command {
@@ -101,7 +104,8 @@ func (a *app) pathCommand() *cobra.Command {
 		Short: "Print where a workload's volume is on this host",
 		Long: `Print where a workload's volume is on this host.
 
-It prints nothing, and exits with 1, unless the kernel shows the volume mounted there.`,
+It prints nothing, and exits with 1, unless the kernel shows the volume mounted there. Only root can
+follow the path: give it to another user with "belay run", or with systemd's BindPaths=.`,
 		Example: `  dir=$(belay path db data) && ls "$dir"`,
 		Args:    takes(2, 2, "a WORKLOAD and the name of one of its volumes"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -113,6 +117,9 @@ It prints nothing, and exits with 1, unless the kernel shows the volume mounted 
 			if err != nil {
 				return err
 			}
+			if !visible(volume.Path) {
+				return fmt.Errorf("the volume is ready at %s, but that mount does not reach this mount namespace\nask on the host, or bind the root here with slave propagation", volume.Path)
+			}
 			return a.print(volume, func() error {
 				// A script needs the very bytes of the path.
 				if terminalSize(a.stdout) == nil {
@@ -123,4 +130,15 @@ It prints nothing, and exits with 1, unless the kernel shows the volume mounted 
 			})
 		},
 	}
+}
+
+// visible reports whether this process sees a volume at a path, and not the bare
+// directory beneath it. A raw volume may be a device node, or a link to one.
+func visible(path string) bool {
+	_, mounted, err := mounts.At(path)
+	if err != nil || mounted {
+		return mounted
+	}
+	info, err := os.Stat(path)
+	return err == nil && info.Mode()&fs.ModeDevice != 0
 }

@@ -27,12 +27,11 @@ func (d *Daemon) startChores(ctx context.Context) {
 	}
 	d.background.Go(d.followMounts)
 	d.background.Go(func() { d.every(reapEvery, func() { d.reap(d.ctx) }) })
+	interval := cmp.Or(d.config.Audit, defaultAudit)
+	d.background.Go(func() { d.every(interval, func() { d.loop.Do(d.audit) }) })
 	d.background.Go(func() {
 		sweeper.sweep()
-		d.every(cmp.Or(d.config.Audit, defaultAudit), func() {
-			d.loop.Do(d.audit)
-			sweeper.sweep()
-		})
+		d.every(interval, sweeper.sweep)
 	})
 }
 

@@ -181,7 +181,7 @@ func (d *Daemon) openService() {
 	} else {
 		d.board.Continue(earlier)
 	}
-	config := server.Config{Store: d.store, Notes: notes, Node: d.identity.Node, Local: local{d}, Attend: d.attend}
+	config := server.Config{Store: d.store, Notes: notes, Node: d.identity.Node, Local: local{d}, Attend: d.attend, Log: log}
 	if d.member != nil {
 		config.Cluster, config.Notes = d.member, clusterNotes{d.member, notes}
 	}
@@ -298,7 +298,7 @@ func (d *Daemon) announce(batch store.Batch) {
 // newController completes a controller's settings. It runs in the loop.
 func (d *Daemon) newController(config attach.Config) *attach.Controller {
 	config.Cluster, config.Node, config.Engine = d.identity.Cluster, d.identity.Node, d.loop.Engine()
-	config.Board = cmp.Or(config.Board, d.board)
+	config.Board, config.Recorded = cmp.Or(config.Board, d.board), d.node.Recorded
 	if d.config.Mode != Serve {
 		config.Serving = d.node.Serving
 	}

@@ -102,7 +102,7 @@ func findViews(namespaces []mounts.Namespace, home home, volume string, shows fu
 		ns := &namespaces[i]
 		var byID map[int]*mounts.Mount
 		for _, m := range ns.Mounts {
-			if !shows(m) {
+			if m = withTrueRoot(m); !shows(m) {
 				continue
 			}
 			if byID == nil {

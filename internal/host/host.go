@@ -37,7 +37,7 @@ type Host struct {
 
 	mu     sync.Mutex
 	calls  map[call]chan struct{}
-	probes map[int]*probe
+	probes map[probeKey]*probe
 	walks  map[layout.Point]bookmark
 }
 
@@ -49,7 +49,7 @@ func New(root string) *Host {
 		root:     realPath(root),
 		patience: 3 * time.Second,
 		calls:    map[call]chan struct{}{},
-		probes:   map[int]*probe{},
+		probes:   map[probeKey]*probe{},
 		walks:    map[layout.Point]bookmark{},
 	}
 }

@@ -49,7 +49,17 @@ func (h *Host) locate() (home, error) {
 
 // filesystemOf describes a mount without touching it.
 func filesystemOf(m mounts.Mount) node.Filesystem {
+	m = withTrueRoot(m)
 	return node.Filesystem{Device: m.Device, DiskSeq: diskSeq(m.Device), Root: m.Root, Type: m.Type, Origin: originOf(m)}
+}
+
+// withTrueRoot corrects for NFS, whose mounts of one server can share a device
+// and all give their root as "/". Their source says which directory they show.
+func withTrueRoot(m mounts.Mount) mounts.Mount {
+	if _, export, ok := strings.Cut(m.Source, ":/"); ok && m.Root == "/" && (m.Type == "nfs" || m.Type == "nfs4") {
+		m.Root = filepath.Clean("/" + export)
+	}
+	return m
 }
 
 // originOf is empty where one filesystem can be mounted under several names.

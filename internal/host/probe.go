@@ -38,6 +38,23 @@ func pin(path string) (*pinned, error) {
 
 func (p *pinned) close() { unix.Close(p.fd) }
 
+// aside returns a descriptor to ask through. For a filesystem with a server that
+// is a detached copy of the mount, so that a question which is never answered
+// does not keep the mount itself from being unmounted.
+func (p *pinned) aside() (int, error) {
+	if !onDisk(p.mount.Device) && p.mount.Type != "tmpfs" {
+		if fd, err := unix.OpenTree(p.fd, "", unix.AT_EMPTY_PATH|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err == nil {
+			return fd, nil
+		}
+	}
+	return unix.FcntlInt(uintptr(p.fd), unix.F_DUPFD_CLOEXEC, 0)
+}
+
+type probeKey struct {
+	mount  int
+	device uint64
+}
+
 // probe is one question to a filesystem. Its results are set when done closes.
 type probe struct {
 	done     chan struct{}
@@ -52,22 +69,23 @@ type answer struct {
 }
 
 // ask finds out whether a mount answers. While a question is outstanding, later
-// callers share it and its deadline. It pins the mount, so the ID is not reused.
+// callers share it and its deadline. It pins the filesystem, so the key is not reused.
 func (h *Host) ask(ctx context.Context, p *pinned) (answer, error) {
+	key := probeKey{p.mount.ID, p.mount.Device}
 	h.mu.Lock()
-	question := h.probes[p.mount.ID]
+	question := h.probes[key]
 	if question == nil {
-		fd, err := unix.FcntlInt(uintptr(p.fd), unix.F_DUPFD_CLOEXEC, 0)
+		fd, err := p.aside()
 		if err != nil {
 			h.mu.Unlock()
 			return answer{}, err
 		}
 		question = &probe{done: make(chan struct{}), deadline: time.Now().Add(h.patience)}
-		h.probes[p.mount.ID] = question
+		h.probes[key] = question
 		go func() {
 			question.answer = interrogate(fd, p.mount)
 			h.mu.Lock()
-			delete(h.probes, p.mount.ID)
+			delete(h.probes, key)
 			h.mu.Unlock()
 			unix.Close(fd)
 			close(question.done)

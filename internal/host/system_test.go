@@ -203,6 +203,9 @@ func TestHungMountIsAskedOnceAndDelaysNothing(t *testing.T) {
 	if asked := server.Requests() - before; asked > 1 {
 		t.Errorf("the mount was asked %d times", asked)
 	}
+	// The question that is still outstanding does not keep the mount busy.
+	must(t, f.Evict(t.Context(), target))
+	f.wantMounts(target.Dir(f.root), 0)
 }
 
 func TestDeadMountIsTornDown(t *testing.T) {

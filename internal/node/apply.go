@@ -64,7 +64,7 @@ func (r *record) published(t *target, o outcome, now time.Time) {
 	if t.Filesystem != (Filesystem{}) && t.Filesystem != o.sighting.Filesystem {
 		t.NeedsRestart = now
 	}
-	t.Phase, t.Filesystem, t.Content = confirmed, o.sighting.Filesystem, o.content
+	t.Phase, t.Filesystem, t.Content, t.bare = confirmed, o.sighting.Filesystem, o.content, false
 	t.health, t.detail, t.refresh, t.confirmation = o.sighting.Health, o.sighting.Detail, false, o.confirmation
 	if r.exclusive() {
 		r.saw(t.Filesystem)
@@ -85,7 +85,7 @@ func applyProbe(r *record, probed target, sighting Sighting, now time.Time) *rec
 	t.sighted(sighting, now)
 	if sighting.Health == Unmounted {
 		// As after a restart: publishing again is enough, and unmounts nothing.
-		t.Phase, t.health = uncertain, Healthy
+		t.Phase, t.health, t.bare = uncertain, Healthy, true
 		if next.Stage == confirmed {
 			next.Stage = uncertain
 		}

@@ -82,6 +82,12 @@ func (c *call) publish(ctx context.Context) error {
 			return err
 		}
 	}
+	if c.target.bare { // the mount would hide whatever was written there
+		quarantined, err := c.config.Host.Unblock(ctx, c.point)
+		if c.announce(quarantined); err != nil {
+			return err
+		}
+	}
 	if err := c.driver.Publish(ctx, request); err != nil {
 		if c.dead(ctx, c.point) {
 			c.outcome.sighting = Sighting{Health: Dead, Detail: "the mount is dead"}
@@ -98,9 +104,9 @@ func (c *call) publish(ctx context.Context) error {
 func (c *call) verify(ctx context.Context) error {
 	u := c.target.Use
 	request := FinishRequest{Expectation: c.target.expectation(c.point.Volume, c.record), Label: u.Label, Relabel: u.Relabel}
-	if u.Chown && !c.mountGroup && !request.ReadOnly {
-		// A volume that a workload already has is not walked again at each restart.
-		request.Group, request.GroupAlways = u.Group, u.GroupAlways && c.target.Filesystem == Filesystem{}
+	// Once a workload has the volume, its modes are the workload's own affair.
+	if u.Chown && !c.mountGroup && !request.ReadOnly && c.target.Filesystem == (Filesystem{}) {
+		request.Group, request.GroupAlways = u.Group, u.GroupAlways
 	}
 	sighting, err := c.config.Host.Finish(ctx, request)
 	if err != nil {

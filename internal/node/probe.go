@@ -7,6 +7,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/engine"
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/state"
 )
 
 // hungRecheck is how soon a mount that did not answer is asked again.
@@ -115,4 +116,12 @@ func (n *Node) probeTask(id string, chosen func(target) bool) []engine.Task {
 func (n *Node) Serving(id string) bool {
 	v := n.volumes[id]
 	return v != nil && v.record != nil && v.record.has(func(t target) bool { return t.Phase == confirmed && !t.faulty() })
+}
+
+// Recorded returns a volume as the journal has it, if it does.
+func (n *Node) Recorded(id string) state.Source {
+	if v := n.volumes[id]; v != nil && v.record != nil {
+		return v.record.Source
+	}
+	return state.Source{}
 }

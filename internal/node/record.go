@@ -79,6 +79,8 @@ type target struct {
 	health  Health
 	detail  string
 	refresh bool
+	// bare is set while the mount point may have been open to writes with no mount on it.
+	bare bool
 	// confirmation names the publish that confirmed the target, so that a probe
 	// that began before it cannot overrule it.
 	confirmation uint64

@@ -71,7 +71,8 @@ func (n *Node) reload(id string, r *record, found map[layout.Point]Found, passiv
 	}
 	for i := range r.Targets {
 		t := &r.Targets[i]
-		f := found[layout.Point{Volume: id, Target: t.ID}]
+		f, exists := found[layout.Point{Volume: id, Target: t.ID}]
+		t.bare = exists && !f.Mounted && !t.Use.Source.Block
 		switch {
 		case rebooted:
 			t.Filesystem, t.NeedsRestart = Filesystem{}, time.Time{}

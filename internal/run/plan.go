@@ -39,6 +39,9 @@ func (j *job) plan(ctx context.Context, c *client.Client) (api.Objects, []bind, 
 		if err != nil {
 			return objects, nil, err
 		}
+		if err := j.checkExisting(claims.Items); err != nil {
+			return objects, nil, err
+		}
 		objects = j.declare(claims.Items)
 		if len(objects.Claims) > 0 {
 			if err := j.CheckClaim(ctx, c); err != nil {
@@ -53,6 +56,21 @@ func (j *job) plan(ctx context.Context, c *client.Client) (api.Objects, []bind, 
 	}
 	binds, err := arrange(binds)
 	return objects, binds, err
+}
+
+// checkExisting refuses a class that was asked for, if no claim is new and one has another.
+func (j *job) checkExisting(existing []api.Claim) error {
+	var other error
+	for _, mount := range j.Volumes {
+		i := slices.IndexFunc(existing, func(c api.Claim) bool { return c.Name == mount.Volume })
+		if i < 0 || j.Claim.Class == nil {
+			return nil
+		}
+		if class := existing[i].Status.Class; class != "" && class != *j.Claim.Class {
+			other = fmt.Errorf("claim %s exists already, with class %s; leave out --class %s, or use another name", mount.Volume, class, *j.Claim.Class)
+		}
+	}
+	return other
 }
 
 // declare returns the job's workload, and those of its claims that are missing.

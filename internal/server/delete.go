@@ -6,6 +6,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/store"
 )
 
 // Delete marks all of the objects or none. The controller removes each once
@@ -19,6 +20,8 @@ func (s *Service) Delete(ctx context.Context, refs ...api.Ref) ([]api.Change, er
 func (s *Service) DeleteAs(ctx context.Context, manifest string, refs ...api.Ref) ([]api.Change, error) {
 	return s.editEach(ctx, refs, func(t *txn, ref api.Ref, old stored[api.Meta]) (api.Action, error) {
 		switch {
+		case ref.Kind == api.KindAttachment:
+			return t.abandon(ref, old.Entry)
 		case isBuiltInClass(ref):
 			return "", refuse(api.CodeInvalid, ref, "is built in, and cannot be deleted")
 		case !old.exists():
@@ -35,6 +38,21 @@ func (s *Service) DeleteAs(ctx context.Context, manifest string, refs ...api.Ref
 			return api.Marked, t.editMeta(old, func(meta *api.Meta) { meta.Deleted = t.now })
 		}
 	})
+}
+
+// abandon takes the operator's word that a detach which cannot be made is not
+// needed. The node has let go of the volume by then, so no writer is at stake.
+func (t *txn) abandon(ref api.Ref, entry store.Entry) (api.Action, error) {
+	found, err := decode[state.Attachment](entry)
+	if err != nil || !found.exists() {
+		return api.Missing, err
+	}
+	if a := found.object; a.Phase != state.Detaching || a.Held {
+		return "", refuse(api.CodeConflict, ref, "is made and removed by belay alone; only one whose detach keeps failing can be given up")
+	}
+	t.write(entry, nil)
+	t.config.Log.Warn("a detach is given up by hand, so the volume may still be attached", "object", ref.String())
+	return api.Marked, nil
 }
 
 // Disown leaves objects that a watched file no longer declares to anyone's
@@ -77,10 +95,10 @@ func (s *Service) editEach(ctx context.Context, refs []api.Ref, edit func(*txn, 
 	}
 	return s.transact(ctx, false, func(t *txn) error {
 		for _, ref := range refs {
-			if !slices.Contains(state.Declared, ref.Kind) {
+			if !slices.Contains(state.Declared, ref.Kind) && ref.Kind != api.KindAttachment {
 				return refuse(api.CodeInvalid, ref, "is made and removed by belay alone")
 			}
-			old, err := load[api.Meta](t.view, state.Key(ref))
+			old, err := load[api.Meta](t.view, keyOf(ref))
 			if err != nil {
 				return err
 			}

@@ -135,7 +135,7 @@ func (v view) attachments(q Query) ([]api.Attachment, error) {
 }
 
 // sensitive runs to the end of the text, since a password may hold a comma.
-var sensitive = regexp.MustCompile(`(?is)((?:^|,)[^=,]*(?:pass|secret|key|token)[^=,]*=).*`)
+var sensitive = regexp.MustCompile(`(?is)((?:^|,)[^=,]*(?:pass|pwd|secret|key|token|cred|auth)[^=,]*=|(?:^|,)user(?:name)?=[^,%]*%).*`)
 
 func mask(mountOptions []string) {
 	for i, option := range mountOptions {

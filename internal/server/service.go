@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"sync"
 	"time"
@@ -49,6 +50,8 @@ type Config struct {
 	Attend func(context.Context) (done func())
 	// VetPath, if set, refuses a hostPath that this node could not publish.
 	VetPath func(path string, propagation api.Propagation) error
+	// Log, if set, records what an operator overrides.
+	Log *slog.Logger
 	// Now defaults to time.Now.
 	Now func() time.Time
 }
@@ -69,6 +72,9 @@ func New(config Config) *Service {
 	}
 	if config.Attend == nil {
 		config.Attend = func(context.Context) func() { return func() {} }
+	}
+	if config.Log == nil {
+		config.Log = slog.New(slog.DiscardHandler)
 	}
 	return &Service{config: config, hub: hub{interests: map[string]map[*interest]struct{}{}}}
 }

@@ -57,11 +57,15 @@ func (n *Node) Reporting() bool { return n.Epoch != n.Reported }
 // Off reports whether a fence of the node has been carried out.
 func (n *Node) Off() bool { return n.Fence != nil && n.Fence.Done }
 
+// OffInEpoch reports whether that was in the present epoch. A fence from a backup
+// proves nothing, since the node may have been resumed after it.
+func (n *Node) OffInEpoch() bool { return n.Off() && n.Fence.Epoch == n.Epoch }
+
 // Fenced returns the node after a fence has been carried out.
 func (n *Node) Fenced(by string, at time.Time) Node {
 	next := *n
-	if !n.Off() {
-		next.Fence, next.Term = &Fence{By: by, At: at, Done: true}, n.Term+1
+	if !n.OffInEpoch() {
+		next.Fence, next.Term = &Fence{By: by, At: at, Done: true, Epoch: n.Epoch}, n.Term+1
 	}
 	return next
 }
@@ -72,6 +76,8 @@ type Fence struct {
 	At time.Time `json:"at"`
 	// Done is set once the node is known to be off.
 	Done bool `json:"done,omitempty"`
+	// Epoch is the node's, when that became known.
+	Epoch string `json:"epoch,omitempty"`
 }
 
 // Claim is a stored claim.
@@ -114,7 +120,9 @@ type Provision struct {
 type Source struct {
 	driver.Volume
 	// Name is the persistent volume's, and empty for a workload's own volume.
-	Name    string          `json:"name,omitempty"`
+	Name string `json:"name,omitempty"`
+	// Claim is the one that had it, so that a new store binds the two again.
+	Claim   api.Ref         `json:"claim,omitzero"`
 	Secrets api.StepSecrets `json:"secrets,omitzero"`
 }
 

@@ -100,7 +100,7 @@ func TestFaultsAreRefusedByField(t *testing.T) {
 		{volume("'local': '/a', 'topology': [[]]"), "spec.nodeAffinity.required.nodeSelectorTerms[0]"},
 		{volume("'hostPath': {'path': '/a'}, 'block': true"), "spec.volumeMode"},
 		{volume("'csi': {'driver': 'dir', 'handle': '../..'}"), "spec.csi.driver"},
-		{volume("'csi': {'driver': 'a', 'handle': '" + strings.Repeat("h", 129) + "'}"), "spec.csi.volumeHandle"},
+		{volume("'csi': {'driver': 'a', 'handle': '" + strings.Repeat("h", 1025) + "'}"), "spec.csi.volumeHandle"},
 		{volume("'csi': {'driver': 'a', 'handle': 'h', 'attributes': {'a': '" + strings.Repeat("h", 4096) + "'}}"), "spec.csi.volumeAttributes"},
 		{volume("'csi': {'driver': 'a', 'handle': 'h', 'secrets': {'stage': {'name': '${pv.name}'}}}"), "spec.csi.nodeStageSecretRef.name"},
 		{class("'driver': 'hostpath'"), "provisioner"},

@@ -15,9 +15,11 @@ import (
 const (
 	maxCSIString = 128
 	maxCSIMap    = 4 << 10
-	maxPath      = 4095
-	maxFileName  = 255
-	maxData      = 1 << 20
+	// maxHandle is above CSI's limit, which real drivers exceed.
+	maxHandle   = 1024
+	maxPath     = 4095
+	maxFileName = 255
+	maxData     = 1 << 20
 )
 
 var hostName = newSyntax(`\w[-\w.]*`, 253, "")

@@ -162,6 +162,20 @@ func TestFSGroupIsSkippedWhenAlreadyRight(t *testing.T) {
 	})
 }
 
+func TestRestartLeavesAWorkloadsOwnModesAlone(t *testing.T) {
+	sandbox.NeedRoot(t)
+	t.Parallel()
+	h := harness.New(t)
+	h.Apply(secret("key", "a: b") + claim("web", "") + groupPod("Always"))
+	data := h.Path("web", "v")
+	h.Must(os.Chmod(data, 0o700))
+	h.Serve()
+	h.Apply(secret("key", "a: b") + claim("web", "") + groupPod("Always"))
+	info, err := os.Stat(data)
+	h.Must(err)
+	equal(t, "the mode", info.Mode(), os.ModeDir|0o700)
+}
+
 func TestDriverSettingsDecideOnFSGroup(t *testing.T) {
 	sandbox.NeedRoot(t)
 	eachWay(t, map[string]string{"File": "File", "None": "None"}, func(t *testing.T, h *host, policy string) {

@@ -151,13 +151,13 @@ func TestFilesWrittenWhileTheMountWasGoneAreQuarantined(t *testing.T) {
 		r.Write(filepath.Join(canaries[0].dir, "late"), "somebody's data")
 		r.serve()
 		r.wantHandedOut(canaries)
-		r.Must(r.down(workloadRef("db")))
-		sandbox.Eventually(r.t, r.Leftovers)
 		kept := slices.Concat(r.glob("quarantine/*/late"), r.glob("quarantine/*/*/late"), r.glob("quarantine/*/*/*/late"))
 		if len(kept) != 1 {
 			r.t.Fatalf("the quarantine holds %v", r.glob("quarantine/*/*"))
 		}
 		r.WantFile(kept[0], "somebody's data")
+		r.Must(r.down(workloadRef("db")))
+		sandbox.Eventually(r.t, r.Leftovers)
 	})
 }
 

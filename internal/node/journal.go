@@ -87,7 +87,7 @@ func (n *Node) write(step string, chosen func(*record) bool) (engine.Task, int) 
 				waited := v.synced != v.intents
 				if err == nil {
 					v.synced = written.intents
-					if v.record == written.record {
+					if v.record == written.record && v.intents == written.intents {
 						delete(n.unwritten, id)
 					}
 				}

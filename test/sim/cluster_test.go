@@ -174,3 +174,21 @@ func TestDeposedLeaderBeginsNoCall(t *testing.T) {
 		})
 	})
 }
+
+func TestFenceInBackupDoesNotSpeakForNodeResumedSince(t *testing.T) {
+	scenario(t, 2, func(s *scene) {
+		s.up(s.a, s.db)
+		s.user.fence(s.b)
+		s.backUp()
+		s.user.resume(s.b)
+		s.b.start()
+		s.up(s.b, s.db)
+		s.b.partition(true)
+		s.restore()
+		s.settle()
+		s.require(!s.a.isReady(s.db), "the volume waits for the node that may have it")
+		s.user.fence(s.b)
+		s.settle()
+		s.require(s.a.isReady(s.db), "a new fence ends the wait")
+	})
+}

@@ -22,5 +22,6 @@
 //   - A container's mount of a volume counts as use only while the journal or one
 //     of belay's own mounts says which filesystem the volume is.
 //   - A node that loses its journal in a power cut may ask for a new epoch.
-//   - A cluster's new epoch begins before any controller runs on the restored store.
+//   - A cluster's new epoch begins before any controller runs on the restored store,
+//     and waits only for the nodes that the backup knows.
 package sim

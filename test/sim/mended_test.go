@@ -152,3 +152,19 @@ func TestReleaseWaitsUntilDroppedRecordIsOffTheDisk(t *testing.T) {
 		s.a.crash()
 	})
 }
+
+func TestRecordDroppedWhileAnEarlierDeletionIsWrittenBecomesDurable(t *testing.T) {
+	scenario(t, 1, func(s *scene) {
+		shared := use{claim: s.user.addClaim(claim{kind: dir, access: api.ReadWriteOnce})}
+		first, second := s.user.addWorkload(shared), s.user.addWorkload(shared)
+		s.up(s.a, first)
+		s.user.delete(first.ref())
+		s.before("Clear")
+		s.barred["Journal"] = true
+		s.settle()
+		s.user.apply(second, s.a)
+		s.settle()
+		s.user.delete(second.ref())
+		s.settle()
+	})
+}

@@ -96,6 +96,9 @@ func (p *process) join() {
 	if !w.store.has(state.ClusterKey) {
 		must(cluster.Found(background, direct, clusterName, fmt.Sprint("store", w.unique())))
 	}
+	if p.everForgotten {
+		w.store.backup = nil // one that lacks a node cannot wait for it
+	}
 	if !p.cutOff || !w.store.has(state.NodeKey(p.name)) {
 		must(cluster.Join(background, direct, p.name, "root-"+p.name, w.now))
 	}

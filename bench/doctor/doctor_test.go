@@ -15,6 +15,23 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
+// BenchmarkRunawayTable times the doctor on one bind that has doubled 14 times.
+func BenchmarkRunawayTable(b *testing.B) {
+	h := harness.New(b)
+	h.Must(unix.Mount("tmpfs", h.Dir, "tmpfs", 0, ""))
+	defer func() { h.Must(unix.Unmount(h.Dir, unix.MNT_DETACH)) }()
+	h.Must(unix.Mount("", h.Dir, "", unix.MS_SHARED, ""))
+	dir := h.Dir + "/data"
+	h.Must(os.Mkdir(dir, 0o755))
+	for range 14 {
+		h.Must(unix.Mount(dir, dir, "", unix.MS_BIND, ""))
+	}
+	for b.Loop() {
+		h.Run("doctor").Want(1, "mount-table-growth")
+	}
+	h.Must(unix.Mount("", h.Dir, "", unix.MS_PRIVATE|unix.MS_REC, ""))
+}
+
 // Benchmark10000Mounts times whole commands. A second namespace has a copy of
 // every mount, as each hardened service has.
 func Benchmark10000Mounts(b *testing.B) {

@@ -58,7 +58,6 @@ var checks = []check{
 	{"belay roots", time.Minute, checkRoots},
 }
 
-
 // exam is what the checks of one run share.
 type exam struct {
 	Options

@@ -60,11 +60,9 @@ func (e *exam) checkGrowth(byPath map[string][]*mounts.Mount) map[int]*mounts.Mo
 			members[m.Shared]++
 			twins[m.Origin()]++
 			nested := 1
-			for above := range e.own.ancestors(m) {
-				if above.Shared == m.Shared && above.Origin() == m.Origin() {
-					if nested++; nested == runaway {
-						break
-					}
+			for above := m; above != nil && nested < runaway; {
+				if _, above = e.own.point(above); above != nil && above.Shared == m.Shared && above.Origin() == m.Origin() {
+					nested++
 				}
 			}
 			top := tops[m.Shared]

@@ -15,8 +15,11 @@ type view struct {
 	*mounts.Namespace
 	byID     map[int]*mounts.Mount
 	byOrigin map[mounts.Place][]*mounts.Mount
-	on       map[seat]*mounts.Mount
 	devices  map[uint64]bool
+	// tops and floors skip over a stack, which can be tens of thousands deep:
+	// up to its top from where it sits, and down from any of it to that mount.
+	tops   map[seat]*mounts.Mount
+	floors map[int]*mounts.Mount
 }
 
 // seat is where a mount sits. The parent is 0 if it is not in the table.
@@ -27,18 +30,33 @@ type seat struct {
 
 func newView(ns *mounts.Namespace) *view {
 	size := len(ns.Mounts)
-	v := &view{ns, make(map[int]*mounts.Mount, size), make(map[mounts.Place][]*mounts.Mount, size), make(map[seat]*mounts.Mount, size), map[uint64]bool{}}
+	v := &view{
+		Namespace: ns, byID: make(map[int]*mounts.Mount, size), byOrigin: make(map[mounts.Place][]*mounts.Mount, size),
+		devices: map[uint64]bool{}, tops: make(map[seat]*mounts.Mount, size), floors: make(map[int]*mounts.Mount, size),
+	}
 	for m := range v.all() {
 		v.byID[m.ID], v.devices[m.Device] = m, true
 		if !m.Deleted {
 			v.byOrigin[m.Origin()] = append(v.byOrigin[m.Origin()], m)
 		}
 	}
+	over := map[int]*mounts.Mount{}
 	for m := range v.all() {
-		if v.parent(m) == nil {
-			v.on[seat{0, m.Path}] = m
-		} else {
-			v.on[seat{m.Parent, m.Path}] = m
+		// A lookup starts at the root directory itself, beneath any mount put over it.
+		if parent := v.parent(m); parent != nil && parent.Path == m.Path && m.Path != "/" {
+			over[parent.ID] = m
+		}
+	}
+	for m := range v.all() {
+		at, floor := seat{0, m.Path}, v.parent(m)
+		if floor != nil {
+			at.parent = floor.ID
+		}
+		if floor != nil && floor.Path == m.Path {
+			continue
+		}
+		for ; m != nil; m = over[m.ID] {
+			v.tops[at], v.floors[m.ID] = m, floor
 		}
 	}
 	return v
@@ -75,7 +93,7 @@ func (v *view) ancestors(m *mounts.Mount) iter.Seq[*mounts.Mount] {
 
 // holding returns the mount that a lookup of name ends on. In a chroot that can be nil.
 func (v *view) holding(name string) *mounts.Mount {
-	holder, id := v.on[seat{0, "/"}], 0
+	holder, id := v.tops[seat{0, "/"}], 0
 	if holder != nil {
 		id = holder.ID
 	}
@@ -83,11 +101,7 @@ func (v *view) holding(name string) *mounts.Mount {
 		if end < len(name) && name[end] != '/' {
 			continue
 		}
-		for range v.Mounts {
-			next := v.on[seat{id, name[:end]}]
-			if next == nil {
-				break
-			}
+		if next := v.tops[seat{id, name[:end]}]; next != nil {
 			holder, id = next, next.ID
 		}
 	}
@@ -110,13 +124,12 @@ func (v *view) stack(m *mounts.Mount) []*mounts.Mount {
 
 // point returns the directory that m's stack covers, and the mount which has it.
 func (v *view) point(m *mounts.Mount) (mounts.Place, *mounts.Mount) {
-	for below := range v.ancestors(m) {
-		if below.Path != m.Path {
-			place, _ := below.Place(m.Path)
-			return place, below
-		}
+	floor := v.floors[m.ID]
+	if floor == nil {
+		return mounts.Place{}, nil
 	}
-	return mounts.Place{}, nil
+	place, _ := floor.Place(m.Path)
+	return place, floor
 }
 
 // paths yields each path that leads to a place, with the mount that it is on.

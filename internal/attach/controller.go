@@ -7,6 +7,7 @@
 package attach
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -52,6 +53,7 @@ type Controller struct {
 	queue  *engine.Queue
 	view
 	read, stopped bool
+	unreadable    error
 	// noted holds, for each volume, the attachment keys that have a note.
 	noted map[string][]string
 }
@@ -70,19 +72,43 @@ func (c *Controller) Stop() { c.stopped = true }
 
 // Hear takes a batch from a watch of the whole store.
 func (c *Controller) Hear(batch store.Batch) {
-	c.take(c.mirror.Heard(batch))
-	if batch.Reset && !c.read && c.config.Elected {
+	if c.read {
+		c.take(c.mirror.Heard(batch))
+		return
+	}
+	c.Load(batch)
+	c.Begin()
+}
+
+// Load takes the first batch in place of Hear. That can take seconds, and it
+// touches no engine, so it may run beside one while nothing else has the controller.
+func (c *Controller) Load(batch store.Batch) {
+	for _, entry := range c.mirror.Heard(batch) {
+		c.unreadable = cmp.Or(c.unreadable, c.update(entry))
+	}
+	if c.config.Elected {
 		for key := range c.attachments {
 			c.unsure[key] = true
 		}
 	}
-	c.read = c.read || batch.Reset
+}
+
+// Begin plans all that was loaded.
+func (c *Controller) Begin() {
+	if c.read = true; c.unreadable != nil {
+		c.resign(c.unreadable)
+		return
+	}
+	c.mark(append(c.mirror.Keys(), fenceKey))
 }
 
 // SetDriver says that a driver has connected or, if d is nil, has gone.
 func (c *Controller) SetDriver(name string, d *driver.Connected) {
 	if c.connected[name] = d; d == nil {
 		delete(c.connected, name)
+	}
+	if !c.read {
+		return
 	}
 	c.mark(c.closure(driverTopic(name), unboundTopic))
 	for _, key := range c.users(driverTopic(name)) {

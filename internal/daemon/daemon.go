@@ -295,17 +295,25 @@ func (d *Daemon) announce(batch store.Batch) {
 	}
 }
 
-// newController completes a controller's settings. It runs in the loop.
-func (d *Daemon) newController(config attach.Config) *attach.Controller {
+// newController completes a controller's settings, and loads it with a store's
+// first batch. It runs beside the loop, so that requests need not wait for it.
+func (d *Daemon) newController(config attach.Config, first store.Batch) *attach.Controller {
 	config.Cluster, config.Node, config.Engine = d.identity.Cluster, d.identity.Node, d.loop.Engine()
 	config.Board, config.Recorded = cmp.Or(config.Board, d.board), d.node.Recorded
 	if d.config.Mode != Serve {
 		config.Serving = d.node.Serving
 	}
 	controller := attach.New(config)
+	controller.Load(first)
+	return controller
+}
+
+// begin sets a controller to work. It runs in the loop.
+func (d *Daemon) begin(controller *attach.Controller) *attach.Controller {
 	for name, connected := range d.drivers {
 		controller.SetDriver(name, connected)
 	}
+	controller.Begin()
 	return controller
 }
 

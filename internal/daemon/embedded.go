@@ -177,21 +177,22 @@ func (d *Daemon) follow(ctx context.Context) error {
 
 	started := make(chan struct{})
 	d.background.Go(func() {
+		var controller *attach.Controller
 		err := d.store.Watch(d.ctx, store.Watch{}, func(batch store.Batch) {
-			d.loop.Do(func() {
-				if d.controller == nil {
-					d.controller = d.newController(attach.Config{Store: d.store, Resign: d.stop})
-					close(started)
-				}
-				d.hear(batch, revision)
-			})
+			if controller == nil {
+				controller = d.newController(attach.Config{Store: d.store, Resign: d.stop}, batch)
+				defer close(started)
+			}
+			d.loop.Do(func() { d.hear(controller, batch, revision) })
 			d.announce(batch)
 		})
 		d.stop(fmt.Errorf("the store failed: %w", err))
 	})
+	if d.config.Mode == Serve {
+		return nil
+	}
 	select {
 	case <-started:
-		d.loop.Do(func() {}) // the first batch has been heard once the loop is free
 		return nil
 	case <-d.ctx.Done():
 		return context.Cause(d.ctx)
@@ -200,9 +201,12 @@ func (d *Daemon) follow(ctx context.Context) error {
 
 // hear passes on a batch of the whole store. The node has already heard all up
 // to the given revision.
-func (d *Daemon) hear(batch store.Batch, known store.Revision) {
-	d.heard = batch.Revision
-	d.controller.Hear(batch)
+func (d *Daemon) hear(controller *attach.Controller, batch store.Batch, known store.Revision) {
+	if d.heard = batch.Revision; d.controller == nil {
+		d.controller = d.begin(controller)
+	} else {
+		controller.Hear(batch)
+	}
 	if batch.Revision > known {
 		prefix := state.NodePrefix(d.identity.Node)
 		batch.Entries = slices.DeleteFunc(slices.Clone(batch.Entries), func(entry store.Entry) bool {

@@ -180,6 +180,9 @@ func (d *Daemon) readSeen() (s seen) {
 	return s
 }
 
+// see runs in the loop.
+func (m *member) see(revision store.Revision) { m.seen.Revision = max(m.seen.Revision, revision) }
+
 // saveSeen writes the file if it is out of date.
 func (m *member) saveSeen() error {
 	m.savingSeen.Lock()

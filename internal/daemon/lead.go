@@ -84,6 +84,14 @@ func (m *member) watchRivals(ctx context.Context) error {
 
 // campaign has the node lead whenever it is eligible and elected.
 func (m *member) campaign(ctx context.Context, presence *etcd.Presence) error {
+	// A single command may be the one that says that the store is not to be
+	// believed, so it leads only if it comes to wait for a controller's work.
+	if m.config.Mode == Once {
+		select {
+		case <-m.needed:
+		case <-ctx.Done():
+		}
+	}
 	for ctx.Err() == nil {
 		term, stepDown := context.WithCancel(ctx)
 		m.loop.Await(ctx, func() bool {
@@ -118,16 +126,23 @@ func (m *member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 		config.Fencer = attach.Fencer{After: m.config.FenceAfter, PowerOff: m.powerOff}
 	}
 	var controller *attach.Controller
-	m.loop.Do(func() {
-		controller = m.newController(config)
-		m.controller = controller
-	})
-	m.leading.Store(true)
-
+	begun := make(chan struct{})
 	var work sync.WaitGroup
 	work.Go(func() {
 		end(config.Store.Watch(ctx, store.Watch{}, func(batch store.Batch) {
-			m.loop.Do(func() { controller.Hear(batch) })
+			if controller == nil {
+				controller = m.newController(config, batch)
+				m.loop.Do(func() { m.controller = m.begin(controller) })
+				m.leading.Store(true)
+				close(begun)
+			} else {
+				m.loop.Do(func() {
+					m.see(batch.Revision)
+					if controller.Hear(batch); batch.Reset {
+						batch.Entries = nil // a copy of the whole store, which the planning that follows need not keep
+					}
+				})
+			}
 			m.announce(batch)
 		}))
 	})
@@ -140,6 +155,10 @@ func (m *member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 			}
 		}))
 	})
+	select {
+	case <-begun:
+	case <-ctx.Done():
+	}
 	for ctx.Err() == nil {
 		select {
 		case <-changed:
@@ -153,15 +172,17 @@ func (m *member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 		case <-ctx.Done():
 		}
 	}
+	work.Wait()
 	m.leading.Store(false)
 	m.loop.Do(func() {
-		controller.Stop()
+		if controller != nil {
+			controller.Stop()
+		}
 		m.controller = nil
 		m.board.Retain(func(key string) bool {
 			return state.Parse(key).Kind == state.KindAssignment || strings.HasPrefix(key, offersPrefix)
 		})
 	})
-	work.Wait()
 	return context.Cause(ctx)
 }
 

@@ -36,6 +36,9 @@ type member struct {
 	leading   atomic.Bool
 	// again starts the next session at once.
 	again chan struct{}
+	// needed closes when a request first waits for something.
+	needed chan struct{}
+	need   sync.Once
 	// epoch is the cluster's as the session found it.
 	epoch string
 
@@ -56,7 +59,10 @@ func (d *Daemon) openCluster() error {
 		return err
 	}
 	d.closers = append(d.closers, client.Close)
-	d.member = &member{Daemon: d, client: client, gate: newGate(client.Store()), again: make(chan struct{}, 1), seen: d.readSeen()}
+	d.member = &member{
+		Daemon: d, client: client, gate: newGate(client.Store()), seen: d.readSeen(),
+		again: make(chan struct{}, 1), needed: make(chan struct{}),
+	}
 	d.store, d.member.savedSeen = d.member.gate, d.member.seen
 	named := d.identity.Cluster != ""
 	if err := d.completeIdentity(); err != nil {
@@ -166,10 +172,14 @@ func (m *member) session() error {
 	defer work.Wait()
 	defer end(nil)
 	work.Go(func() {
-		select {
-		case <-presence.Done():
-			end(presence.Err())
-		case <-ctx.Done():
+		for ctx.Err() == nil {
+			select {
+			case revision := <-presence.Renewals():
+				m.loop.Do(func() { m.see(revision) })
+			case <-presence.Done():
+				end(presence.Err())
+			case <-ctx.Done():
+			}
 		}
 	})
 	begin := sync.OnceFunc(func() {
@@ -187,7 +197,7 @@ func (m *member) session() error {
 			m.stopStandby()
 			m.hearAsNode(batch)
 			if behind = m.node.Behind(); !behind {
-				m.seen.Revision = batch.Revision
+				m.see(batch.Revision)
 			}
 		})
 		if behind {

@@ -72,6 +72,7 @@ type attention struct {
 
 // watchOthers has other nodes' changes wake requests, until done is called.
 func (m *member) watchOthers() (done func()) {
+	m.need.Do(func() { close(m.needed) })
 	a := &m.attention
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -40,7 +40,7 @@ func (m *member) startStandby() {
 	var service *server.Service
 	board := status.NewBoard(slog.New(slog.DiscardHandler), func(key string) { service.Changed(key) })
 	service = server.New(server.Config{Store: s, Notes: board, Node: self, Local: local{m.Daemon}})
-	controller := m.newController(attach.Config{Store: s, Board: board, Resign: func(error) {}})
+	controller := m.begin(m.newController(attach.Config{Store: s, Board: board, Resign: func(error) {}}, store.Batch{Reset: true}))
 	m.standby = &standby{s, func() { cancel(); controller.Stop() }}
 
 	source := static.New(static.Config{

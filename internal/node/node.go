@@ -62,6 +62,7 @@ type volume struct {
 	announced  []string
 	// intents counts the record's intents, and synced those that are on disk.
 	intents, synced uint64
+	stored          digest
 	// wonAt is the revision at which this process took the hold. fresh stays
 	// set until the stage that follows, which need not check the hold again.
 	wonAt store.Revision

@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -41,6 +42,7 @@ func (n *Node) Recover(from Recovery) error {
 			continue
 		}
 		n.reload(id, r, found, from.Passive)
+		n.volumes[id].stored = sha256.Sum256(from.Records[id])
 	}
 	for _, f := range from.Found {
 		v := n.volume(f.Point.Volume)

@@ -80,7 +80,7 @@ func takeOver(ctx context.Context, dir string) (*root.Root, error) {
 
 // gcPercent trades a little time for memory. Most of a daemon's heap is its
 // lasting view of the store, which Go's default would have it hold twice over.
-const gcPercent = 40
+const gcPercent = 25
 
 func boundMemory() {
 	if os.Getenv("GOGC") == "" {

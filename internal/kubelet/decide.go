@@ -183,10 +183,10 @@ func (l *look) plan(s *site) (steps []step) {
 }
 
 // isDrivers reports whether a mount is left to a CSI driver. What a pod mounted
-// inside its volume is not.
+// inside its volume is not. Only a stage may mount below the path that it is given.
 func (s *site) isDrivers(m mounts.Mount) bool {
 	return slices.ContainsFunc(s.points, func(p *point) bool {
 		covered := slices.ContainsFunc(s.mounts, func(top mounts.Mount) bool { return top.Path == p.path })
-		return m.Path == p.path || !covered && within(p.path, m.Path)
+		return m.Path == p.path || s.pod == "" && !covered && within(p.path, m.Path)
 	})
 }

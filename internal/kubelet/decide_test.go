@@ -115,6 +115,24 @@ func TestNothingIsUnstagedBehindARunningKubelet(t *testing.T) {
 	}.run(t, func(s scene) error { return s.remembered(s.staged) })
 }
 
+func TestNoStepFollowsALazyUnmountOntoItsFilesystem(t *testing.T) {
+	for name, c := range map[string]struct {
+		mount mounts.Mount
+		want  bool
+	}{
+		"an NFS volume":             {mounts.Mount{Device: 9, Path: "/k/pod/nfs"}, true},
+		"a bind of a CSI volume":    {mounts.Mount{Device: 8, Path: "/k/pod/nfs"}, false},
+		"a subPath of a CSI volume": {mounts.Mount{Device: 9, Path: "/k/pod/volume-subpaths/pv/c/0"}, false},
+		"a mount in an emptyDir":    {mounts.Mount{Device: 9, Path: "/k/pod/scratch/fuse"}, false},
+	} {
+		s := newScene()
+		s.pod.bare = []string{"/k/pod/nfs", "/k/pod/volume-subpaths/pv/c/0"}
+		if got := s.pod.mayDetach(c.mount, s.sites); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
 func TestOnlyThisNodesClusterIsBelieved(t *testing.T) {
 	here := machine{"boot", "machine", "board"}
 	says := func(m machine, pid int) func(scene) {

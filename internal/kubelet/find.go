@@ -18,6 +18,9 @@ import (
 const (
 	defaultRoot      = "/var/lib/kubelet"
 	defaultManifests = "/etc/kubernetes/manifests"
+	// doctorName is that of the process which examines.
+	doctorName        = "belay-doctor"
+	firstPIDNamespace = "pid:[4026531836]"
 	// clockTick is the unit of times in /proc, on every architecture that Go supports.
 	clockTick = 10 * time.Millisecond
 )
@@ -147,6 +150,17 @@ func startOf(pid int) (time.Time, bool) {
 	}
 	ticks, err := strconv.ParseInt(fields[19], 10, 64)
 	return time.Now().Add(time.Duration(ticks)*clockTick - time.Duration(uptime.Nano())), err == nil
+}
+
+// confined reports a PID namespace that is a container's and not the node's, from
+// which a stopped kubelet's containers would look stopped too.
+func confined() bool {
+	// PID 1 of a node is never belay, whose doctor works in a child.
+	if os.Getpid() == 1 || os.Args[0] == doctorName && os.Getppid() == 1 {
+		return true
+	}
+	pids, _ := os.Readlink("/proc/self/ns/pid")
+	return os.Getenv("KUBERNETES_SERVICE_HOST") != "" && pids != firstPIDNamespace && sameFile("/proc/1/ns/mnt", "/proc/self/ns/mnt")
 }
 
 // listener returns the process behind a socket, or zero if it is out of sight.

@@ -167,8 +167,7 @@ func (e *examiner) askKubeletsCluster(ctx context.Context, kubeconfig string) er
 func (e *examiner) lookAtDisk() (*look, error) {
 	sites, err := scan(e.root)
 	k := kubeletOf(e.Root)
-	// PID 1 of a node is never belay.
-	k.unseen = k.unseen || os.Getpid() == 1
+	k.unseen = k.unseen || k.PID == 0 && confined()
 	return &look{sites: sites, kubelet: k, staticPods: k.staticPods(), node: e.Node, now: time.Now(), grace: e.Grace}, err
 }
 

@@ -169,6 +169,26 @@ func TestFilesWhereAMountShouldBeAreQuarantined(t *testing.T) {
 	}
 }
 
+// A driver may delete all that it finds at a target which is not mounted.
+func TestMountInsideABareTargetIsNotLeftToTheDriver(t *testing.T) {
+	n := newFakeNode(t)
+	tt.Must(t, unix.Unmount(n.target, 0))
+	tt.Make(t, n.target+"/canary", n.target+"/inside/", n.root+"/outside/canary")
+	tt.Bind(t, n.root+"/outside", n.target+"/inside")
+	steps := n.fix().want(t, orphanedPod, "").Steps
+	if !strings.HasPrefix(steps[0], "unmount") || !strings.HasPrefix(steps[1], "quarantine") {
+		t.Fatalf("did %q", steps)
+	}
+	tt.Intact(t, n.root+"/outside/canary", n.quarantined()[0]+"/canary")
+}
+
+func TestNothingChangesFromAPodWithoutTheHostsPIDs(t *testing.T) {
+	n := newFakeNode(t)
+	t.Setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+	n.fix().want(t, orphanedPod, "hostPID")
+	n.wantUntouched()
+}
+
 func TestSymlinkInAnOrphanIsNotFollowed(t *testing.T) {
 	n := newFakeNode(t)
 	tt.Make(t, n.root+"/outside/pv/mount/canary")

@@ -175,7 +175,7 @@ func (e *examiner) take(ctx context.Context, r *repair, l *look, s *site, v *sig
 	case unpin:
 		err = releasePin(next.path)
 	case unmount:
-		err = unmountOther(ctx, s, next.mount, v)
+		err = unmountOther(ctx, s, l.sites, next.mount, v)
 	case quarantine:
 		var to string
 		if to, err = moveToQuarantine(e.root, s, next.path); err == nil {

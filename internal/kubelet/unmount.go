@@ -20,7 +20,12 @@ import (
 
 const unmounterName = "belay-unmount"
 
-var unmountBound = 30 * time.Second
+var (
+	unmountBound = 30 * time.Second
+	answerBound  = 3 * time.Second
+	// servedTypes are the filesystems that wait on a server.
+	servedTypes = []string{"fuse", "nfs", "nfs4", "cifs", "smb3", "ceph", "9p"}
+)
 
 // An unmount can wait on a filesystem in a way that survives SIGKILL and keeps its
 // process from exiting, so it runs in a copy of the program, which starts here.
@@ -38,7 +43,7 @@ func init() {
 }
 
 // unmountOther takes off a mount that is no CSI driver's, and that nothing uses.
-func unmountOther(ctx context.Context, s *site, m mounts.Mount, v *sight) error {
+func unmountOther(ctx context.Context, s *site, sites []*site, m mounts.Mount, v *sight) error {
 	// A mount inside a bind of a host's directory may be the host's own, and an
 	// unmount would spread back to that.
 	var shield string
@@ -51,17 +56,59 @@ func unmountOther(ctx context.Context, s *site, m mounts.Mount, v *sight) error 
 			shield = top.Path
 		}
 	}
-	flags := 0
-	switch kind, _, _ := strings.Cut(m.Type, "."); {
-	case !slices.Contains([]string{"fuse", "nfs", "nfs4", "cifs", "smb3", "ceph", "9p"}, kind):
-	case v.isAlone(func(other mounts.Mount) bool { return other.Device == m.Device }):
-		flags = unix.MNT_FORCE
-	default:
-		// Force would fail the requests of the filesystem's other mounts, which also
-		// keep it in sight.
-		flags = unix.MNT_DETACH
+	err := unmountAside(ctx, m.Path, shield, 0)
+	kind, _, _ := strings.Cut(m.Type, ".")
+	if !errors.Is(err, unix.EBUSY) || !slices.Contains(servedTypes, kind) {
+		return err
 	}
-	cmd := &exec.Cmd{Path: "/proc/self/exe", Dir: "/", Args: []string{unmounterName, m.Path, shield, strconv.Itoa(flags)}}
+	// With no file open on it, it is kept busy by a call that waits for its server,
+	// as kubelet's own do, or else by a user that no scan shows.
+	if answers(m.Path) {
+		return fmt.Errorf("%w, and its filesystem answers, so something unseen uses it", err)
+	}
+	// Force would fail the requests of the filesystem's other mounts.
+	if v.isAlone(func(other mounts.Mount) bool { return other.Device == m.Device }) {
+		err = unmountAside(ctx, m.Path, "", unix.MNT_FORCE)
+	}
+	switch {
+	case !errors.Is(err, unix.EBUSY):
+		return err
+	case !s.mayDetach(m, sites):
+		return fmt.Errorf("%w, and a lazy unmount could hide a writer from the steps that follow; bring its server back, or reboot", err)
+	default:
+		// A killed process keeps its descriptors while any thread is stuck on another mount.
+		return unmountAside(ctx, m.Path, "", unix.MNT_DETACH)
+	}
+}
+
+// answers leaves a thread behind until the filesystem does.
+func answers(path string) bool {
+	result := make(chan error, 1)
+	go func() { result <- treewalk.Retry(func() error { return unix.Statfs(path, new(unix.Statfs_t)) }) }()
+	select {
+	case err := <-result:
+		return !errors.Is(err, unix.ENOTCONN) && !errors.Is(err, unix.ESTALE)
+	case <-time.After(answerBound):
+		return false
+	}
+}
+
+// mayDetach reports whether no later step could reach a writer that a lazy unmount
+// hid: the mount is of no CSI volume, and lies in nothing that is deleted with its files.
+func (s *site) mayDetach(m mounts.Mount, sites []*site) bool {
+	ofVolume := func(other *site) bool {
+		return slices.ContainsFunc(other.points, func(p *point) bool {
+			// A subPath can outlast every other mount of its volume.
+			return within(other.path+"/volume-subpaths/"+p.pv, m.Path) ||
+				slices.ContainsFunc(other.mounts, func(own mounts.Mount) bool { return own.Device == m.Device && within(p.path, own.Path) })
+		})
+	}
+	return slices.Contains(s.bare, m.Path) && !slices.ContainsFunc(sites, ofVolume)
+}
+
+// unmountAside unmounts in a process of its own.
+func unmountAside(ctx context.Context, path, shield string, flags int) error {
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Dir: "/", Args: []string{unmounterName, path, shield, strconv.Itoa(flags)}}
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -81,9 +128,8 @@ func unmountOther(ctx context.Context, s *site, m mounts.Mount, v *sight) error 
 	}
 }
 
-// unmountHere uses ifStuck for a mount that stays busy. With no file open on it,
-// that is a call which waits for its server, as kubelet's own do.
-func unmountHere(path, shield string, ifStuck int) error {
+// unmountHere tries more than once, since a passing look makes a mount busy.
+func unmountHere(path, shield string, flags int) error {
 	if shield != "" {
 		top, err := openExactly(shield)
 		if err == nil {
@@ -97,12 +143,7 @@ func unmountHere(path, shield string, ifStuck int) error {
 	if err != nil {
 		return err
 	}
-	tries := []int{0, 0, 0, 0, 0, ifStuck, ifStuck}
-	if ifStuck == unix.MNT_FORCE {
-		// A killed process keeps its descriptors while any thread is stuck on another mount.
-		tries = append(tries, unix.MNT_DETACH)
-	}
-	for _, flags := range tries {
+	for range 5 {
 		if err = unix.Unmount(parent+"/"+filepath.Base(path), flags|unix.UMOUNT_NOFOLLOW); !errors.Is(err, unix.EBUSY) {
 			break
 		}

@@ -203,7 +203,7 @@ func (v *sight) user(s *site, sites []*site, cleared []string) error {
 
 // isProbe recognises the doctor's own look at a mount, which lasts while that hangs.
 func (s *site) isProbe(use mounts.Use) bool {
-	return use.Process.Command == "belay-doctor" && use.Kind == mounts.OpenFile &&
+	return use.Process.Command == doctorName && use.Kind == mounts.OpenFile &&
 		slices.ContainsFunc(s.mounts, func(m mounts.Mount) bool { return m.Origin() == use.Place })
 }
 

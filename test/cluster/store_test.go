@@ -3,6 +3,8 @@
 package cluster
 
 import (
+	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -37,26 +39,33 @@ func TestEtcdIsReachedWithAClientCertificateUnderAPrefix(t *testing.T) {
 	b.run("get", "pod", "db").Want(1)
 }
 
+func (s *site) backUp() string {
+	file := filepath.Join(sandbox.Dir(s.t), "backup.db")
+	s.etcdctl("snapshot", "save", file)
+	return file
+}
+
+func (s *site) restore(backup string) {
+	tool := "etcdutl"
+	if _, err := exec.LookPath(tool); err != nil {
+		tool = "etcdctl"
+	}
+	s.replaceEtcdData(func(dir string) { s.tool("", tool, "snapshot", "restore", backup, "--data-dir", dir) })
+}
+
 func TestRestoredStoreChangesNothingUntilEveryNodeHasReported(t *testing.T) {
 	s, a, b := pair(t)
 	c := s.node("c", testdriver.Config{Services: testdriver.NodeOnly})
 	a.apply(s.volume("db", once), pod("db", "a"), s.volume("next", once))
 	a.write("db")
-	backup := filepath.Join(sandbox.Dir(t), "backup.db")
-	s.etcdctl("snapshot", "save", backup)
+	backup := s.backUp()
 
 	// The backup has db on a, and knows nothing of late.
 	a.apply(pod("db", "b"), s.volume("late", once), pod("late", "b"))
 	b.write("late")
 	mounts, calls := b.mounts(), len(s.storage.Calls(testdriver.Detach))
 	c.powerOff()
-	s.replaceEtcdData(func(dir string) {
-		tool := "etcdutl"
-		if _, err := exec.LookPath(tool); err != nil {
-			tool = "etcdctl"
-		}
-		s.tool("", tool, "snapshot", "restore", backup, "--data-dir", dir)
-	})
+	s.restore(backup)
 	a.server.Await("belay cluster restored")
 	b.server.Await("belay cluster restored")
 	b.start(pod("next", "b"), "apply", "-f", "-").Wait().Want(1, "belay cluster restored")
@@ -84,6 +93,63 @@ func TestRestoredStoreChangesNothingUntilEveryNodeHasReported(t *testing.T) {
 		a.ok("delete", "pod", name)
 	}
 	s.awaitNothingLeft(a, b)
+}
+
+func TestControllerNoticesARestoreThatUndoesOnlyOtherNodesWork(t *testing.T) {
+	s, a, b := pair(t)
+	c := s.node("c", testdriver.Config{Services: testdriver.NodeOnly})
+	a.apply(s.volume("db", once), pod("db", "b"))
+	backup := s.backUp()
+	a.apply(pod("db", "c"))
+	attaches := len(s.storage.Calls(testdriver.Attach))
+	b.cutOff()
+	c.cutOff()
+	s.restore(backup)
+	a.server.Await("belay cluster restored")
+	if calls := s.storage.Calls(testdriver.Attach); len(calls) > attaches {
+		t.Fatalf("attached on the backup's word: %v", calls[attaches:])
+	}
+}
+
+// Nothing in such a store shows that it is old, as after --bump-revision.
+func TestRestoreIsAnnouncedBeforeAnyServeStarts(t *testing.T) {
+	s := newSite(t, etcdtest.Options{})
+	a := s.node("a", testdriver.Config{}, "--manifests", sandbox.Dir(t))
+	b := s.node("b", testdriver.Config{Services: testdriver.NodeOnly})
+	c := s.node("c", testdriver.Config{Services: testdriver.NodeOnly})
+	a.apply(s.volume("db", once), pod("db", "b"))
+	backup := s.backUp()
+	a.apply(pod("db", "c"))
+	c.write("db")
+	for _, m := range s.machines {
+		m.server.Stop()
+	}
+	calls, mounts := len(s.storage.Calls(testdriver.Attach, testdriver.Detach)), c.mounts()
+	before := s.revision()
+	s.restore(backup)
+	s.tool("", "sh", "-c", fmt.Sprintf("for i in $(seq %d); do etcdctl --endpoints %s put other x; done", before-s.revision()+1, s.etcd.Endpoints[0]))
+
+	a.ok("cluster", "restored")
+	a.join()
+	b.join()
+	a.awaitNode("c", `"unknown"`)
+	await(a, a.api.Attachments(), "", "node c has not yet reported")
+	if now := s.storage.Calls(testdriver.Attach, testdriver.Detach); len(now) > calls {
+		t.Fatalf("acted on the backup's word: %v", now[calls:])
+	}
+	c.join()
+	a.apply(pod("db", "c"))
+	c.wantData("db")
+	c.wantMounts(mounts)
+	s.awaitAttached("db", "c")
+}
+
+func (s *site) revision() int {
+	var answer struct{ Header struct{ Revision int } }
+	if err := json.Unmarshal([]byte(s.etcdctl("get", "none", "--write-out=json")), &answer); err != nil {
+		s.t.Fatal(err)
+	}
+	return answer.Header.Revision
 }
 
 func TestEmptiedOrForeignStoreTearsNothingDown(t *testing.T) {

@@ -35,6 +35,8 @@ type Presence struct {
 	ctx    context.Context
 	end    context.CancelCauseFunc
 
+	renewals chan store.Revision
+
 	// notesMu is held while a publisher writes. authors says which wrote each note last.
 	notesMu sync.Mutex
 	authors map[string]*Publisher
@@ -65,7 +67,7 @@ func (c *Client) Enter(ctx context.Context, node, root string, ttl time.Duration
 	if err != nil {
 		return nil, err
 	}
-	p := &Presence{client: c, node: node, lease: granted.ID, authors: map[string]*Publisher{}}
+	p := &Presence{client: c, node: node, lease: granted.ID, renewals: make(chan store.Revision, 1), authors: map[string]*Publisher{}}
 	p.ctx, p.end = context.WithCancelCause(c.conn.Ctx())
 	go p.keepAlive(asked, time.Duration(granted.TTL)*time.Second)
 
@@ -117,6 +119,10 @@ func (p *Presence) keepAlive(renewed time.Time, ttl time.Duration) {
 		default:
 			renewed = asked
 			expiry.Reset(time.Until(renewed.Add(ttl)))
+			select {
+			case p.renewals <- store.Revision(response.Header.GetRevision()):
+			default:
+			}
 		}
 	}
 }
@@ -134,6 +140,10 @@ func (p *Presence) renew(timeout time.Duration) (*pb.LeaseKeepAliveResponse, err
 	}
 	return rpc.Recv()
 }
+
+// Renewals gives etcd's revision as the lease is renewed. It is how a node that
+// watches little knows how far the whole store has come.
+func (p *Presence) Renewals() <-chan store.Revision { return p.renewals }
 
 // Done closes when the lease is lost, or can no longer be known to be alive.
 func (p *Presence) Done() <-chan struct{} { return p.ctx.Done() }

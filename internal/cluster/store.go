@@ -27,6 +27,12 @@ func Found(ctx context.Context, s store.Store, name, id string) error {
 	return found(ctx, s, state.Cluster{Name: name, Store: id})
 }
 
+// Refound is Found for a store that replaces a lost one. It starts in an epoch,
+// so that each node that joins states its holds before anything is detached.
+func Refound(ctx context.Context, s store.Store, name, id string) error {
+	return found(ctx, s, state.Cluster{Name: name, Store: id, Epoch: id})
+}
+
 func found(ctx context.Context, s store.Store, cluster state.Cluster) error {
 	cluster.Format = state.Format
 	_, err := s.Commit(ctx, store.Txn{

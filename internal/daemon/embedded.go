@@ -120,6 +120,9 @@ func (d *Daemon) foundStore(ctx context.Context) error {
 	if err := d.saveIdentity(); err != nil {
 		return err
 	}
+	if len(d.identity.FormerStores) > 0 {
+		return cluster.Refound(ctx, d.store, d.identity.Cluster, d.identity.Store)
+	}
 	return cluster.Found(ctx, d.store, d.identity.Cluster, d.identity.Store)
 }
 

@@ -94,7 +94,12 @@ func (p *process) join() {
 	w := p.world
 	direct := client{world: w}
 	if !w.store.has(state.ClusterKey) {
-		must(cluster.Found(background, direct, clusterName, fmt.Sprint("store", w.unique())))
+		found := cluster.Found
+		if w.founded {
+			found = cluster.Refound
+		}
+		w.founded = true
+		must(found(background, direct, clusterName, fmt.Sprint("store", w.unique())))
 	}
 	if p.everForgotten {
 		w.store.backup = nil // one that lacks a node cannot wait for it

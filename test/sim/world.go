@@ -24,6 +24,9 @@ var (
 
 // world is all that exists in one run.
 type world struct {
+	// founded is set once there has been a store.
+	founded bool
+
 	random *rand.Rand
 	now    time.Time
 	trace  io.Writer

@@ -168,3 +168,20 @@ func TestRecordDroppedWhileAnEarlierDeletionIsWrittenBecomesDurable(t *testing.T
 		s.settle()
 	})
 }
+
+func TestNewStoreDetachesNothingBeforeTheNodeHasStatedItsHolds(t *testing.T) {
+	scenario(t, 1, func(s *scene) {
+		s.up(s.a, s.db)
+		s.loseStore()
+		s.a.start()
+		holding := func() *task { return find(s.tasks, func(t *task) bool { return t.call.Step == string(api.StepHold) }) }
+		s.until("the node states its hold", func() bool { return holding() != nil })
+		s.without(holding(), func() {
+			s.user.apply(s.db, s.a)
+			s.settle()
+			s.user.delete(s.db.ref())
+			s.settle()
+			s.require(len(s.volume().attached) == 1, "the staged volume stays attached")
+		})
+	})
+}

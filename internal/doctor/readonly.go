@@ -29,6 +29,9 @@ func checkReadOnly(_ context.Context, e *exam) {
 			if bind == nil || bind.Path == "/" || !strings.HasPrefix(bind.Options, "ro") || m.ReadOnly() || reported[bind] {
 				continue
 			}
+			if _, _, declared := belayPoint(bind.Path); declared {
+				continue // belay leaves one writable only where the manifest asks for that
+			}
 			original := originals[copied{point, m.Origin()}]
 			if original == nil || plumbing(original) || !v.visible(m) || !e.touches(m.Path) && !e.touches(original.Path) {
 				continue

@@ -60,7 +60,7 @@ func TestHostPathThatHoldsAViewOfTheRootBringsNoOtherVolume(t *testing.T) {
 	h.share()
 	h.mkdir("var")
 	h.apply(scratch("other"))
-	h.apply(pod("agent", "volumes: [{name: v, hostPath: {path: $DIR/var}}], containers: [{name: c, volumeMounts: [{name: v, mountPath: $DIR/view}]}]"))
+	h.apply(pod("agent", "volumes: [{name: v, hostPath: {path: $DIR/var}}], containers: [{name: c, volumeMounts: [{name: v, mountPath: $DIR/view, mountPropagation: HostToContainer}]}]"))
 	must(t, unix.Mount(h.root, h.mkdir("var/root"), "", unix.MS_BIND|unix.MS_REC, ""))
 	r := h.start(sh("--pod agent", "[ -d view/root/volumes ]; echo pid=$$; read x || true")...)
 	if inside := h.points(mounts.ReadPID(r.pid())); len(inside) > 0 {

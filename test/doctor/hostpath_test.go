@@ -179,6 +179,8 @@ func TestReadOnlyReachesTheMountsBeneathUnlessDisabled(t *testing.T) {
 			t.Errorf("%s: %v, %v, %s", mode, top, sub, run)
 		}
 	}
+	h.Serve()
+	h.wantFindings(h.findings(h.Dir))
 }
 
 func TestModesThatCannotBeHadAreRefusedAndNothingIsStored(t *testing.T) {

@@ -132,15 +132,14 @@ func (m *member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 		end(config.Store.Watch(ctx, store.Watch{}, func(batch store.Batch) {
 			if controller == nil {
 				controller = m.newController(config, batch)
+				batch.Entries = nil // a copy of the whole store, which the first plans need not keep in memory
 				m.loop.Do(func() { m.controller = m.begin(controller) })
 				m.leading.Store(true)
 				close(begun)
 			} else {
 				m.loop.Do(func() {
 					m.see(batch.Revision)
-					if controller.Hear(batch); batch.Reset {
-						batch.Entries = nil // a copy of the whole store, which the planning that follows need not keep
-					}
+					controller.Hear(batch)
 				})
 			}
 			m.announce(batch)

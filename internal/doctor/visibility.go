@@ -56,7 +56,7 @@ func (s *sightline) checkMounts() {
 }
 
 func (s *sightline) miss(m *mounts.Mount, name string, receiver *mounts.Mount) {
-	if s.missed[m] || !s.covers(m) && !(s.asked && s.named(name)) {
+	if wanted := s.covers(m) || s.asked && s.named(name); s.missed[m] || !wanted {
 		return
 	}
 	// The host may have the same bind without the mount, and then means it.

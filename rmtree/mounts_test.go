@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/rmtree"
+	"github.com/belay-storage/belay/test/sandbox"
 	tt "github.com/belay-storage/belay/test/treetest"
 )
 
@@ -111,7 +112,7 @@ func TestKeepsTheLayersOfAnOverlay(t *testing.T) {
 	t.Chdir("tree")
 	options := strings.ReplaceAll(`lowerdir=@/low\:er:@/lower 2,upperdir=@/upper,workdir=@/work`, "@", dir+"/tree")
 	if err := unix.Mount("overlay", "../merged", "overlay", 0, options); err != nil {
-		t.Skip("cannot mount an overlay:", err)
+		sandbox.Skip(t, "cannot mount an overlay: "+err.Error())
 	}
 	t.Chdir(dir)
 	tt.Make(t, "merged/three")

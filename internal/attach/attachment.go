@@ -134,7 +134,7 @@ func (v *view) heldBy(a *state.Attachment) string {
 		return explain(fmt.Sprintf("the volume can be on one node only, and is being detached from node %s", a.Node),
 			cmp.Or(v.failed(volumeTopic(a.Source.ID()), step{name: "detach " + a.Node}), "waiting for the driver"))
 	case len(users) > 0:
-		return fmt.Sprintf("the volume can be on one node only, and node %s holds it for %s", a.Node, enumerate(users)) + v.silence(a.Node)
+		return fmt.Sprintf("the volume can be on one node only, and node %s holds it for %s", a.Node, state.Enumerate(users)) + v.silence(a.Node)
 	default:
 		return fmt.Sprintf("the volume can be on one node only, and node %s holds it", a.Node) + v.silence(a.Node)
 	}

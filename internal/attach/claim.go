@@ -53,7 +53,7 @@ func (v *view) planClaim(key string) decision {
 	}
 	if !claim.Deleted.IsZero() {
 		if now = api.StateDeleting; len(users) > 0 {
-			reason = "it is still used by " + enumerate(users)
+			reason = "it is still used by " + state.Enumerate(users)
 		}
 	}
 	d.say(key, now, reason, users...)

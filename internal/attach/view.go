@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/belay-storage/belay/api"
@@ -192,17 +191,4 @@ func (v *view) missingSecret(d *decision, refs ...api.Ref) string {
 		}
 	}
 	return ""
-}
-
-// enumerate names objects in a message of bounded length.
-func enumerate(refs []api.Ref) string {
-	const most = 3
-	var names []string
-	for _, ref := range refs[:min(most, len(refs))] {
-		names = append(names, ref.String())
-	}
-	if len(refs) > most {
-		names = append(names, fmt.Sprintf("and %d more", len(refs)-most))
-	}
-	return strings.Join(names, ", ")
 }

@@ -153,7 +153,7 @@ func (v *view) planDependency(key string, deleted time.Time) decision {
 	case deleted.IsZero():
 		d.say(key, api.StateReady, "", users...)
 	case len(users) > 0:
-		d.say(key, api.StateDeleting, "it is still used by "+enumerate(users), users...)
+		d.say(key, api.StateDeleting, "it is still used by "+state.Enumerate(users), users...)
 	default:
 		d.write("remove", writes{key: nil})
 		d.say(key, api.StateDeleting, v.failed(key, d.steps...))

@@ -131,7 +131,7 @@ func (a *app) submit(ctx context.Context, r request) error {
 	var result outcome
 	var sent, stored bool
 	var printErr error
-	err := a.converge(ctx, r.timeout, quietStart, func(ctx context.Context, c *client.Client, report func(api.Progress)) (err error) {
+	err := a.converge(ctx, r.timeout, a.quiet, func(ctx context.Context, c *client.Client, report func(api.Progress)) (err error) {
 		if !stored {
 			repeated := sent
 			sent = true

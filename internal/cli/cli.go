@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/signal"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
@@ -33,6 +34,8 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	change, read   opener
+	// quiet is how long a change may take before its progress is shown.
+	quiet time.Duration
 
 	root      string
 	namespace string
@@ -43,7 +46,7 @@ type app struct {
 // Main runs the command that the process's arguments name, and returns its
 // exit status.
 func Main() int {
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, change: confined(session.Change), read: confined(session.Read)}
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, change: confined(session.Change), read: confined(session.Read), quiet: quietStart}
 	return a.execute(context.Background(), os.Args[1:])
 }
 

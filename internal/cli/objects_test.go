@@ -141,7 +141,8 @@ web    gone      -      -       -
 }
 
 func TestPathIsBareOrAbsent(t *testing.T) {
-	script{"path": {{api.WorkloadVolumeStatus{Path: "/r/m"}}}}.run(t, "", "path", "db", "data").expect(t, 0, "/r/m\n")
+	script{"path": {{api.WorkloadVolumeStatus{Path: "/proc"}}}}.run(t, "", "path", "db", "data").expect(t, 0, "/proc\n")
+	script{"path": {{api.WorkloadVolumeStatus{Path: "/proc/self/fd"}}}}.run(t, "", "path", "db", "data").expect(t, 1, "", "does not reach")
 	script{"path": {{refusal(api.CodeNotReady, "not mounted")}}}.run(t, "", "path", "db", "data").expect(t, 1, "", "not mounted")
 }
 

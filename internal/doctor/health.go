@@ -65,6 +65,11 @@ func probe(m *mounts.Mount) verdict {
 		if err != nil {
 			return verdict{node.Healthy, unreached}, nil
 		}
+		// A question to a detached copy leaves the mount free to be unmounted meanwhile.
+		if clone, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH); err == nil {
+			unix.Close(fd)
+			fd = clone
+		}
 		defer unix.Close(fd)
 		v.health, v.detail = host.Interrogate(fd, *m)
 		return v, nil

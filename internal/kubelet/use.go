@@ -204,7 +204,7 @@ func (v *sight) user(s *site, sites []*site, cleared []string) error {
 // isProbe recognises the doctor's own look at a mount, which lasts while that hangs.
 func (s *site) isProbe(use mounts.Use) bool {
 	return use.Process.Command == doctorName && use.Kind == mounts.OpenFile &&
-		slices.ContainsFunc(s.mounts, func(m mounts.Mount) bool { return m.Origin() == use.Place })
+		slices.ContainsFunc(s.mounts, func(m mounts.Mount) bool { return m.Device == use.Place.Device })
 }
 
 // isAlone reports whether the mounts that match are one mount and its copies.

@@ -67,7 +67,7 @@ func (t *txn) findDoomed(named api.Ref) (claim stored[state.Claim], volume store
 	case len(meanings) == 0:
 		err = refuse(api.CodeNotFound, api.Ref{}, "no claim or volume is named %s in namespace %s; `belay get volumes` lists them", named.Name, named.Namespace)
 	case len(meanings) > 1:
-		err = refuse(api.CodeConflict, api.Ref{}, "%s could mean %s; give a name that only one of them has", named.Name, enumerate(meanings))
+		err = refuse(api.CodeConflict, api.Ref{}, "%s could mean %s; give a name that only one of them has", named.Name, state.Enumerate(meanings))
 	case !volume.exists():
 	case volume.object.Claim == api.Ref{}:
 		claim = stored[state.Claim]{}
@@ -127,7 +127,7 @@ func (t *txn) checkUnused(claim api.Ref) error {
 		}
 	}
 	if len(users) > 0 {
-		return refuse(api.CodeConflict, claim, "is used by %s; delete what uses it first", enumerate(users))
+		return refuse(api.CodeConflict, claim, "is used by %s; delete what uses it first", state.Enumerate(users))
 	}
 	return nil
 }

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"time"
 
@@ -104,17 +103,4 @@ func classify(ctx context.Context, err error, code api.Code, doing string) error
 	default:
 		return refuse(code, api.Ref{}, "%s: %v", doing, err)
 	}
-}
-
-// enumerate names objects in a message of bounded length.
-func enumerate(refs []api.Ref) string {
-	const most = 8
-	var names []string
-	for _, ref := range refs[:min(most, len(refs))] {
-		names = append(names, ref.String())
-	}
-	if len(refs) > most {
-		names = append(names, fmt.Sprintf("and %d more", len(refs)-most))
-	}
-	return strings.Join(names, ", ")
 }

@@ -135,7 +135,7 @@ func (v view) untilGone(ref api.Ref, found stored[api.Meta], gone bool) ([]api.P
 	}
 	now := v.status(found.Entry, found.object, "")
 	if now.Reason == "" && len(now.UsedBy) > 0 {
-		now.Reason = "it is still used by " + enumerate(now.UsedBy)
+		now.Reason = "it is still used by " + state.Enumerate(now.UsedBy)
 	}
 	return []api.Pending{{Ref: ref, Reason: now.Reason}}, nil
 }

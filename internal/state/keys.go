@@ -7,6 +7,7 @@ package state
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 
 	"github.com/belay-storage/belay/api"
@@ -110,4 +111,17 @@ func parseDeclared(parts []string) api.Ref {
 // CompareRefs orders references by kind, namespace and name.
 func CompareRefs(a, b api.Ref) int {
 	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+}
+
+// Enumerate names objects in a message of bounded length.
+func Enumerate(refs []api.Ref) string {
+	const most = 8
+	var names []string
+	for _, ref := range refs[:min(most, len(refs))] {
+		names = append(names, ref.String())
+	}
+	if len(refs) > most {
+		names = append(names, fmt.Sprintf("and %d more", len(refs)-most))
+	}
+	return strings.Join(names, ", ")
 }

@@ -70,6 +70,7 @@ func TestHungMountIsAskedOnceHoweverManyRuns(t *testing.T) {
 		}
 		return nil
 	})
+	h.Must(unix.Unmount(h.at("hung"), 0)) // the question does not keep the mount busy
 	watch.Stop()
 	if asked := hung.Requests() - before; asked != 1 {
 		t.Errorf("%d requests are outstanding", asked)

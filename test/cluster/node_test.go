@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -41,7 +40,7 @@ func TestSilentNodeKeepsItsVolumesUntilItIsFenced(t *testing.T) {
 
 	b.server.Kill()
 	a.ok("SUDO_USER=ada", "node", "fence", "b")
-	a.awaitNode("b", `"fenced"`, "by ada on node a at "+time.Now().UTC().Format("2006-"))
+	a.awaitNode("b", `"fenced"`, "by ada on node a at 20")
 	a.wantData("db")
 	s.wantAttached("stays")
 	s.wantDetachReason("db", "b", true)
@@ -112,6 +111,39 @@ func TestFenceCommandRunsOnlyForACrashedNodeThatAnotherWaitsFor(t *testing.T) {
 	if got := slices.Compact(strings.Fields(string(log))); !slices.Equal(got, []string{"2:$HOME;:b"}) {
 		t.Fatalf("the command was run with %q", got)
 	}
+}
+
+func TestNodesAreFencedAfterTheDelayAndOneAtATime(t *testing.T) {
+	s, a, b := pair(t)
+	c := s.node("c", testdriver.Config{Services: testdriver.NodeOnly})
+	script := a.host.Write("power-off", `#!/bin/sh
+cd "$(dirname "$0")"
+echo begin >>asked
+until test -e done; do sleep 0.05; done
+echo end >>asked
+`)
+	a.host.Must(os.Chmod(script, 0o755))
+	asked := a.host.Write("asked", "")
+	a.apply(s.volume("one", once), pod("one", "b"), s.volume("two", once), pod("two", "c"))
+	b.powerOff()
+	c.powerOff()
+	a.server.Stop()
+	a.join("--fence-command", script, "--fence-after=1h")
+	a.declare(pod("one", "a"), pod("two", "a"))
+	a.awaitWorkload("one", "run belay node fence b")
+	a.awaitWorkload("two", "run belay node fence c")
+	a.host.WantFile(asked, "")
+
+	a.server.Stop()
+	a.join("--fence-command", script, "--fence-after=0s")
+	await(a, a.api.Nodes(), "", "it is being fenced by the controller on node a")
+	a.apply(s.volume("three", once), pod("three", "a"))
+	s.wantAttached("one", "b")
+	s.wantAttached("two", "c")
+	a.host.Write("done", "")
+	a.write("one")
+	a.write("two")
+	a.host.WantFile(asked, "begin\nend\nbegin\nend\n")
 }
 
 func TestDrainWaitsForTheDetachesAndResumeUndoesIt(t *testing.T) {

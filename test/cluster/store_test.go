@@ -4,7 +4,6 @@ package cluster
 
 import (
 	"encoding/json"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -127,7 +126,9 @@ func TestRestoreIsAnnouncedBeforeAnyServeStarts(t *testing.T) {
 	calls, mounts := len(s.storage.Calls(testdriver.Attach, testdriver.Detach)), c.mounts()
 	before := s.revision()
 	s.restore(backup)
-	s.tool("", "sh", "-c", fmt.Sprintf("for i in $(seq %d); do etcdctl --endpoints %s put other x; done", before-s.revision()+1, s.etcd.Endpoints[0]))
+	for range before - s.revision() {
+		s.etcdctl("put", "another user's", "key")
+	}
 
 	a.ok("cluster", "restored")
 	a.join()

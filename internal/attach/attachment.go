@@ -187,7 +187,7 @@ func (v *view) begin(d *decision, w want, rival *state.Attachment) string {
 	key := state.AttachmentKey(node.Name, source.ID())
 	s := step{name: "begin " + node.Name, read: []string{state.NodeKey(node.Name), state.AssignmentKey(node.Name, w.assignment.Workload)}}
 	if slots, limit := slotsTopic(node.Name, source.Driver), node.Drivers[source.Driver].MaxVolumes; limit > 0 && !source.Inline() {
-		if int64(len(v.linked[slots])) >= limit {
+		if int64(v.linked[slots].size()) >= limit {
 			d.await = append(d.await, slots)
 			return fmt.Sprintf("driver %s allows node %s %d volumes, and it has that many; release one", source.Driver, node.Name, limit)
 		}

@@ -60,7 +60,7 @@ type placement struct{ handle, nodeID string }
 // the key that says so.
 func (v *view) recorded(name string) map[placement]string {
 	keys := map[placement]string{}
-	for key := range v.linked[driverTopic(name)] {
+	for key := range v.linked[driverTopic(name)].all {
 		if t := v.tombstones[key]; t != nil {
 			keys[placement{t.Source.Handle, t.NodeID}] = key
 		} else if a := v.attachments[key]; a != nil && a.NodeID != "" {
@@ -87,7 +87,7 @@ func (v *view) compare(name string, listed map[string][]string, before map[place
 			return before[placement{handle, node}] != "" || now[placement{handle, node}] != ""
 		})
 		report := ""
-		if len(foreign) > 0 && len(v.linked[topic]) > 0 {
+		if len(foreign) > 0 && v.linked[topic].size() > 0 {
 			report = fmt.Sprintf("driver %s lists it as attached to %s, which belay did not do and will not undo", name, strings.Join(foreign, ", "))
 		}
 		if v.foreign[topic] != report {

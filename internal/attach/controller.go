@@ -140,7 +140,7 @@ func (c *Controller) take(entries []store.Entry) {
 	c.mark(append(c.closure(changed...), touched...))
 	for _, entry := range entries {
 		if state.Parse(entry.Key).Kind == api.KindSecret {
-			for _, key := range c.users(entry.Key) {
+			for _, key := range c.users(credentialTopic(entry.Key)) {
 				c.queue.Reset(c.planKey(key))
 			}
 		}

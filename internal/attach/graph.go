@@ -12,8 +12,51 @@ import (
 // graph says which keys each object refers to. It is how counts of users are
 // derived, and how a change finds the plans that it concerns without a scan.
 type graph struct {
-	links           map[string][]string
-	linked, awaited map[string]map[string]struct{}
+	links   map[string][]string
+	linked  map[string]*referrers
+	awaited map[string]map[string]struct{}
+}
+
+// referrers is the set of keys that link to one. Nearly all have a few members,
+// for which a map would take ten times the memory. A nil one is empty.
+type referrers struct {
+	// of is the one copy of the key that all links to it share.
+	of   string
+	few  []string
+	many map[string]struct{}
+}
+
+func (r *referrers) add(key string) {
+	const most = 8
+	switch {
+	case slices.Contains(r.few, key):
+	case r.many != nil:
+		r.many[key] = struct{}{}
+	case len(r.few) < most:
+		r.few = append(r.few, key)
+	default:
+		r.many = map[string]struct{}{key: {}}
+	}
+}
+
+func (r *referrers) remove(key string) {
+	if r != nil {
+		r.few = slices.DeleteFunc(r.few, func(member string) bool { return member == key })
+		delete(r.many, key)
+	}
+}
+
+func (r *referrers) size() int {
+	if r == nil {
+		return 0
+	}
+	return len(r.few) + len(r.many)
+}
+
+func (r *referrers) all(yield func(string) bool) {
+	if r != nil && !slices.ContainsFunc(r.few, func(key string) bool { return !yield(key) }) {
+		maps.Keys(r.many)(yield)
+	}
 }
 
 // A topic is linked to like a key, and has no object.
@@ -47,20 +90,35 @@ func secretKeys(refs ...api.Ref) []string {
 	return keys
 }
 
+// credentialTopic stands for a secret that drivers are given. It is apart from
+// the secret's key so that each of its many users' changes does not list the rest.
+func credentialTopic(secretKey string) string { return "#credential/" + secretKey }
+
+func credentialTopics(refs ...api.Ref) []string {
+	topics := secretKeys(refs...)
+	for i, key := range topics {
+		topics[i] = credentialTopic(key)
+	}
+	return topics
+}
+
 func (g graph) setLinks(key string, links []string) {
 	for _, link := range g.links[key] {
-		if delete(g.linked[link], key); len(g.linked[link]) == 0 {
+		if g.linked[link].remove(key); g.linked[link].size() == 0 {
 			delete(g.linked, link)
 		}
 	}
 	if g.links[key] = links; len(links) == 0 {
 		delete(g.links, key)
 	}
-	for _, link := range links {
-		if g.linked[link] == nil {
-			g.linked[link] = map[string]struct{}{}
+	for i, link := range links {
+		r := g.linked[link]
+		if r == nil {
+			r = &referrers{of: link}
+			g.linked[link] = r
 		}
-		g.linked[link][key] = struct{}{}
+		r.add(key)
+		links[i] = r.of
 	}
 }
 
@@ -85,7 +143,7 @@ func (g graph) release(keys []string) []string {
 	return plans
 }
 
-func (g graph) users(key string) []string { return slices.Sorted(maps.Keys(g.linked[key])) }
+func (g graph) users(key string) []string { return slices.Sorted(g.linked[key].all) }
 
 // closure returns the keys and all that link to them, directly or not.
 func (g graph) closure(keys ...string) []string {
@@ -135,7 +193,7 @@ func volumeLinks(v *state.Volume) []string {
 		links = append(links, volumeTopic(source.ID()))
 	}
 	if v.Provision != nil || v.Destroy || bound(v) && v.Spec.Reclaim == api.Delete {
-		links = append(links, secretKeys(source.Secrets.Provision)...)
+		links = append(links, credentialTopics(source.Secrets.Provision)...)
 	}
 	switch {
 	case bound(v):
@@ -168,7 +226,7 @@ func assignmentLinks(a *state.Assignment) []string {
 	for _, use := range a.Uses {
 		secrets := use.Source.Secrets
 		links = append(links, volumeTopic(use.Source.ID()))
-		links = append(links, secretKeys(secrets.Attach, secrets.Stage, secrets.Publish)...)
+		links = append(links, credentialTopics(secrets.Attach, secrets.Stage, secrets.Publish)...)
 		if !use.Source.Traits().NodeLocal {
 			links = append(links, driverTopic(use.Source.Driver))
 		}
@@ -181,7 +239,7 @@ func attachmentLinks(a *state.Attachment) []string {
 	if !a.Source.Inline() {
 		links = append(links, slotsTopic(a.Node, a.Source.Driver))
 	}
-	return append(links, secretKeys(a.Source.Secrets.Attach)...)
+	return append(links, credentialTopics(a.Source.Secrets.Attach)...)
 }
 
 func tombstoneLinks(t *state.Tombstone) []string {
@@ -199,6 +257,8 @@ func (v *view) alsoAffected(entry store.Entry) []string {
 			return []string{unboundTopic}
 		}
 		return []string{unboundTopic, fenceKey}
+	case api.KindSecret:
+		return []string{credentialTopic(entry.Key)}
 	case api.KindDriver:
 		return []string{driverTopic(at.Name)}
 	case api.KindVolume:

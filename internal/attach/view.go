@@ -2,7 +2,6 @@ package attach
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -61,7 +60,7 @@ func newView(cluster, node string) view {
 		workloads: map[string]*api.Workload{}, claims: map[string]*state.Claim{}, volumes: map[string]*state.Volume{},
 		classes: map[string]*api.Class{}, settings: map[string]*api.Driver{}, data: map[string]*api.Meta{},
 		nodes: map[string]*state.Node{}, assignments: map[string]*state.Assignment{}, attachments: map[string]*state.Attachment{},
-		graph:     graph{links: map[string][]string{}, linked: map[string]map[string]struct{}{}, awaited: map[string]map[string]struct{}{}},
+		graph:     graph{links: map[string][]string{}, linked: map[string]*referrers{}, awaited: map[string]map[string]struct{}{}},
 		connected: map[string]*driver.Connected{}, confirmed: map[string]bool{}, reasons: map[string]string{},
 		tombstones: map[string]*state.Tombstone{}, identity: map[string]*state.Cluster{},
 		unsure: map[string]bool{}, due: map[string]bool{}, foreign: map[string]string{}, silentSince: map[string]time.Time{},
@@ -114,7 +113,7 @@ func file[T any](v *view, objects map[string]*T, entry store.Entry, linksOf func
 // among returns those of the objects that link to a key, in the order of theirs.
 func among[T any](v *view, objects map[string]*T, key string) []*T {
 	var keys []string
-	for user := range v.linked[key] {
+	for user := range v.linked[key].all {
 		if objects[user] != nil {
 			keys = append(keys, user)
 		}
@@ -133,10 +132,10 @@ func (v *view) paused() string {
 		return "a new epoch is being begun; if that was interrupted, run belay cluster restored again"
 	}
 	waiting := v.linked[reportingTopic]
-	if len(waiting) == 0 {
+	if waiting.size() == 0 {
 		return ""
 	}
-	first := state.Parse(slices.Min(slices.Collect(maps.Keys(waiting)))).Node
+	first := state.Parse(slices.Min(slices.Collect(waiting.all))).Node
 	return fmt.Sprintf("the store was restored, and node %s has not yet reported its holds; start belay there, or fence it", first)
 }
 

@@ -137,7 +137,11 @@ func (v *view) refreshed(use state.Use) state.Use {
 func (v *view) planDependency(key string, deleted time.Time) decision {
 	var d decision
 	var users []api.Ref
-	for user := range v.linked[key] {
+	keys := v.users(key)
+	if !deleted.IsZero() {
+		keys, d.await = append(keys, v.users(credentialTopic(key))...), []string{credentialTopic(key)}
+	}
+	for _, user := range keys {
 		ref := state.Parse(user).Ref
 		switch ref.Kind {
 		case state.KindAssignment:

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/belay-storage/belay/internal/fault"
 	"github.com/belay-storage/belay/internal/layout"
 )
 
@@ -93,7 +94,9 @@ func WriteFile(path string, data []byte) error {
 	}
 	_, err = file.Write(data)
 	if err == nil {
+		fault.Point("file.before")
 		err = file.Sync()
+		fault.Point("file.synced")
 	}
 	if err = errors.Join(err, file.Close()); err == nil {
 		err = os.Rename(file.Name(), path)
@@ -102,6 +105,8 @@ func WriteFile(path string, data []byte) error {
 		_ = os.Remove(file.Name())
 		return fmt.Errorf("write %s: %w", path, err)
 	}
+	fault.Point("file.renamed")
+	defer fault.Point("file.after")
 	return syncDir(dir)
 }
 

@@ -149,6 +149,8 @@ func (b *Board) say(key, message string) {
 	}
 }
 
+var atRest = []api.State{api.StateReady, api.StateBound, api.StateAvailable, api.StateRetained}
+
 func changes(old, note Note) []string {
 	var messages []string
 	for _, volume := range note.Volumes {
@@ -159,7 +161,9 @@ func changes(old, note Note) []string {
 			messages = append(messages, explain("volume "+volume.Name+": "+string(volume.Step), volume.Reason))
 		}
 	}
-	if note.State != "" && (note.State != old.State || note.Reason != old.Reason) {
+	// An object that is at rest when it is first seen, as at a restart, has not changed.
+	found := old.State == "" && note.Reason == "" && slices.Contains(atRest, note.State)
+	if note.State != "" && !found && (note.State != old.State || note.Reason != old.Reason) {
 		messages = append(messages, explain(string(note.State), note.Reason))
 	}
 	return messages

@@ -194,6 +194,9 @@ func (c *Controller) plan(key string) []engine.Task {
 		c.queue.MarkAt(key, d.again)
 	}
 	for _, note := range d.notes {
+		if _, exists := c.config.Board.Get(note.key); !exists && note.idle() {
+			continue
+		}
 		note.Revision = c.mirror.Revision(note.key)
 		c.config.Board.Set(note.key, note.Note, c.config.Engine.Now())
 	}

@@ -2,9 +2,11 @@ package attach
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/status"
 	"github.com/belay-storage/belay/internal/store"
 )
@@ -24,6 +26,16 @@ type decision struct {
 type note struct {
 	key string
 	status.Note
+}
+
+// idle reports whether a note says no more than its object does. A controller
+// that starts beside many settled objects keeps none of those.
+func (n note) idle() bool {
+	if n.Reason != "" || len(n.Volumes) > 0 {
+		return false
+	}
+	return n.State == "" || n.State == api.StateReady && strings.HasPrefix(n.key, state.NodesPrefix) ||
+		n.State == api.StateBound && strings.HasPrefix(n.key, volumeKey(""))
 }
 
 // writes maps keys to their new values; nil deletes.
@@ -53,6 +65,6 @@ func (d *decision) write(name string, put writes, read ...string) {
 	d.do(step{name: name, put: put, read: read})
 }
 
-func (d *decision) say(key string, state api.State, reason string, usedBy ...api.Ref) {
-	d.notes = append(d.notes, note{key, status.Note{Status: api.Status{State: state, Reason: reason, UsedBy: usedBy}}})
+func (d *decision) say(key string, now api.State, reason string, usedBy ...api.Ref) {
+	d.notes = append(d.notes, note{key, status.Note{Status: api.Status{State: now, Reason: reason, UsedBy: usedBy}}})
 }

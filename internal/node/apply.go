@@ -20,8 +20,10 @@ type outcome struct {
 	// final is set if an unpublish let the driver delete scratch data.
 	final bool
 	// filesystems is what a teardown found mounted.
-	filesystems  []Filesystem
-	content      store.Revision
+	filesystems []Filesystem
+	content     store.Revision
+	// standing is the record's when the content was read.
+	standing     standing
 	confirmation uint64
 }
 
@@ -66,6 +68,9 @@ func (r *record) published(t *target, o outcome, now time.Time) {
 	}
 	t.Phase, t.Filesystem, t.Content, t.bare = confirmed, o.sighting.Filesystem, o.content, false
 	t.health, t.detail, t.refresh, t.confirmation = o.sighting.Health, o.sighting.Detail, false, o.confirmation
+	if o.standing.Store != r.Standing.Store || o.standing.Epoch != r.Standing.Epoch {
+		t.Content = 0 // it is a revision of another history
+	}
 	if r.exclusive() {
 		r.saw(t.Filesystem)
 		r.UUID = cmp.Or(r.UUID, o.sighting.UUID)

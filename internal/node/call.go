@@ -66,7 +66,7 @@ func (c *call) stage(ctx context.Context) error {
 
 func (c *call) publish(ctx context.Context) error {
 	u := c.target.Use
-	c.outcome.uid = c.target.UID
+	c.outcome.uid, c.outcome.standing = c.target.UID, c.record.Standing
 	request, err := c.prepare(ctx, u.Source, u.Source.Secrets.Publish, u.Group)
 	if err != nil {
 		return err

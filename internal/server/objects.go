@@ -58,9 +58,13 @@ func (v view) volumes(q Query) ([]api.Volume, error) {
 			derived = api.StateBound
 		}
 		mask(volume.Spec.MountOptions)
+		now := v.status(found.Entry, volume.Meta, derived)
+		if volume.Claim.Name != "" && !volume.Retained {
+			now.UsedBy = []api.Ref{volume.Claim}
+		}
 		return api.Volume{
 			Meta: volume.Meta, Labels: volume.Labels, Spec: volume.Spec,
-			Status: api.VolumeStatus{Status: v.status(found.Entry, volume.Meta, derived), Claim: volume.Claim, Node: volume.Node},
+			Status: api.VolumeStatus{Status: now, Claim: volume.Claim, Node: volume.Node},
 		}, nil
 	})
 }

@@ -24,6 +24,6 @@ func TestTheReadmesCommandMountsAWorkloadsVolumes(t *testing.T) {
 	if mountAt(t, path); !strings.Contains(string(output), path) {
 		t.Errorf("the output does not give %s:\n%s", path, output)
 	}
-	h.OK("delete", "-f", "../../examples/quickstart.yaml")
+	h.OK("delete", "-f", harness.Module()+"/examples/quickstart.yaml")
 	h.WantNothingLeft()
 }

@@ -185,3 +185,19 @@ func TestNewStoreDetachesNothingBeforeTheNodeHasStatedItsHolds(t *testing.T) {
 		})
 	})
 }
+
+func TestSecretReadBeforeARestoreIsReadAgainAfterIt(t *testing.T) {
+	scenario(t, 2, func(s *scene) {
+		s.up(s.a, s.user.addWorkload(use{kind: secretFiles}))
+		s.backUp()
+		for range 20 {
+			s.user.rotateSecret()
+		}
+		s.without(s.before("Finish"), func() {
+			s.restore()
+			s.settle()
+		})
+		s.settle()
+		s.user.rotateSecret()
+	})
+}

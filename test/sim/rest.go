@@ -211,7 +211,11 @@ func (w *world) excused(u *use, m *machine) bool {
 			return true
 		}
 	}
-	return false
+	// Such a stage also takes up one of the node's slots.
+	return u.kind.MaxVolumes > 0 && w.unexplainable(m) && slices.ContainsFunc(w.user.claims, func(rival *claim) bool {
+		record := m.journal.read(rival.id())
+		return rival != c && rival.kind == u.kind && record.Stage != "" && len(record.Targets) == 0
+	})
 }
 
 // has reports whether a use has its volume on the machine, or may have.
@@ -224,7 +228,8 @@ func (m *machine) has(each *workload, u *use) bool {
 		// It may itself wait, for a reason that is checked in its turn.
 		return u.claim.access == api.ReadWriteOncePod || m.attachment(m.world.backend.named(u.kind, u.claim.volume, m)) != nil
 	default:
-		return m.world.unexplainable(m) && m.journal.read(p.Volume).covers(p)
+		// A target that nothing explains counts as use, also between two mounts.
+		return m.world.unexplainable(m) && slices.ContainsFunc(m.journal.read(p.Volume).Targets, func(t entryTarget) bool { return t.ID == p.Target })
 	}
 }
 

@@ -10,7 +10,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/driver"
@@ -53,6 +55,7 @@ type Controller struct {
 	queue  *engine.Queue
 	view
 	read, stopped bool
+	unplanned     []string
 	unreadable    error
 	// noted holds, for each volume, the attachment keys that have a note.
 	noted map[string][]string
@@ -76,15 +79,19 @@ func (c *Controller) Hear(batch store.Batch) {
 		c.take(c.mirror.Heard(batch))
 		return
 	}
+	batch.Entries = slices.Clone(batch.Entries)
 	c.Load(batch)
 	c.Begin()
 }
 
 // Load takes the first batch in place of Hear. That can take seconds, and it
 // touches no engine, so it may run beside one while nothing else has the controller.
+// It empties the batch's entries as it goes, so that the store is not held twice.
 func (c *Controller) Load(batch store.Batch) {
-	for _, entry := range c.mirror.Heard(batch) {
-		c.unreadable = cmp.Or(c.unreadable, c.update(entry))
+	entries := c.mirror.Heard(batch)
+	clear(batch.Entries)
+	for i, entry := range entries {
+		c.unreadable, entries[i] = cmp.Or(c.unreadable, c.update(entry)), store.Entry{}
 	}
 	if c.config.Elected {
 		for key := range c.attachments {
@@ -99,7 +106,26 @@ func (c *Controller) Begin() {
 		c.resign(c.unreadable)
 		return
 	}
-	c.mark(append(c.mirror.Keys(), fenceKey))
+	c.unplanned = append(c.mirror.Keys(), fenceKey)
+	c.planBacklog()
+}
+
+// backlogKey is planned until all that was loaded has been.
+const backlogKey = "#backlog"
+
+// planBacklog has a new leader look at a large store in parts, so that its node
+// and new work do not wait for seconds behind that.
+func (c *Controller) planBacklog() {
+	const part = 2000
+	n := len(c.unplanned)
+	if c.config.Elected && n > part {
+		n = part
+		c.queue.MarkAt(backlogKey, c.config.Engine.Now().Add(time.Millisecond))
+	}
+	c.mark(slices.Clip(c.unplanned[:n]))
+	if c.unplanned = c.unplanned[n:]; len(c.unplanned) == 0 {
+		c.unplanned = nil
+	}
 }
 
 // SetDriver says that a driver has connected or, if d is nil, has gone.
@@ -185,6 +211,8 @@ func (c *Controller) plan(key string) []engine.Task {
 		c.forgetNotes(id, d.notes)
 	} else if name, ok := strings.CutPrefix(key, listingKey("")); ok {
 		d = c.planListing(name)
+	} else if key == backlogKey {
+		c.planBacklog()
 	} else if key == fenceKey {
 		d = c.planFences()
 	} else {

@@ -122,6 +122,9 @@ func Open(ctx context.Context, config Config) (*Daemon, error) {
 }
 
 func (d *Daemon) open(ctx context.Context) error {
+	if d.config.Mode == Serve {
+		boundMemory()
+	}
 	if d.config.Root != nil {
 		d.path = d.config.Root.Path
 	}

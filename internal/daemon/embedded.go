@@ -183,7 +183,9 @@ func (d *Daemon) follow(ctx context.Context) error {
 		var controller *attach.Controller
 		err := d.store.Watch(d.ctx, store.Watch{}, func(batch store.Batch) {
 			if controller == nil {
-				controller = d.newController(attach.Config{Store: d.store, Resign: d.stop}, batch)
+				first := batch
+				first.Entries = slices.Clone(batch.Entries)
+				controller = d.newController(attach.Config{Store: d.store, Resign: d.stop}, first)
 				defer close(started)
 			}
 			d.loop.Do(func() { d.hear(controller, batch, revision) })

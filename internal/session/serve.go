@@ -7,8 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
-	"runtime/debug"
 	"time"
 
 	"github.com/belay-storage/belay/internal/daemon"
@@ -30,7 +28,6 @@ func Serve(ctx context.Context, options ServeOptions) (err error) {
 		return err
 	}
 	defer locked.Unlock()
-	boundMemory()
 	d, err := daemon.Open(ctx, daemon.Config{Mode: daemon.Serve, Root: locked, Log: options.Log, Settings: options.Settings})
 	if err != nil {
 		return err
@@ -75,15 +72,5 @@ func takeOver(ctx context.Context, dir string) (*root.Root, error) {
 			return nil, nil
 		case <-time.After(lockRetry):
 		}
-	}
-}
-
-// gcPercent trades a little time for memory. Most of a daemon's heap is its
-// lasting view of the store, which Go's default would have it hold twice over.
-const gcPercent = 25
-
-func boundMemory() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
 	}
 }

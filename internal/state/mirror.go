@@ -51,9 +51,11 @@ func (m *Mirror) Heard(batch store.Batch) []store.Entry {
 		if batch.Revision < m.watched {
 			clear(m.ahead) // the store was restored, and has none of those commits
 		}
-		entries = slices.Concat(m.missingFrom(batch), entries)
+		if missing := m.missingFrom(batch); len(missing) > 0 {
+			entries = append(missing, entries...)
+		}
 	}
-	var news []store.Entry
+	news := make([]store.Entry, 0, len(entries))
 	for _, entry := range entries {
 		if m.ahead[entry.Key] == 0 || m.ahead[entry.Key] < entry.Revision {
 			news = append(news, entry)

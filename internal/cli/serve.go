@@ -17,10 +17,18 @@ import (
 
 const minAudit = 10 * time.Millisecond
 
+// serveExtra is an optional part of serve.
+type serveExtra interface {
+	addFlags(*cobra.Command)
+	// prepare refuses bad settings before the root is touched, and adds a companion.
+	prepare(*cobra.Command, *session.ServeOptions) error
+}
+
 func (a *app) serveCommand() *cobra.Command {
 	var options session.ServeOptions
 	var manifests string
 	var joining clusterFlags
+	extras := []serveExtra{new(dockerFlags), new(metricsFlags), new(systemdFlags)}
 	format, level := "text", "info"
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -60,6 +68,11 @@ belay, and leaves every mount as it is.`,
 			}
 			options.Root = a.root
 			options.Log = a.logger(format, level)
+			for _, extra := range extras {
+				if err := extra.prepare(cmd, &options); err != nil {
+					return err
+				}
+			}
 			ctx, stop := interruptible(cmd.Context())
 			defer stop()
 			err = session.Serve(ctx, options)
@@ -75,6 +88,9 @@ belay, and leaves every mount as it is.`,
 	flags.StringVar(&manifests, "manifests", "", "`DIR` of manifests to follow; an empty value drops that source (default: as remembered)")
 	flags.DurationVar(&options.Audit, "audit", time.Minute, "how often to look for what raises no event")
 	joining.addFlags(cmd, &options.Settings)
+	for _, extra := range extras {
+		extra.addFlags(cmd)
+	}
 	flags.Var(oneOf(&format, "text", "json"), "log-format", "format of the log, on standard error")
 	flags.Var(oneOf(&level, "debug", "info", "warn", "error"), "log-level", "least level that is logged")
 	return cmd

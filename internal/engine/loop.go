@@ -18,6 +18,9 @@ type Loop struct {
 	cancel context.CancelFunc
 	calls  sync.WaitGroup
 
+	// asking has room for one Turn, so that those of a stuck loop do not pile up.
+	asking chan struct{}
+
 	mu                  sync.Mutex
 	polled              *sync.Cond
 	timer               *time.Timer
@@ -26,7 +29,7 @@ type Loop struct {
 
 // NewLoop returns a loop that plans nothing until Start.
 func NewLoop() *Loop {
-	l := &Loop{engine: New(rand.Uint64(), time.Now())}
+	l := &Loop{engine: New(rand.Uint64(), time.Now()), asking: make(chan struct{}, 1)}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.polled = sync.NewCond(&l.mu)
 	l.timer = time.AfterFunc(time.Hour, func() { l.Do(func() {}) })
@@ -67,6 +70,27 @@ func (l *Loop) run(call *Call) {
 	defer cancel()
 	err := call.Run(ctx)
 	l.Do(func() { l.engine.Finish(call, err, l.engine.now) })
+}
+
+// Turn reports whether the loop ran once more before ctx ended.
+func (l *Loop) Turn(ctx context.Context) bool {
+	select {
+	case l.asking <- struct{}{}:
+	case <-ctx.Done():
+		return false
+	}
+	done := make(chan struct{})
+	go func() {
+		l.Do(func() {})
+		<-l.asking
+		close(done)
+	}()
+	select {
+	case <-done:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 // Await waits until done, which is asked where the engine may be touched, says

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/belay-storage/belay/client"
 	"github.com/belay-storage/belay/internal/daemon"
 	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/root"
@@ -18,6 +19,8 @@ import (
 type ServeOptions struct {
 	Root string
 	Log  *slog.Logger
+	// Companions start in this order, and stop in reverse.
+	Companions []Companion
 	daemon.Settings
 }
 
@@ -37,6 +40,15 @@ func Serve(ctx context.Context, options ServeOptions) (err error) {
 	defer front.close()
 	if err := front.listen(locked.Path, layout.Socket); err != nil {
 		return err
+	}
+	own := client.NewWithDialer(front.dial)
+	defer own.Close()
+	for _, start := range options.Companions {
+		stop, err := start(ctx, Served{Root: locked.Path, Log: options.Log, Daemon: d, Client: own})
+		if err != nil {
+			return err
+		}
+		defer stop()
 	}
 	options.Log.Info("serving", "root", locked.Path)
 	select {

@@ -1,6 +1,6 @@
 export CGO_ENABLED := 0
 
-.PHONY: belay test test-system lint bench
+.PHONY: belay test test-system lint bench soak
 
 belay:
 	go build -o $@ ./cmd/belay
@@ -19,4 +19,8 @@ lint:
 
 # Needs what test-system does, and a quiet machine.
 bench:
-	go test -tags system -p 1 -run '^$$' -bench . -benchtime 1x -timeout 2h ./bench/...
+	bench/run
+
+# Needs what test-system does.
+soak:
+	test/soak/run

@@ -15,6 +15,8 @@ import (
 // Query picks objects of one kind. An empty field matches all.
 type Query struct {
 	Namespace, Name string
+	// Usage has a list of claims or volumes say how full each is.
+	Usage bool
 }
 
 func (q Query) matches(ref api.Ref) bool {

@@ -36,6 +36,8 @@ type Driver struct {
 	tb      testing.TB
 	process *os.Process
 	exited  chan struct{}
+	// followed is how much of the record Ended has read.
+	followed int64
 }
 
 // Start runs a driver until the test ends, and returns once it listens. The test

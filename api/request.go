@@ -3,7 +3,8 @@ package api
 // List is the answer to a request for objects.
 type List[T any] struct {
 	Items []T `json:"items"`
-	// Warnings says what is wrong with the node or its store as a whole.
+	// Warnings says what is wrong with the node or its store as a whole or, in
+	// the answer to a manifest, what belay skipped.
 	Warnings []string `json:"warnings,omitempty"`
 }
 
@@ -30,6 +31,27 @@ const (
 type Change struct {
 	Ref
 	Action Action `json:"action"`
+}
+
+// RefsOf names the objects that a request changed, for a wait on them.
+func RefsOf(changes []Change) []Ref {
+	var refs []Ref
+	for _, change := range changes {
+		if change.Action != Missing {
+			refs = append(refs, change.Ref)
+		}
+	}
+	return refs
+}
+
+// Acceptance is what accepting a new disk did for one path.
+type Acceptance struct {
+	Path string `json:"path"`
+	// Was and Now describe the expected filesystem, for people to read.
+	Was string `json:"was"`
+	Now string `json:"now"`
+	// Changed is false if the filesystem was the known one.
+	Changed bool `json:"changed"`
 }
 
 // Progress is one report on objects that are awaited.
@@ -67,6 +89,8 @@ const (
 // unless the code is CodeUnavailable and the message says otherwise.
 type Error struct {
 	Code Code `json:"code"`
+	// Position is FILE:LINE, or FILE, if the fault is in a manifest.
+	Position string `json:"position,omitempty"`
 	// Ref is the object at fault, if there is one.
 	Ref Ref `json:"ref,omitzero"`
 	// Field is the path of the field at fault as a manifest spells it, such as
@@ -76,7 +100,7 @@ type Error struct {
 	Message string `json:"message"`
 }
 
-// Error joins the object, the field and the message.
+// Error joins the position, the object, the field and the message.
 func (e *Error) Error() string {
 	text := e.Message
 	if e.Field != "" {
@@ -84,6 +108,9 @@ func (e *Error) Error() string {
 	}
 	if e.Ref.Kind != "" {
 		text = e.Ref.String() + ": " + text
+	}
+	if e.Position != "" {
+		text = e.Position + ": " + text
 	}
 	return text
 }

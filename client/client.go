@@ -1,9 +1,9 @@
-// Package client speaks to a running belay: HTTP and JSON over the Unix socket
-// in its root.
+// Package client speaks to a running `belay serve`: HTTP and JSON over the Unix
+// socket in its root, which only root, or whoever owns it, can open.
 //
 // A refusal is an [*api.Error]. A connection that cannot be made, or is lost,
-// is an [ErrUnreachable], and every request is safe to repeat after it. If the
-// context ends, the error is the context's.
+// is an [ErrUnreachable], and every request is safe to repeat after it. The
+// client repeats none itself. If the context ends, the error is the context's.
 package client
 
 import (
@@ -63,24 +63,4 @@ func (c *Client) wait(ctx context.Context, route string, refs []api.Ref, progres
 func (c *Client) Path(ctx context.Context, workload api.Ref, volume string) (api.WorkloadVolumeStatus, error) {
 	query := url.Values{"namespace": {workload.Namespace}, "workload": {workload.Name}, "volume": {volume}}
 	return call[api.WorkloadVolumeStatus](ctx, c, request{http.MethodGet, "path", query, nil})
-}
-
-// DestroyVolume deletes a volume with its data, and its claim. The name is that
-// of the claim, of the claim that a retained volume last had, or of the volume.
-// It returns what to pass to [Client.WaitGone]. Once all of that has gone, a
-// repeated call fails with [api.CodeNotFound].
-func (c *Client) DestroyVolume(ctx context.Context, namespace, name string) ([]api.Ref, error) {
-	return c.volumeRequest(ctx, "volumes/destroy", namespace, name)
-}
-
-// ReleaseVolume tears down mounts that no source explains, and deletes no
-// persistent data. It returns what to pass to [Client.WaitGone].
-func (c *Client) ReleaseVolume(ctx context.Context, namespace, nameOrPath string) ([]api.Ref, error) {
-	return c.volumeRequest(ctx, "volumes/release", namespace, nameOrPath)
-}
-
-func (c *Client) volumeRequest(ctx context.Context, route, namespace, name string) ([]api.Ref, error) {
-	query := url.Values{"namespace": {namespace}, "name": {name}}
-	refs, err := call[api.List[api.Ref]](ctx, c, request{http.MethodPost, route, query, nil})
-	return refs.Items, err
 }

@@ -21,6 +21,7 @@ import (
 
 // ErrUnreachable is wrapped, beside its cause, by the error of a request whose
 // connection could not be made or was lost. The request may have taken effect.
+// For a caller that may not open the socket, the cause is [os.ErrPermission].
 var ErrUnreachable = errors.New("belay cannot be reached")
 
 // Client is a connection to one belay. It is safe for concurrent use.
@@ -84,7 +85,11 @@ func call[T any](ctx context.Context, c *Client, r request) (T, error) {
 // server never ends an answer before then, so its end is a lost connection.
 func stream[T any](ctx context.Context, c *Client, r request, more func(T) bool) error {
 	var body bytes.Buffer
-	if r.body != nil {
+	contentType := "application/json"
+	if manifest, ok := r.body.(Manifest); ok {
+		body.Write(manifest.Text)
+		contentType = "application/yaml"
+	} else if r.body != nil {
 		if err := json.NewEncoder(&body).Encode(r.body); err != nil {
 			return err
 		}
@@ -93,12 +98,16 @@ func stream[T any](ctx context.Context, c *Client, r request, more func(T) bool)
 	if err != nil {
 		return err
 	}
-	req.Header.Set("Content-Type", "application/json")
+	req.Header.Set("Content-Type", contentType)
 	response, err := c.transport.RoundTrip(req)
 	if err != nil {
 		return lost(ctx, err)
 	}
 	defer response.Body.Close()
+	if response.StatusCode == http.StatusRequestHeaderFieldsTooLarge {
+		// net/http sends this one itself, as plain text.
+		return &api.Error{Code: api.CodeInvalid, Message: "a name or path in the request is too long; belay reads 64 KiB of them"}
+	}
 	for lines := bufio.NewReader(response.Body); ; {
 		line, err := lines.ReadBytes('\n')
 		if err != nil {

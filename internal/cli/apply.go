@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -75,11 +74,7 @@ func (a *app) load(cmd *cobra.Command, files []string) (*manifest.Set, error) {
 	for _, notice := range set.Notices {
 		a.say("belay: %s", notice)
 	}
-	if len(set.Objects.Refs()) == 0 {
-		return nil, errors.New("the manifests hold no object that belay reads\n" +
-			"it reads Pod, PersistentVolumeClaim, PersistentVolume, StorageClass, CSIDriver, Secret and ConfigMap")
-	}
-	return set, nil
+	return set, set.CheckAny()
 }
 
 func (a *app) rehearse(ctx context.Context, r request) error {

@@ -145,7 +145,7 @@ func (a *app) submit(ctx context.Context, r request) error {
 				r.stored(changes)
 			}
 		}
-		refs := awaited(result.Items)
+		refs := api.RefsOf(result.Items)
 		if !r.wait || len(refs) == 0 {
 			return nil
 		}
@@ -175,16 +175,6 @@ func whatIsLeft(sent, stored bool) string {
 	default:
 		return "nothing was changed: belay was still starting, or whatever has the root's lock did not answer"
 	}
-}
-
-func awaited(changes []api.Change) []api.Ref {
-	var refs []api.Ref
-	for _, change := range changes {
-		if change.Action != api.Missing {
-			refs = append(refs, change.Ref)
-		}
-	}
-	return refs
 }
 
 func appliedWorkloads(ctx context.Context, c *client.Client, changes []api.Change) ([]api.Workload, error) {

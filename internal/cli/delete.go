@@ -36,12 +36,12 @@ reclaim policy is Delete; "belay volume destroy" deletes kept data.`,
 					return nil, err
 				}
 				changes, err := c.Delete(ctx, refs...)
-				if err == nil && len(files) == 0 && !repeated && len(awaited(changes)) == 0 {
+				if err == nil && len(files) == 0 && !repeated && len(api.RefsOf(changes)) == 0 {
 					return nil, errMissing(refs[0])
 				}
 				return changes, err
 			}
-			r.stored = func(changes []api.Change) { a.sayKept(kept, awaited(changes)) }
+			r.stored = func(changes []api.Change) { a.sayKept(kept, api.RefsOf(changes)) }
 			return a.submit(cmd.Context(), r)
 		},
 	}

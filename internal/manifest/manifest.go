@@ -151,6 +151,15 @@ func (s *Set) finish(name string) (*Set, error) {
 	return s, err
 }
 
+// CheckAny refuses a set in which every object was skipped.
+func (s *Set) CheckAny() error {
+	if len(s.Objects.Refs()) > 0 {
+		return nil
+	}
+	return invalid("the manifests hold no object that belay reads; " +
+		"it reads Pod, PersistentVolumeClaim, PersistentVolume, StorageClass, CSIDriver, Secret and ConfigMap")
+}
+
 // Locate puts "file:line: " before an *api.Error about one of the set's
 // objects, and returns any other error as it is.
 func (s *Set) Locate(err error) error {

@@ -1,81 +1,95 @@
 package server
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
-	"io"
+	"fmt"
+	"maps"
 	"net/http"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/belay-storage/belay/api"
 )
 
-const (
-	maxBody = 64 << 20
-	// patience is how long a client may take to send a body or to take a line.
-	patience = time.Minute
-)
-
-var statusCodes = map[api.Code]int{
-	api.CodeInvalid:     http.StatusBadRequest,
-	api.CodeNotFound:    http.StatusNotFound,
-	api.CodeConflict:    http.StatusConflict,
-	api.CodeNotReady:    http.StatusConflict,
-	api.CodeUnavailable: http.StatusServiceUnavailable,
+// route is what one path takes, and what serves it.
+type route struct {
+	method     string
+	parameters []string
+	// limit is the largest body in bytes, and zero if the route takes none.
+	limit int64
+	serve func(*exchange) error
 }
 
-// Handler serves these routes. An answer is one line of JSON, or for a wait or
-// a watch one line per report. A refusal is the line {"error": api.Error}.
-//
-//	POST /v1/apply?dryRun=                      api.Objects → list of api.Change
-//	POST /v1/delete                             list of api.Ref → list of api.Change
-//	POST /v1/wait/{ready,gone,drained}          list of api.Ref → api.Progress…
-//	POST /v1/volumes/destroy?namespace=&name=   → list of api.Ref
-//	POST /v1/volumes/release?namespace=&name=   → list of api.Ref
-//	POST /v1/nodes/{drain,resume,fence,forget}?name=&by=   → api.Ref
-//	POST /v1/cluster/restored                   → {}
-//	GET  /v1/path?namespace=&workload=&volume=  → api.WorkloadVolumeStatus
-//	GET  /v1/KINDS?namespace=&name=&watch=      → list of objects…
+// routes is keyed by path.
+type routes map[string]route
+
+func (all routes) get(path string, serve func(*exchange) error, parameters ...string) {
+	all["/v1/"+path] = route{http.MethodGet, parameters, 0, serve}
+}
+
+func (all routes) post(path string, limit int64, serve func(*exchange) error, parameters ...string) {
+	all["/v1/"+path] = route{http.MethodPost, parameters, limit, serve}
+}
+
+// Handler serves the routes of docs/api.md.
 //
 // A request whose context ends has its connection dropped, so that the client
 // tries again with whoever serves the root next.
 func (s *Service) Handler() http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle("POST /v1/apply", route(s.serveApply, "dryRun"))
-	mux.Handle("POST /v1/delete", route(s.serveDelete))
-	mux.Handle("POST /v1/wait/ready", waitRoute(s.WaitReady))
-	mux.Handle("POST /v1/wait/gone", waitRoute(s.WaitGone))
-	mux.Handle("POST /v1/volumes/destroy", volumeRoute(s.DestroyVolume))
-	mux.Handle("POST /v1/volumes/release", volumeRoute(s.ReleaseVolume))
-	mux.Handle("POST /v1/wait/drained", waitRoute(s.WaitDrained))
-	for _, action := range []NodeAction{Drain, Resume, Fence, Forget} {
-		mux.Handle("POST /v1/nodes/"+string(action), route(func(x *exchange) error {
-			node, err := s.ChangeNode(x.r.Context(), action, x.query.Get("name"), x.query.Get("by"))
-			return answer(x, node, err)
-		}, "name", "by"))
+	all := routes{}
+	all.post("apply", maxJSON, s.serveApply, "dryRun")
+	all.post("delete", maxJSON, s.serveDelete)
+	all.post("manifests/apply", maxManifest, s.serveApplyManifest, "namespace", "file", "dryRun")
+	all.post("manifests/delete", maxManifest, s.serveDeleteManifest, "namespace", "file")
+	all.post("wait/ready", maxJSON, serveWait(s.WaitReady))
+	all.post("wait/gone", maxJSON, serveWait(s.WaitGone))
+	all.post("wait/drained", maxJSON, serveWait(s.WaitDrained))
+	all.post("volumes/destroy", 0, serveVolume(s.DestroyVolume), "namespace", "name")
+	all.post("volumes/release", 0, serveVolume(s.ReleaseVolume), "namespace", "name")
+	all.post("volumes/accept", 0, serveVolume(s.acceptVolume), "namespace", "name")
+	all.post("nodes/drain", 0, s.serveNode(Drain), "name")
+	all.post("nodes/resume", 0, s.serveNode(Resume), "name")
+	all.post("nodes/fence", 0, s.serveNode(Fence), "name", "by")
+	all.post("nodes/forget", 0, s.serveNode(Forget), "name")
+	all.post("cluster/restored", 0, func(x *exchange) error { return answer(x, struct{}{}, s.Restored(x.r.Context())) })
+	all.get("path", s.servePath, "namespace", "workload", "volume")
+	s.Workloads().register(all)
+	s.Claims().register(all)
+	s.Volumes().register(all)
+	s.Classes().register(all)
+	s.Drivers().register(all)
+	s.Secrets().register(all)
+	s.ConfigMaps().register(all)
+	s.Attachments().register(all)
+	s.Nodes().register(all)
+	return all
+}
+
+func (all routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	x := begin(w, r)
+	var err error
+	switch route, known := all[r.URL.Path]; {
+	case !known:
+		err = x.invalid(http.StatusNotFound, "this belay has no route %.64q; it has %s", r.URL.Path, all)
+	case r.Method != route.method:
+		w.Header().Set("Allow", route.method)
+		err = x.invalid(http.StatusMethodNotAllowed, "%s takes the method %s, not %.64q", r.URL.Path, route.method, r.Method)
+	default:
+		if err = x.read(route); err == nil {
+			err = route.serve(x)
+		}
 	}
-	mux.Handle("POST /v1/cluster/restored", route(func(x *exchange) error { return answer(x, struct{}{}, s.Restored(x.r.Context())) }))
-	mux.Handle("GET /v1/path", route(s.servePath, "namespace", "workload", "volume"))
-	s.Workloads().register(mux)
-	s.Claims().register(mux)
-	s.Volumes().register(mux)
-	s.Classes().register(mux)
-	s.Drivers().register(mux)
-	s.Secrets().register(mux)
-	s.ConfigMaps().register(mux)
-	s.Attachments().register(mux)
-	s.Nodes().register(mux)
-	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		x := &exchange{w: w, r: r}
-		x.fail(refuse(api.CodeInvalid, api.Ref{}, "this belay has no route %s %q; check the method, and that the client is not newer", r.Method, r.URL.Path))
-	})
-	return mux
+	if err != nil {
+		x.fail(err)
+	}
+}
+
+func (all routes) String() string {
+	var names []string
+	for _, path := range slices.Sorted(maps.Keys(all)) {
+		names = append(names, fmt.Sprint(all[path].method, " ", path))
+	}
+	return strings.Join(names, ", ")
 }
 
 func (s *Service) serveApply(x *exchange) error {
@@ -83,7 +97,7 @@ func (s *Service) serveApply(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	objects, err := receive[api.Objects](x)
+	objects, err := decodeBody[api.Objects](x.body)
 	if err != nil {
 		return err
 	}
@@ -92,7 +106,7 @@ func (s *Service) serveApply(x *exchange) error {
 }
 
 func (s *Service) serveDelete(x *exchange) error {
-	refs, err := receive[api.List[api.Ref]](x)
+	refs, err := decodeBody[api.List[api.Ref]](x.body)
 	if err != nil {
 		return err
 	}
@@ -106,25 +120,32 @@ func (s *Service) servePath(x *exchange) error {
 	return answer(x, volume, err)
 }
 
-func waitRoute(wait func(context.Context, []api.Ref, func(api.Progress) error) error) http.Handler {
-	return route(func(x *exchange) error {
-		refs, err := receive[api.List[api.Ref]](x)
+func (s *Service) serveNode(action NodeAction) func(*exchange) error {
+	return func(x *exchange) error {
+		node, err := s.ChangeNode(x.r.Context(), action, x.query.Get("name"), x.query.Get("by"))
+		return answer(x, node, err)
+	}
+}
+
+func serveWait(wait func(context.Context, []api.Ref, func(api.Progress) error) error) func(*exchange) error {
+	return func(x *exchange) error {
+		refs, err := decodeBody[api.List[api.Ref]](x.body)
 		if err != nil {
 			return err
 		}
 		return wait(x.r.Context(), refs.Items, stream[api.Progress](x))
-	})
+	}
 }
 
-func volumeRoute(do func(ctx context.Context, namespace, name string) ([]api.Ref, error)) http.Handler {
-	return route(func(x *exchange) error {
-		refs, err := do(x.r.Context(), x.query.Get("namespace"), x.query.Get("name"))
-		return answer(x, listOf(refs), err)
-	}, "namespace", "name")
+func serveVolume[T any](do func(ctx context.Context, namespace, name string) ([]T, error)) func(*exchange) error {
+	return func(x *exchange) error {
+		items, err := do(x.r.Context(), x.query.Get("namespace"), x.query.Get("name"))
+		return answer(x, listOf(items), err)
+	}
 }
 
-func (c Collection[T]) register(mux *http.ServeMux) {
-	mux.Handle("GET /v1/"+c.kind.Plural(), route(func(x *exchange) error {
+func (c Collection[T]) register(all routes) {
+	all.get(c.kind.Plural(), func(x *exchange) error {
 		q := Query{Namespace: x.query.Get("namespace"), Name: x.query.Get("name")}
 		watch, err := x.flag("watch")
 		if err != nil {
@@ -135,104 +156,5 @@ func (c Collection[T]) register(mux *http.ServeMux) {
 		}
 		list, err := c.List(x.r.Context(), q)
 		return answer(x, list, err)
-	}, "namespace", "name", "watch"))
-}
-
-// exchange is one request and its answer.
-type exchange struct {
-	w       http.ResponseWriter
-	r       *http.Request
-	query   url.Values
-	started bool
-}
-
-func route(serve func(*exchange) error, parameters ...string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		x := &exchange{w: w, r: r}
-		err := x.parseQuery(parameters)
-		if err == nil {
-			err = serve(x)
-		}
-		if err != nil {
-			x.fail(err)
-		}
-	})
-}
-
-// parseQuery is strict, or a misspelt dryRun would make a real change.
-func (x *exchange) parseQuery(parameters []string) (err error) {
-	if x.query, err = url.ParseQuery(x.r.URL.RawQuery); err != nil {
-		return refuse(api.CodeInvalid, api.Ref{}, "the query cannot be read: %v", err)
-	}
-	for name, values := range x.query {
-		if !slices.Contains(parameters, name) || len(values) > 1 {
-			return refuse(api.CodeInvalid, api.Ref{}, "the parameter %q is unknown or repeated; this route takes %s",
-				name, cmp.Or(strings.Join(parameters, ", "), "none"))
-		}
-	}
-	return nil
-}
-
-func (x *exchange) flag(name string) (bool, error) {
-	set, err := strconv.ParseBool(x.query.Get(name))
-	if err != nil && x.query.Has(name) {
-		return false, refuse(api.CodeInvalid, api.Ref{}, "%s is %q; write true or false", name, x.query.Get(name))
-	}
-	return set, nil
-}
-
-func receive[T any](x *exchange) (value T, err error) {
-	// Deadlines only bound slow clients, so a connection that has none will do.
-	control := http.NewResponseController(x.w)
-	_ = control.SetReadDeadline(time.Now().Add(patience))
-	decoder := json.NewDecoder(http.MaxBytesReader(x.w, x.r.Body, maxBody))
-	decoder.DisallowUnknownFields()
-	if err = decoder.Decode(&value); err == nil {
-		if _, err = decoder.Token(); errors.Is(err, io.EOF) {
-			_ = control.SetReadDeadline(time.Time{})
-			return value, nil
-		}
-		err = cmp.Or(err, errors.New("more follows its first value"))
-	}
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return value, refuse(api.CodeInvalid, api.Ref{}, "the request is larger than %d MiB; send it in parts", maxBody>>20)
-	}
-	return value, refuse(api.CodeInvalid, api.Ref{}, "the request's body cannot be read: %v", err)
-}
-
-func answer[T any](x *exchange, value T, err error) error {
-	if err != nil {
-		return err
-	}
-	return x.writeLine(http.StatusOK, "application/json", encode(value))
-}
-
-func stream[T any](x *exchange) func(T) error {
-	return func(value T) error {
-		if err := x.writeLine(http.StatusOK, "application/x-ndjson", encode(value)); err != nil {
-			return err
-		}
-		return http.NewResponseController(x.w).Flush()
-	}
-}
-
-func (x *exchange) fail(err error) {
-	refusal, ok := errors.AsType[*api.Error](err)
-	if !ok || x.r.Context().Err() != nil {
-		panic(http.ErrAbortHandler)
-	}
-	line := encode(map[string]*api.Error{"error": refusal})
-	// There is nobody left to tell if this fails.
-	_ = x.writeLine(cmp.Or(statusCodes[refusal.Code], http.StatusInternalServerError), "application/json", line)
-}
-
-func (x *exchange) writeLine(status int, contentType string, line []byte) error {
-	_ = http.NewResponseController(x.w).SetWriteDeadline(time.Now().Add(patience))
-	if !x.started {
-		x.started = true
-		x.w.Header().Set("Content-Type", contentType)
-		x.w.WriteHeader(status)
-	}
-	_, err := x.w.Write(append(line, '\n'))
-	return err
+	}, "namespace", "name", "watch")
 }

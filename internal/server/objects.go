@@ -70,19 +70,19 @@ func (v view) volumes(q Query) ([]api.Volume, error) {
 }
 
 func (v view) classes(q Query) ([]api.Class, error) {
-	classes, err := collect(v, api.KindClass, q, func(found stored[api.Class]) (api.Class, error) {
+	// Whether dir is the default depends on all of the others.
+	classes, err := collect(v, api.KindClass, Query{}, func(found stored[api.Class]) (api.Class, error) {
 		class := found.object
 		mask(class.Spec.MountOptions)
 		class.Status = v.status(found.Entry, class.Meta, api.StateReady)
 		return class, nil
 	})
 	for _, class := range state.BuiltInClasses {
-		if ref := class.Ref(api.KindClass); q.matches(ref) {
-			class.Status = v.status(store.Entry{Key: state.Key(ref)}, class.Meta, api.StateReady)
-			classes = append(classes, class)
-		}
+		class.Spec.Default = class.Name == api.ClassDir && !slices.ContainsFunc(classes, isDefault)
+		class.Status = v.status(store.Entry{Key: state.Key(class.Ref(api.KindClass))}, class.Meta, api.StateReady)
+		classes = append(classes, class)
 	}
-	return classes, err
+	return slices.DeleteFunc(classes, func(class api.Class) bool { return !q.matches(class.Ref(api.KindClass)) }), err
 }
 
 func isBuiltInClass(ref api.Ref) bool {

@@ -43,6 +43,7 @@ func newFront(ctx context.Context, handler http.Handler) *front {
 		}),
 		BaseContext:       func(net.Listener) context.Context { return f.ctx },
 		ReadHeaderTimeout: 10 * time.Second,
+		MaxHeaderBytes:    64 << 10,
 		IdleTimeout:       time.Minute,
 	}
 	context.AfterFunc(f.ctx, func() { _ = f.server.Close() })

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/expected"
@@ -86,24 +87,17 @@ func recognise(dir, path string, found Identity, keep bool) error {
 		"mount that one, and belay will go on; or take this one with `belay volume accept %s`", path, found, first.Filesystem, expected.Quote(path))
 }
 
-// Acceptance is what Accept did for one path.
-type Acceptance struct {
-	Path string   `json:"path"`
-	Was  Identity `json:"was"`
-	Now  Identity `json:"now"`
-	// Changed is false if the filesystem was the known one.
-	Changed bool `json:"changed"`
-}
-
 // Accept makes a root expect the filesystems that are now at the paths which it
 // has published from, at or beneath top. It needs no lock: a publish reads a
-// memo anew each time, and never replaces one.
-func Accept(dir, top string) ([]Acceptance, error) {
+// memo anew each time, and never replaces one. It returns nothing if there is
+// no such path.
+func Accept(dir, top string) ([]api.Acceptance, error) {
 	entries, err := os.ReadDir(filepath.Join(dir, layout.Paths))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	var done []Acceptance
+	var done []api.Acceptance
+	var changed []memo
 	var unread error
 	resolved := expected.Resolve(top)
 	for _, entry := range entries {
@@ -123,18 +117,22 @@ func Accept(dir, top string) ([]Acceptance, error) {
 			err = fmt.Errorf("%s is not a block device now; attach the new disk first", m.Path)
 		}
 		if err != nil {
-			return done, err
+			return nil, err
 		}
-		acceptance := Acceptance{m.Path, m.Filesystem, now, !m.Filesystem.allows(now)}
+		acceptance := api.Acceptance{Path: m.Path, Was: m.Filesystem.String(), Now: now.String(), Changed: !m.Filesystem.allows(now)}
 		if m.Filesystem = now; acceptance.Changed {
-			if err := m.write(dir); err != nil {
-				return done, err
-			}
+			changed = append(changed, m)
 		}
 		done = append(done, acceptance)
 	}
 	if len(done) == 0 {
-		return nil, errors.Join(fmt.Errorf("this root has published nothing from %s, so there is no disk to replace; check the path and --root", top), unread)
+		return nil, unread
+	}
+	// A path that cannot be examined has stopped all of them by now.
+	for _, m := range changed {
+		if err := m.write(dir); err != nil {
+			return nil, fmt.Errorf("%w; other paths may have been accepted, and it is safe to repeat", err)
+		}
 	}
 	return done, nil
 }

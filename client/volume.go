@@ -1,0 +1,64 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/belay-storage/belay/api"
+)
+
+// CreateVolume applies one claim, which gets back any data retained under its
+// name. Unlike [Client.Apply], which lets a claim wait for its class, it fails
+// with [api.CodeNotFound] if there is no such class, since a claim cannot be
+// corrected. It returns what to pass to [Client.WaitReady].
+func (c *Client) CreateVolume(ctx context.Context, namespace, name string, spec api.ClaimSpec) ([]api.Ref, error) {
+	if spec.Class != nil && *spec.Class != "" {
+		classes, err := c.Classes().List(ctx, Query{})
+		if err != nil {
+			return nil, err
+		}
+		var names []string
+		for _, class := range classes.Items {
+			names = append(names, class.Name)
+		}
+		if !slices.Contains(names, *spec.Class) {
+			return nil, &api.Error{Code: api.CodeNotFound, Message: fmt.Sprintf(
+				"there is no class %q; the classes are %s, and applying a StorageClass adds one", *spec.Class, strings.Join(names, ", "))}
+		}
+	}
+	claims := api.Objects{Claims: []api.Claim{{Meta: api.Meta{Namespace: namespace, Name: name}, Spec: spec}}}
+	changes, err := c.Apply(ctx, claims, ApplyOptions{})
+	return api.RefsOf(changes), err
+}
+
+// DestroyVolume deletes a volume with its data, and its claim. The name is that
+// of the claim, of the claim that a retained volume last had, or of the volume.
+// It returns what to pass to [Client.WaitGone]. Once all of that has gone, a
+// repeated call fails with [api.CodeNotFound].
+func (c *Client) DestroyVolume(ctx context.Context, namespace, name string) ([]api.Ref, error) {
+	return volumeRequest[api.Ref](ctx, c, "destroy", namespace, name)
+}
+
+// ReleaseVolume tears down mounts that no source explains, and deletes no
+// persistent data. It returns what to pass to [Client.WaitGone].
+func (c *Client) ReleaseVolume(ctx context.Context, namespace, nameOrPath string) ([]api.Ref, error) {
+	return volumeRequest[api.Ref](ctx, c, "release", namespace, nameOrPath)
+}
+
+// AcceptVolume has the node that is asked take the filesystem that is now at a
+// hostPath or local volume's path, and at the paths beneath it, in place of the
+// one first published from there. Give an absolute path, or the name of a volume
+// or of its claim.
+func (c *Client) AcceptVolume(ctx context.Context, namespace, nameOrPath string) ([]api.Acceptance, error) {
+	return volumeRequest[api.Acceptance](ctx, c, "accept", namespace, nameOrPath)
+}
+
+func volumeRequest[T any](ctx context.Context, c *Client, action, namespace, name string) ([]T, error) {
+	query := url.Values{"namespace": {namespace}, "name": {name}}
+	list, err := call[api.List[T]](ctx, c, request{http.MethodPost, "volumes/" + action, query, nil})
+	return list.Items, err
+}

@@ -14,6 +14,9 @@ type Query struct {
 	Namespace string
 	// Name is empty for all. With a name, objects come with their events.
 	Name string
+	// Usage has List measure how full each claim or volume is, which can take a
+	// second. Other kinds, and Watch, refuse it.
+	Usage bool
 }
 
 // Collection reads the objects of one kind.
@@ -41,7 +44,11 @@ func (c Collection[T]) Watch(ctx context.Context, q Query, fn func(api.List[T]))
 }
 
 func (c Collection[T]) request(q Query) request {
-	return request{http.MethodGet, c.kind.Plural(), url.Values{"namespace": {q.Namespace}, "name": {q.Name}}, nil}
+	query := url.Values{"namespace": {q.Namespace}, "name": {q.Name}}
+	if q.Usage {
+		query.Set("usage", "true")
+	}
+	return request{http.MethodGet, c.kind.Plural(), query, nil}
 }
 
 // Workloads reads workloads, and those mounts that no source explains.

@@ -151,10 +151,13 @@ func (c Collection[T]) register(all routes) {
 		if err != nil {
 			return err
 		}
+		if q.Usage, err = x.flag("usage"); err != nil {
+			return err
+		}
 		if watch {
 			return c.Watch(x.r.Context(), q, stream[api.List[T]](x))
 		}
 		list, err := c.List(x.r.Context(), q)
 		return answer(x, list, err)
-	}, "namespace", "name", "watch")
+	}, "namespace", "name", "watch", "usage")
 }

@@ -290,7 +290,7 @@ func (c *Controller) task(s step) engine.Task {
 		unknown  error
 	)
 	txn := c.mirror.Txn(s.put, s.read...)
-	task := engine.Task{Step: s.name, Lane: s.lane, Locks: s.locks}
+	task := engine.Task{Step: s.name, Lane: s.lane, Locks: s.locks, Commits: s.call == nil}
 	task.Run = func(ctx context.Context) (err error) {
 		if s.call != nil {
 			// A driver cannot tell who leads, and a call may come long after what allowed it.

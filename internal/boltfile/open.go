@@ -50,6 +50,8 @@ type File struct {
 	totals totals
 	// size is how much of the file has blocks on disk.
 	size int64
+	// roomy is set if the last write left the reserve whole.
+	roomy bool
 	// stopped is why no write is attempted.
 	stopped error
 }

@@ -16,10 +16,22 @@ const (
 	// slightGrowth is how much a record may grow and still count as teardown,
 	// which adds marks and reasons.
 	slightGrowth = 512
+	// loan is the part of a whole reserve that new work may be promised.
+	loan = baseReserve / 8
 )
 
 // reserveFor is enough to rewrite every record at once, in half-full pages.
 func reserveFor(recordBytes int64) int64 { return baseReserve + 2*recordBytes }
+
+// Room is how many bytes the next WritePromised may have.
+func (f *File) Room() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.roomy || f.stopped != nil {
+		return 0
+	}
+	return loan
+}
 
 // measure learns the size, and fills the holes of a file that was copied sparsely.
 func (f *File) measure() error {

@@ -23,7 +23,13 @@ var (
 )
 
 // Write makes one synced commit. A nil value deletes its key.
-func (f *File) Write(changes map[string][]byte) error {
+func (f *File) Write(changes map[string][]byte) error { return f.update(changes, false) }
+
+// WritePromised is Write for changes that fit in Room, and is not refused when
+// the disk has filled up since.
+func (f *File) WritePromised(changes map[string][]byte) error { return f.update(changes, true) }
+
+func (f *File) update(changes map[string][]byte, promised bool) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.stopped != nil {
@@ -32,7 +38,7 @@ func (f *File) Write(changes map[string][]byte) error {
 	if len(changes) == 0 {
 		return nil
 	}
-	return f.write(changes, false)
+	return f.write(changes, promised)
 }
 
 func (f *File) unchanged(cause error) error {
@@ -44,9 +50,9 @@ func (f *File) stop(cause error) error {
 	return fmt.Errorf("write %s: %w", f.path, cause)
 }
 
-// write takes any room that there is for a file's first records: without them
-// there could be no teardown.
-func (f *File) write(changes map[string][]byte, first bool) (err error) {
+// write takes any room that there is for promised records, as a file's first
+// are: without them there could be no teardown.
+func (f *File) write(changes map[string][]byte, promised bool) (err error) {
 	// The file can be damaged while it is mapped.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
@@ -56,7 +62,7 @@ func (f *File) write(changes map[string][]byte, first bool) (err error) {
 		}
 	}()
 	for {
-		err := f.commit(changes, first)
+		err := f.commit(changes, promised)
 		if !errors.Is(err, bolterrors.ErrMaxSizeReached) {
 			return err
 		}
@@ -66,7 +72,7 @@ func (f *File) write(changes map[string][]byte, first bool) (err error) {
 	}
 }
 
-func (f *File) commit(changes map[string][]byte, first bool) error {
+func (f *File) commit(changes map[string][]byte, promised bool) error {
 	tx, err := f.db.Begin(true)
 	if err != nil {
 		return f.unchanged(err)
@@ -75,7 +81,8 @@ func (f *File) commit(changes map[string][]byte, first bool) error {
 	sum, newWork, err := stage(tx, f.totals, changes)
 	if err == nil {
 		growth := max(0, sum.Bytes-f.totals.Bytes)
-		if short := f.extend(tx.Size() + 2*growth + reserveFor(sum.Bytes)); newWork && !first {
+		short := f.extend(tx.Size() + 2*growth + reserveFor(sum.Bytes))
+		if f.roomy = short == nil; newWork && !promised {
 			err = short
 		}
 	}

@@ -7,11 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/attach"
 	"github.com/belay-storage/belay/internal/cluster"
 	"github.com/belay-storage/belay/internal/host"
 	"github.com/belay-storage/belay/internal/layout"
@@ -154,69 +152,4 @@ func (d *Daemon) replaceForeignStore(ctx context.Context, found *state.Cluster) 
 	}
 	d.news = append(d.news, news)
 	return d.foundStore(ctx)
-}
-
-// follow feeds the store to the node and the controller. The node hears it
-// first, and if it is ahead of the store, the controller starts in a new epoch.
-func (d *Daemon) follow(ctx context.Context) error {
-	if d.member != nil {
-		return d.member.follow(ctx)
-	}
-	entries, revision, err := d.store.List(ctx, state.NodePrefix(d.identity.Node))
-	if err != nil {
-		return err
-	}
-	var behind bool
-	d.loop.Do(func() {
-		d.hearAsNode(store.Batch{Reset: true, Revision: revision, Entries: entries})
-		behind = d.node.Behind()
-	})
-	if behind {
-		d.news = append(d.news, "the store is older than the journal, as after a restore from a backup")
-		if err := cluster.NewEpoch(ctx, d.store, randomID()); err != nil {
-			return err
-		}
-	}
-
-	started := make(chan struct{})
-	d.background.Go(func() {
-		var controller *attach.Controller
-		err := d.store.Watch(d.ctx, store.Watch{}, func(batch store.Batch) {
-			if controller == nil {
-				first := batch
-				first.Entries = slices.Clone(batch.Entries)
-				controller = d.newController(attach.Config{Store: d.store, Resign: d.stop}, first)
-				defer close(started)
-			}
-			d.loop.Do(func() { d.hear(controller, batch, revision) })
-			d.announce(batch)
-		})
-		d.stop(fmt.Errorf("the store failed: %w", err))
-	})
-	if d.config.Mode == Serve {
-		return nil
-	}
-	select {
-	case <-started:
-		return nil
-	case <-d.ctx.Done():
-		return context.Cause(d.ctx)
-	}
-}
-
-// hear passes on a batch of the whole store. The node has already heard all up
-// to the given revision.
-func (d *Daemon) hear(controller *attach.Controller, batch store.Batch, known store.Revision) {
-	if d.heard = batch.Revision; d.controller == nil {
-		d.controller = d.begin(controller)
-	} else {
-		controller.Hear(batch)
-	}
-	if batch.Revision > known {
-		prefix := state.NodePrefix(d.identity.Node)
-		batch.Entries = slices.DeleteFunc(slices.Clone(batch.Entries), func(entry store.Entry) bool {
-			return !strings.HasPrefix(entry.Key, prefix)
-		})
-		d.hearAsNode(batch)
-	}
 }

@@ -35,6 +35,8 @@ type Task struct {
 	// planner's state. A task without it is not ready yet, and is offered only
 	// so that the key's failures are remembered.
 	Run func(context.Context) error
+	// Commits says that Run does nothing but commit to the store.
+	Commits bool
 	// Done, if set, takes the outcome into the planner's state.
 	Done func(error)
 }

@@ -25,7 +25,22 @@ type Loop struct {
 	polled              *sync.Cond
 	timer               *time.Timer
 	started, rehearsing bool
+	drafts              Drafts
 }
+
+// Drafts is a store that takes commits faster than it syncs them. The loop lets
+// its planners run ahead through those, and makes no call until they are durable.
+type Drafts interface {
+	// Deliver tells the planners of the commits since it was last called.
+	Deliver()
+	// Draft returns a context in which a commit does not block, if it can.
+	Draft(context.Context) (context.Context, bool)
+	// Barrier returns what makes the commits so far durable, or nil if they are.
+	Barrier() func(context.Context) error
+}
+
+// draftLimit bounds the commits of one turn, and with them its length.
+const draftLimit = 512
 
 // NewLoop returns a loop that plans nothing until Start.
 func NewLoop() *Loop {
@@ -38,6 +53,9 @@ func NewLoop() *Loop {
 
 // Engine returns the engine, for planners to add their queues to.
 func (l *Loop) Engine() *Engine { return l.engine }
+
+// RunAhead gives the loop its planners' store. Call it inside Do.
+func (l *Loop) RunAhead(drafts Drafts) { l.drafts = drafts }
 
 // Start begins to plan and to make calls.
 func (l *Loop) Start() { l.Do(func() { l.started = true }) }
@@ -54,9 +72,10 @@ func (l *Loop) Do(fn func()) {
 	if !l.started || l.ctx.Err() != nil {
 		return
 	}
-	for _, call := range l.engine.Poll(l.engine.now) {
+	calls, barrier := l.poll()
+	for _, call := range calls {
 		if !l.rehearsing {
-			l.calls.Go(func() { l.run(call) })
+			l.calls.Go(func() { l.run(call, barrier) })
 		}
 	}
 	if wake, ok := l.engine.Wake(); ok {
@@ -65,10 +84,45 @@ func (l *Loop) Do(fn func()) {
 	l.polled.Broadcast()
 }
 
-func (l *Loop) run(call *Call) {
+// poll makes the commits that need not block, and those that follow from them.
+// It returns the other calls, and what must succeed before any is made.
+func (l *Loop) poll() (calls []*Call, barrier func(context.Context) error) {
+	if l.drafts == nil {
+		return l.engine.Poll(l.engine.now), nil
+	}
+	drafted := 0
+	for before := -1; drafted > before; {
+		before = drafted
+		l.drafts.Deliver()
+		for _, call := range l.engine.Poll(l.engine.now) {
+			ctx, ok := l.ctx, call.Commits && drafted < draftLimit && !l.rehearsing
+			if ok {
+				ctx, ok = l.drafts.Draft(ctx)
+			}
+			if ok {
+				drafted++
+				l.engine.Finish(call, call.Run(ctx), l.engine.now)
+			} else {
+				calls = append(calls, call)
+			}
+		}
+	}
+	if barrier = l.drafts.Barrier(); barrier != nil && drafted > 0 && len(calls) == 0 {
+		l.calls.Go(func() { _ = barrier(l.ctx) }) // whoever next needs these commits tries again
+	}
+	return calls, barrier
+}
+
+func (l *Loop) run(call *Call, barrier func(context.Context) error) {
 	ctx, cancel := context.WithTimeout(l.ctx, CallDeadline)
 	defer cancel()
-	err := call.Run(ctx)
+	var err error
+	if barrier != nil && !call.Commits {
+		err = barrier(ctx)
+	}
+	if err == nil {
+		err = call.Run(ctx)
+	}
 	l.Do(func() { l.engine.Finish(call, err, l.engine.now) })
 }
 

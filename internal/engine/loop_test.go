@@ -69,3 +69,68 @@ func TestLoopMakesNoCallUntilStartedOrWhileRehearsing(t *testing.T) {
 		}
 	})
 }
+
+// ledger is a store whose commits are counted, and durable only after a barrier.
+type ledger struct {
+	drafted, durable, syncs int
+	fail                    error
+}
+
+func (*ledger) Deliver() {}
+
+func (*ledger) Draft(ctx context.Context) (context.Context, bool) { return ctx, true }
+
+func (s *ledger) Barrier() func(context.Context) error {
+	if s.durable == s.drafted {
+		return nil
+	}
+	return func(context.Context) (err error) {
+		if err, s.fail = s.fail, nil; err == nil {
+			s.durable, s.syncs = s.drafted, s.syncs+1
+		}
+		return err
+	}
+}
+
+func TestNoCallIsMadeUntilTheCommitsBeforeItAreDurable(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, store, called := NewLoop(), &ledger{fail: errors.New("the disk fails once")}, false
+		defer l.Stop()
+		l.Engine().Queue(func(string) []Task {
+			switch {
+			case store.drafted < 3:
+				return []Task{{Commits: true, Run: func(context.Context) error { store.drafted++; return nil }}}
+			case called:
+				return nil
+			default:
+				return []Task{{Done: func(err error) { called = err == nil }, Run: func(context.Context) error {
+					if store.durable != 3 || store.syncs != 1 {
+						t.Errorf("the call finds the store as %+v", *store)
+					}
+					return nil
+				}}}
+			}
+		}).Mark("a")
+		l.Do(func() { l.RunAhead(store) })
+		l.Start()
+		l.Await(t.Context(), func() bool { return called })
+	})
+}
+
+func TestDraftsThatNoCallFollowsAreSynced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, store := NewLoop(), new(ledger)
+		defer l.Stop()
+		l.Engine().Queue(func(string) []Task {
+			if store.drafted > 0 {
+				return nil
+			}
+			return []Task{{Commits: true, Run: func(context.Context) error { store.drafted++; return nil }}}
+		}).Mark("a")
+		l.Do(func() { l.RunAhead(store) })
+		l.Start()
+		if synctest.Wait(); store.durable != 1 {
+			t.Errorf("the store is %+v", *store)
+		}
+	})
+}

@@ -193,7 +193,7 @@ func (n *Node) commit(step string, txn store.Txn, then func(store.Revision)) eng
 	var revision store.Revision
 	losses := n.losses
 	return engine.Task{
-		Step: step,
+		Step: step, Commits: true,
 		Run: func(ctx context.Context) (err error) {
 			revision, err = n.config.Store.Commit(ctx, txn)
 			return err

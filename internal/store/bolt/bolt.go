@@ -55,12 +55,14 @@ func Open(path string, readOnly bool) (*Store, Opened, error) {
 			entries = append(entries, store.Entry{Key: key, Value: record[revisionSize:], Revision: revision})
 		}
 	}
-	s := &Store{file: file}
-	s.Store = memory.Restore(entries, latest, s.persist)
+	s := &Store{Store: memory.Restore(entries, latest, disk{file}), file: file}
 	return s, Opened{Missing: loaded.Missing, Damage: loaded.Damage}, nil
 }
 
-func (s *Store) persist(entries map[string]store.Entry, revision store.Revision) error {
+// disk is a memory.Disk.
+type disk struct{ *boltfile.File }
+
+func (d disk) Persist(entries map[string]store.Entry, revision store.Revision, promised bool) error {
 	changes := map[string][]byte{revisionKey: record(revision, nil)}
 	for key, entry := range entries {
 		changes[entryPrefix+key] = nil
@@ -68,7 +70,11 @@ func (s *Store) persist(entries map[string]store.Entry, revision store.Revision)
 			changes[entryPrefix+key] = record(entry.Revision, entry.Value)
 		}
 	}
-	err := s.file.Write(changes)
+	write := d.Write
+	if promised {
+		write = d.WritePromised
+	}
+	err := write(changes)
 	if errors.Is(err, boltfile.ErrUnchanged) {
 		return fmt.Errorf("%w: %w", store.ErrRefused, err)
 	}
@@ -81,8 +87,7 @@ func record(revision store.Revision, value []byte) []byte {
 
 // Close ends the watches and releases the file.
 func (s *Store) Close() error {
-	s.Store.Close()
-	return s.file.Close()
+	return errors.Join(s.Store.Close(), s.file.Close())
 }
 
 // SetAside renames a store that is not open to PATH.LABEL-N, and returns that.

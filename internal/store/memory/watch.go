@@ -21,18 +21,19 @@ type watcher struct {
 
 // Watch implements store.Store.
 func (s *Store) Watch(ctx context.Context, watch store.Watch, deliver func(store.Batch)) error {
-	w := &watcher{Watch: watch, wake: make(chan struct{}, 1), reset: true}
-	s.mu.Lock()
-	s.watchers[w] = struct{}{}
-	s.mu.Unlock()
+	w := s.subscribe(watch)
 	defer func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.watchers, w)
 	}()
 	for s.usable(ctx) == nil {
-		for _, batch := range s.take(w) {
+		if batch, ok := s.take(w); ok {
+			if err := s.sync(ctx, batch.Revision); err != nil {
+				return err
+			}
 			deliver(batch)
+			continue
 		}
 		select {
 		case <-w.wake:
@@ -43,18 +44,30 @@ func (s *Store) Watch(ctx context.Context, watch store.Watch, deliver func(store
 	return s.usable(ctx)
 }
 
-func (s *Store) take(w *watcher) []store.Batch {
+func (s *Store) subscribe(watch store.Watch) *watcher {
+	w := &watcher{Watch: watch, wake: make(chan struct{}, 1), reset: true}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	batches := w.backlog
+	s.watchers[w] = struct{}{}
+	return w
+}
+
+// take returns all that the watcher has yet to hear, as one batch.
+func (s *Store) take(w *watcher) (batch store.Batch, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if w.reset {
-		batches = []store.Batch{{Reset: true, Revision: s.revision}}
+		batch = store.Batch{Reset: true, Revision: s.revision}
 		if !w.ChangesOnly {
-			batches[0].Entries = s.beneath(w.Prefix)
+			batch.Entries = s.beneath(w.Prefix)
 		}
 	}
+	for _, commit := range w.backlog {
+		batch.Revision, batch.Entries = commit.Revision, append(batch.Entries, commit.Entries...)
+	}
+	ok = w.reset || len(w.backlog) > 0
 	w.backlog, w.reset = nil, false
-	return batches
+	return batch, ok
 }
 
 func (w *watcher) offer(commit store.Batch) {

@@ -106,16 +106,23 @@ type sighting struct {
 }
 
 func scan() (*Scan, error) {
+	table, err := Read()
+	if err != nil {
+		return nil, err
+	}
+	return scanBeside(table, true)
+}
+
+// scanBeside is given the caller's table, or else at least its namespace files
+// and its /proc.
+func scanBeside(table Table, whole bool) (*Scan, error) {
 	id, err := self.namespace()
 	if err != nil {
 		return nil, err
 	}
 	s := scanner{byID: map[uint64]*sighting{}}
 	own := s.sight(id)
-	if own.Mounts, err = Read(); err != nil {
-		return nil, err
-	}
-	own.whole = true
+	own.Mounts, own.whole = table, true
 	if err := s.visitAll(); err != nil {
 		return nil, err
 	}
@@ -125,6 +132,11 @@ func scan() (*Scan, error) {
 		}
 	}
 	s.readPinned(own.Mounts)
+	if len(s.withheld) > 0 && !whole {
+		if own.Mounts, err = Read(); err != nil {
+			return nil, err
+		}
+	}
 	for _, m := range s.withheld {
 		s.readWithheld(m)
 	}

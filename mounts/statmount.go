@@ -44,7 +44,7 @@ type mountStatus struct {
 	major, minor                 uint32
 	_                            uint64
 	superFlags, fsType           uint32
-	_, _                         uint64
+	_, uniqueParent              uint64
 	id, parent                   uint32
 	attributes, propagation      uint64
 	group, master, propagateFrom uint64
@@ -85,6 +85,12 @@ func uniqueID(fd int) (uint64, error) {
 // statmount returns exactly what the table would say of a mount. It fails with
 // ENOENT if the table would not list it.
 func statmount(id uint64) (Mount, error) {
+	m, _, err := statWithParent(id)
+	return m, err
+}
+
+// statWithParent also returns the unique ID of the mount's parent.
+func statWithParent(id uint64) (m Mount, parent uint64, err error) {
 	request := mountRequest{size: uint32(unsafe.Sizeof(mountRequest{})), id: id, param: statmountAll}
 	var first struct {
 		_   [0]mountStatus // for its alignment
@@ -95,9 +101,10 @@ func statmount(id uint64) (Mount, error) {
 			uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), 0, 0, 0)
 		switch {
 		case errno == 0:
-			return decodeStatus(buf)
+			m, err = decodeStatus(buf)
+			return m, (*mountStatus)(unsafe.Pointer(&buf[0])).uniqueParent, err
 		case errno != unix.EOVERFLOW || len(buf) > 16<<20:
-			return Mount{}, errno
+			return Mount{}, 0, errno
 		}
 	}
 }

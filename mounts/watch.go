@@ -83,10 +83,10 @@ func (w *watcher) followEvents() error {
 		return err
 	}
 	defer unix.Close(events)
-	buf := make([]byte, 16<<10)
+	buf := make([]byte, eventBuffer)
 	for err = w.relist(); err == nil; {
 		if err = w.wait(events, unix.POLLIN); err == nil {
-			err = w.readEvents(events, buf)
+			err = w.takeEvents(events, buf)
 		}
 	}
 	return err
@@ -110,25 +110,39 @@ func subscribe() (int, error) {
 	return fd, nil
 }
 
-// readEvents decodes struct fanotify_event_metadata, each followed by a struct
-// fanotify_event_info_mnt.
-func (w *watcher) readEvents(fd int, buf []byte) error {
+const eventBuffer = 16 << 10
+
+// readEvents returns the unique IDs of mounts that have changed, and whether the
+// queue has overflowed. It decodes struct fanotify_event_metadata, each followed
+// by a struct fanotify_event_info_mnt.
+func readEvents(fd int, buf []byte) (ids []uint64, lost bool, err error) {
 	const info, mountID, size = unix.FAN_EVENT_METADATA_LEN, unix.FAN_EVENT_METADATA_LEN + 8, unix.FAN_EVENT_METADATA_LEN + 16
 	n, err := unix.Read(fd, buf)
 	if err != nil {
-		return err
+		return nil, false, err
 	}
-	for rest := buf[:n]; len(rest) > 0 && err == nil; {
+	for rest := buf[:n]; len(rest) > 0; {
 		event := rest[:binary.NativeEndian.Uint32(rest)]
 		rest = rest[len(event):]
 		switch {
 		case binary.NativeEndian.Uint64(event[8:])&unix.FAN_Q_OVERFLOW != 0:
-			err = w.relist()
+			lost = true
 		case len(event) < size || event[info] != unix.FAN_EVENT_INFO_TYPE_MNT:
-			err = errors.New("fanotify sent an event of unknown form")
+			return nil, false, errors.New("fanotify sent an event of unknown form")
 		default:
-			err = w.refresh(binary.NativeEndian.Uint64(event[mountID:]))
+			ids = append(ids, binary.NativeEndian.Uint64(event[mountID:]))
 		}
+	}
+	return ids, lost, nil
+}
+
+func (w *watcher) takeEvents(fd int, buf []byte) error {
+	ids, lost, err := readEvents(fd, buf)
+	for i := 0; i < len(ids) && err == nil; i++ {
+		err = w.refresh(ids[i])
+	}
+	if lost && err == nil {
+		return w.relist()
 	}
 	return err
 }

@@ -30,7 +30,7 @@ func (h *Host) free(ctx context.Context, request node.FreeRequest) error {
 	if err != nil {
 		return err
 	}
-	result, err := scan(ctx)
+	result, err := conclusive(h.index.Scan(ctx, h.mayShow(request.Filesystems)))
 	if err != nil {
 		return err
 	}
@@ -59,6 +59,26 @@ func (h *Host) free(ctx context.Context, request node.FreeRequest) error {
 		}
 	}
 	return nil
+}
+
+// mayShow chooses from the index all the mounts that free has to see. A rename
+// can have brought any foreign bind's source into a volume that is a directory,
+// so only belay's own mounts are passed over for what their root once was.
+func (h *Host) mayShow(filesystems []node.Filesystem) func(*mounts.Mount) bool {
+	staging, workloads := path.Join(h.root, layout.Staging)+"/", path.Join(h.root, layout.Workloads)+"/"
+	raw := slices.ContainsFunc(filesystems, func(f node.Filesystem) bool { return f.Raw })
+	return func(m *mounts.Mount) bool {
+		if raw {
+			return true
+		}
+		for i := range filesystems {
+			if f := &filesystems[i]; m.Device == f.Device && (strings.HasPrefix(m.Root, f.Root) || m.Root == "/" ||
+				!strings.HasPrefix(m.Path, workloads) && !strings.HasPrefix(m.Path, staging)) {
+				return true
+			}
+		}
+		return false
+	}
 }
 
 // owner says whose record explains a mount.

@@ -23,6 +23,7 @@ import (
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/node"
+	"github.com/belay-storage/belay/mounts"
 )
 
 // newMarkerName is the marker's name until it is complete.
@@ -34,6 +35,7 @@ type Host struct {
 	// patience is how long a mount has to answer a probe.
 	patience time.Duration
 	home     atomic.Pointer[home]
+	index    *mounts.Index
 
 	mu     sync.Mutex
 	calls  map[call]chan struct{}
@@ -48,6 +50,7 @@ func New(root string) *Host {
 	return &Host{
 		root:     realPath(root),
 		patience: 3 * time.Second,
+		index:    mounts.NewIndex(),
 		calls:    map[call]chan struct{}{},
 		probes:   map[probeKey]*probe{},
 		walks:    map[layout.Point]bookmark{},

@@ -193,3 +193,9 @@ func (q *quarantine) note() []byte {
 	}
 	return text
 }
+
+// isEmptyDir enters no mount, and follows no link.
+func isEmptyDir(path string) bool {
+	dirs := 0
+	return walkDirs(path, func(int, string) error { dirs++; return nil }) == nil && dirs == 1
+}

@@ -20,12 +20,12 @@ import (
 )
 
 // mountsAt returns the mounts at and below a point's mount point.
-func (h *Host) mountsAt(point layout.Point) (mounts.Table, error) {
+func (h *Host) mountsAt(ctx context.Context, point layout.Point) (mounts.Table, error) {
 	path := point.Mount(h.root)
 	if _, _, err := mounts.At(path); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	table, err := mounts.Read()
+	table, err := h.index.Select(ctx, func(m *mounts.Mount) bool { return strings.HasPrefix(m.Path, path) })
 	return table.Under(path), err
 }
 
@@ -43,7 +43,7 @@ func (h *Host) Loosen(ctx context.Context, point layout.Point) ([]node.Filesyste
 				}
 			}
 		}
-		table, err := h.mountsAt(point)
+		table, err := h.mountsAt(ctx, point)
 		if err != nil {
 			return nil, err
 		}
@@ -81,7 +81,7 @@ func (h *Host) Unblock(ctx context.Context, point layout.Point) (string, error) 
 	return await(ctx, h, call{"unblock", point}, func() (string, error) {
 		path := point.Mount(h.root)
 		for {
-			table, err := h.mountsAt(point)
+			table, err := h.mountsAt(ctx, point)
 			if err != nil {
 				return "", err
 			}
@@ -100,7 +100,7 @@ func (h *Host) Unblock(ctx context.Context, point layout.Point) (string, error) 
 		if err != nil || content != someData && content != emptyDirs {
 			return "", err
 		}
-		if err := h.checkUnmountedEverywhere(ctx, path); err != nil {
+		if err := h.checkUnmountedEverywhere(ctx, path, mounts.ScanNamespaces); err != nil {
 			return "", err
 		}
 		q := h.quarantineFor(point.Dir(h.root))
@@ -144,7 +144,7 @@ func (h *Host) unmountDead(ctx context.Context, table mounts.Table) (bool, error
 // driver that is not known. It is never lazy.
 func (h *Host) Evict(ctx context.Context, point layout.Point) error {
 	_, err := await(ctx, h, call{"evict", point}, func() (struct{}, error) {
-		table, err := h.mountsAt(point)
+		table, err := h.mountsAt(ctx, point)
 		for _, m := range directMounts(table) {
 			if err == nil {
 				err = mount.UnmountAll(ctx, m.Path)
@@ -191,7 +191,7 @@ func (h *Host) clear(ctx context.Context, dir string, q *quarantine) error {
 		}
 	}
 	if len(entries) > 0 {
-		if err := h.checkUnmountedEverywhere(ctx, dir); err != nil {
+		if err := h.checkUnmountedEverywhere(ctx, dir, h.scanner(dir, entries)); err != nil {
 			return err
 		}
 	}
@@ -214,12 +214,12 @@ func (h *Host) clear(ctx context.Context, dir string, q *quarantine) error {
 // checkUnmountedEverywhere is Busy while anything at or beneath a path of the
 // root is a mount point in any namespace. The kernel refuses to remove one only
 // in the caller's own, and detaches the others under their users.
-func (h *Host) checkUnmountedEverywhere(ctx context.Context, path string) error {
+func (h *Host) checkUnmountedEverywhere(ctx context.Context, path string, scan scanner) error {
 	home, err := h.locate()
 	if err != nil {
 		return err
 	}
-	namespaces, err := scan(ctx)
+	namespaces, err := conclusive(scan(ctx))
 	if err != nil {
 		return err
 	}
@@ -228,6 +228,24 @@ func (h *Host) checkUnmountedEverywhere(ctx context.Context, path string) error 
 	}
 	return nil
 }
+
+// scanner returns a scan that is enough for clearing the entries of a point. An
+// empty mount point is only ever removed, and the kernel refuses that while this
+// namespace has a mount on it by any name, so it needs no read of the whole table.
+func (h *Host) scanner(dir string, entries []string) scanner {
+	if len(entries) > 1 || entries[0] != layout.MountName {
+		return mounts.ScanNamespaces
+	}
+	if !isEmptyDir(filepath.Join(dir, layout.MountName)) {
+		return mounts.ScanNamespaces
+	}
+	suffix := filepath.Base(dir) + "/" + layout.MountName
+	return func(ctx context.Context) (*mounts.Scan, error) {
+		return h.index.Scan(ctx, func(m *mounts.Mount) bool { return strings.HasSuffix(m.Path, suffix) })
+	}
+}
+
+type scanner = func(context.Context) (*mounts.Scan, error)
 
 // Sweep clears the entries of staging/ and workloads/ that are not named as
 // points. It returns a line for each that it kept or quarantined, which stays
@@ -252,7 +270,7 @@ func (h *Host) Sweep(ctx context.Context) (problems []string, err error) {
 }
 
 func (h *Host) sweep(ctx context.Context, path string, q *quarantine) error {
-	if err := h.checkUnmountedEverywhere(ctx, path); err != nil {
+	if err := h.checkUnmountedEverywhere(ctx, path, mounts.ScanNamespaces); err != nil {
 		return err
 	}
 	content, err := inspect(path)

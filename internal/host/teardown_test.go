@@ -265,3 +265,23 @@ func TestEvictUnmountsAndDeletesNothing(t *testing.T) {
 	f.wantMounts(f.staging, 0)
 	f.wantCanary(file)
 }
+
+// A rename raises no mount event, so the index still has the old names.
+func TestTeardownSeesMountsThatARenameBroughtIn(t *testing.T) {
+	f := setUp(t)
+	disk := f.tmpfs(sandbox.Dir(t))
+	f.bind(f.mkdir(disk+"/volume"), f.staging)
+	stray := f.bind(f.mkdir(disk+"/outside"), sandbox.Dir(t))
+	kept := f.write(f.tmpfs(f.root+"/elsewhere/held") + "/file")
+	f.write(f.root + "/elsewhere/a file")
+	filesystems := f.loosen(staging)
+	must(t, f.isFree(filesystems, true))
+
+	must(t, os.Rename(disk+"/outside", disk+"/volume/inside"))
+	f.wantBusy(f.isFree(filesystems, true), stray)
+	f.mkdir(f.target)
+	must(t, os.Rename(f.root+"/elsewhere", f.target+"/moved"))
+	_, err := f.Clear(t.Context(), target)
+	f.wantBusy(err, "moved/held")
+	f.wantCanary(f.target + "/moved/held/" + filepath.Base(kept))
+}

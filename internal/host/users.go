@@ -11,11 +11,10 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// scan reads the namespaces, and is Busy when what it missed is unknown. A
+// conclusive passes a scan on, and is Busy when what that missed is unknown. A
 // process that root may not inspect stays so for ever, as those outside a user
 // namespace do. Its table is public and is read all the same, so it is no gap.
-func scan(ctx context.Context) (*mounts.Scan, error) {
-	result, err := mounts.ScanNamespaces(ctx)
+func conclusive(result *mounts.Scan, err error) (*mounts.Scan, error) {
 	if err != nil {
 		return nil, err
 	}

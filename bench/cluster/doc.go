@@ -1,5 +1,5 @@
 // Package cluster measures belay on a real etcd: a move between nodes, a change
 // of controller, and a controller's start and work among many attachments:
 //
-//	go test -tags system -bench . -benchtime 1x -timeout 30m ./bench/cluster
+//	bench/run cluster
 package cluster

@@ -7,13 +7,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/bench/internal/proc"
 	"github.com/belay-storage/belay/internal/cluster"
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/state"
@@ -77,29 +76,15 @@ func (n *node) awaitConfirmed(shared store.Store, attachments int) {
 	}
 }
 
-// field returns a number from a file of the server's in /proc.
-func (n *node) field(file, after string, index int) float64 {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", n.server.PID(), file))
-	n.Must(err)
-	_, rest, _ := strings.Cut(string(text), after)
-	number, err := strconv.ParseFloat(strings.Fields(rest)[index], 64)
-	n.Must(err)
-	return number
-}
-
-func (n *node) peakMiB() float64 { return n.field("status", "VmHWM:", 0) / 1024 }
-
-func (n *node) cpuSeconds() float64 {
-	const user, system, ticksPerSecond = 11, 12, 100
-	return (n.field("stat", ") ", user) + n.field("stat", ") ", system)) / ticksPerSecond
-}
-
 // BenchmarkScale starts a controller beside many simulated nodes. It is ready
 // once it has provisioned, attached and mounted a new volume. One change is the
 // same again, once it has confirmed all that was there.
 func BenchmarkScale(b *testing.B) {
 	for _, attachments := range []int{500, 50000} {
 		b.Run(fmt.Sprint(attachments), func(b *testing.B) {
+			if testing.Short() && attachments > 500 {
+				b.Skip("too large for -short")
+			}
 			for b.Loop() {
 				measureScale(b, attachments)
 			}
@@ -124,8 +109,8 @@ func measureScale(b *testing.B, attachments int) {
 	n.serve()
 	n.place("first", n)
 	b.ReportMetric(time.Since(began).Seconds(), "ready-s")
-	b.ReportMetric(n.cpuSeconds(), "ready-cpu-s")
-	b.ReportMetric(n.peakMiB(), "ready-MiB")
+	b.ReportMetric(proc.Of(b, n.server.PID()).CPU.Seconds(), "ready-cpu-s")
+	b.ReportMetric(proc.Of(b, n.server.PID()).PeakRSS, "ready-MiB")
 	n.awaitConfirmed(shared, attachments)
 	b.ReportMetric(time.Since(began).Seconds(), "confirmed-s")
 
@@ -134,7 +119,7 @@ func measureScale(b *testing.B, attachments int) {
 		times = append(times, n.place(fmt.Sprint("change", i), n))
 	}
 	b.ReportMetric(medianMillis(times), "change-ms")
-	b.ReportMetric(n.peakMiB(), "peak-MiB")
+	b.ReportMetric(proc.Of(b, n.server.PID()).PeakRSS, "peak-MiB")
 	b.ReportMetric(float64(strings.Count(n.server.Result().Stderr, "this node is now the controller")), "terms")
 	n.server.Kill()
 }

@@ -40,14 +40,26 @@ func (s samples) report(b *testing.B) {
 	for name, values := range s {
 		b.ReportMetric(slices.Sorted(slices.Values(values))[len(values)/2], name)
 	}
-	if path := os.Getenv("BELAY_BENCH_SAMPLES"); path != "" {
-		file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
-		if err == nil {
-			err = errors.Join(json.NewEncoder(file).Encode(map[string]samples{"samples": s}), file.Close())
-		}
-		if err != nil {
-			b.Fatal(err)
-		}
+	results{Samples: s}.keep(b)
+}
+
+// results is what bench/report reads.
+type results struct {
+	About   []string `json:"about"`
+	Samples samples  `json:"samples"`
+}
+
+func (r results) keep(b *testing.B) {
+	path := os.Getenv("BELAY_BENCH_SAMPLES")
+	if path == "" {
+		return
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
+	if err == nil {
+		err = errors.Join(json.NewEncoder(file).Encode(r), file.Close())
+	}
+	if err != nil {
+		b.Fatal(err)
 	}
 }
 

@@ -5,15 +5,13 @@ package restart
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/bench/internal/proc"
 	"github.com/belay-storage/belay/client"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/sandbox"
@@ -40,42 +38,13 @@ func mount(b *testing.B, h *harness.Host, c *client.Client, volumes int) (worklo
 	return workloads
 }
 
-// usage is the processor time so far, and the peak of resident memory in MiB.
-type usage struct {
-	cpu time.Duration
-	mib float64
-}
-
-func usageOf(h *harness.Host, pids ...string) (sum usage) {
-	number := func(pid, file, after string, index int) float64 {
-		text, err := os.ReadFile(filepath.Join("/proc", pid, file))
-		h.Must(err)
-		_, rest, _ := strings.Cut(string(text), after)
-		n, err := strconv.ParseFloat(strings.Fields(rest)[index], 64)
-		h.Must(err)
-		return n
-	}
-	const userTicks, systemTicks, tick = 11, 12, 10 * time.Millisecond
-	for _, pid := range pids {
-		sum.cpu += time.Duration(number(pid, "stat", ") ", userTicks)+number(pid, "stat", ") ", systemTicks)) * tick
-		sum.mib += number(pid, "status", "VmHWM:", 0) / 1024
-	}
-	return sum
-}
-
-func children(pid string) (pids []string) {
-	lists, _ := filepath.Glob(filepath.Join("/proc", pid, "task/*/children"))
-	for _, list := range lists {
-		text, _ := os.ReadFile(list) // a thread may have ended
-		pids = append(pids, strings.Fields(string(text))...)
-	}
-	return pids
-}
-
 func BenchmarkRestart(b *testing.B) {
 	sandbox.NeedRoot(b)
 	for _, volumes := range []int{500, 5000} {
 		b.Run(fmt.Sprint(volumes), func(b *testing.B) {
+			if testing.Short() && volumes > 500 {
+				b.Skip("too large for -short")
+			}
 			h := harness.New(b)
 			server := h.Serve()
 			c := client.New(h.Root)
@@ -95,18 +64,18 @@ func BenchmarkRestart(b *testing.B) {
 					}
 					time.Sleep(2 * time.Millisecond)
 				}
-				pid := strconv.Itoa(server.PID())
+				pid := server.PID()
 				totals["serving-s"] += time.Since(began).Seconds()
-				serving := usageOf(h, pid)
+				serving := proc.Of(b, pid)
 				h.Must(c.WaitReady(b.Context(), workloads, nil))
 				totals["confirmed-s"] += time.Since(began).Seconds()
-				own, helper := usageOf(h, pid), usageOf(h, children(pid)...)
-				totals["serving-cpu-s"] += serving.cpu.Seconds()
-				totals["serving-MiB"] += serving.mib
-				totals["confirmed-cpu-s"] += own.cpu.Seconds()
-				totals["confirmed-MiB"] += own.mib
-				totals["helper-cpu-s"] += helper.cpu.Seconds()
-				totals["helper-MiB"] += helper.mib
+				own, helper := proc.Of(b, pid), proc.Of(b, proc.Children(pid)...)
+				totals["serving-cpu-s"] += serving.CPU.Seconds()
+				totals["serving-MiB"] += serving.PeakRSS
+				totals["confirmed-cpu-s"] += own.CPU.Seconds()
+				totals["confirmed-MiB"] += own.PeakRSS
+				totals["helper-cpu-s"] += helper.CPU.Seconds()
+				totals["helper-MiB"] += helper.PeakRSS
 			}
 			for unit, total := range totals {
 				b.ReportMetric(total/float64(b.N), unit)

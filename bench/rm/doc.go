@@ -1,6 +1,6 @@
 // Package rm holds the benchmarks of deletion. They need root:
 //
-//	go test -tags system -bench . -benchtime 5x -timeout 1h ./bench/rm
+//	bench/run rm flat
 //
 // Each round runs belay and its peers in turn on the same tree, so that they
 // meet the same conditions. The metrics are medians over the rounds. The ratios

@@ -140,6 +140,9 @@ func compare(b *testing.B, path string, tries int, prepare func(), peers ...peer
 }
 
 func benchmarkCommand(b *testing.B, dirs, files int, others ...peer) {
+	if testing.Short() {
+		dirs, files = (dirs+9)/10, files/10
+	}
 	ours := belay(b)
 	eachFilesystem(b, func(b *testing.B, dir string) {
 		var peakKiB int64

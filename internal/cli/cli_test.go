@@ -135,7 +135,7 @@ func TestWrongUsageExitsWithTwoBeforeAnySession(t *testing.T) {
 		"path db":                         "needs a WORKLOAD",
 		"volume create db --size lots":    "such as 512Mi",
 		"volume create db --size 0":       `"0"`,
-		"volume create DB":                "not a valid name",
+		"volume create _db":               "not a valid name",
 		"volume destroy":                  "needs one NAME",
 		"run":                             "needs a COMMAND",
 		"run -v db -- true":               "give NAME:PATH",

@@ -54,6 +54,8 @@ type ClaimStatus struct {
 	Volume string `json:"volume,omitempty"`
 	Class  string `json:"class,omitempty"`
 	Size   int64  `json:"size,omitempty"`
+	// Usage is set if the request asked for it.
+	Usage *Usage `json:"usage,omitempty"`
 }
 
 // Requirement is a condition on a label or a topology key.
@@ -126,6 +128,8 @@ type VolumeStatus struct {
 	Claim Ref `json:"claim,omitzero"`
 	// Node is set for a volume whose data is on one node.
 	Node string `json:"node,omitempty"`
+	// Usage is set if the request asked for it.
+	Usage *Usage `json:"usage,omitempty"`
 }
 
 // Class says how to provision volumes: a StorageClass, in a manifest.

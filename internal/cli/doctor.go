@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,12 +16,13 @@ import (
 	"github.com/belay-storage/belay/internal/doctor"
 	"github.com/belay-storage/belay/internal/finding"
 	"github.com/belay-storage/belay/internal/gc"
+	"github.com/belay-storage/belay/internal/metrics"
 )
 
 func (a *app) doctorCommand() *cobra.Command {
 	options := doctor.Options{Grace: 5 * time.Minute}
 	var every time.Duration
-	var metrics string
+	var address string
 	cmd := &cobra.Command{
 		Use:   "doctor [PATH...]",
 		Short: "Find missing, invisible, hung and leaked mounts",
@@ -57,7 +56,7 @@ It needs no belay root and no daemon; some checks take root, and say so.`,
 			if err := makeAbsolute(paths...); err != nil {
 				return err
 			}
-			return a.doctor(cmd.Context(), options, every, metrics)
+			return a.doctor(cmd.Context(), options, every, address)
 		},
 	}
 	age := func(value *time.Duration) func(string) error {
@@ -77,7 +76,7 @@ It needs no belay root and no daemon; some checks take root, and say so.`,
 	flags.BoolVar(&options.DryRun, "dry-run", false, "with --fix, change nothing and show the plan")
 	flags.Func("grace", "leave alone what is younger than `AGE` (default 5m)", age(&options.Grace))
 	flags.Func("every", "keep running, with this `PAUSE` between runs", age(&every))
-	flags.StringVar(&metrics, "metrics", "", "with --every, serve Prometheus metrics at `ADDR`/metrics")
+	flags.StringVar(&address, "metrics", "", "with --every, serve Prometheus metrics at `ADDR`/metrics")
 	return cmd
 }
 
@@ -108,17 +107,13 @@ func (a *app) doctor(ctx context.Context, options doctor.Options, every time.Dur
 		return err
 	}
 	defer worker.Close()
-	var metrics doctor.Metrics
+	var runs doctor.Metrics
 	if address != "" {
-		listener, err := net.Listen("tcp", address)
+		listener, err := listenForMetrics(address)
 		if err != nil {
-			return fmt.Errorf("--metrics: %w", err)
+			return err
 		}
-		mux := http.NewServeMux()
-		mux.Handle("GET /metrics", metrics.Handler())
-		server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
-		defer server.Close()
-		go func() { _ = server.Serve(listener) }() // it ends only when it is closed
+		defer metrics.Serve(listener, nil, runs.Collector())()
 		a.say("serving metrics at http://%s/metrics", listener.Addr())
 	}
 	var last *doctor.Report
@@ -135,7 +130,7 @@ func (a *app) doctor(ctx context.Context, options doctor.Options, every time.Dur
 		case err != nil:
 			a.report(err)
 		default:
-			metrics.Record(report, began)
+			runs.Record(report, began)
 			if err := a.showReport(report, last, options.DryRun); err != nil {
 				return err
 			}

@@ -21,10 +21,12 @@ import (
 	"github.com/belay-storage/belay/internal/driver/csi"
 	"github.com/belay-storage/belay/internal/driver/hostpath"
 	"github.com/belay-storage/belay/internal/engine"
+	"github.com/belay-storage/belay/internal/flight"
 	"github.com/belay-storage/belay/internal/helper"
 	"github.com/belay-storage/belay/internal/host"
 	"github.com/belay-storage/belay/internal/journal"
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/metrics"
 	"github.com/belay-storage/belay/internal/node"
 	"github.com/belay-storage/belay/internal/root"
 	"github.com/belay-storage/belay/internal/server"
@@ -70,6 +72,8 @@ type Settings struct {
 	// FenceCommand, if set, is run on a node that has been silent for FenceAfter.
 	FenceCommand string
 	FenceAfter   time.Duration
+	// Metrics, if set, is told of calls, notes and the recovery.
+	Metrics *metrics.Node
 }
 
 // driverGrace is how long a single command waits for drivers to answer, so that
@@ -95,6 +99,11 @@ type Daemon struct {
 	board   *status.Board
 	service *server.Service
 	loop    *engine.Loop
+	journal ownFile
+
+	writes       flight.Group[string, struct{}]
+	measurements flight.Group[measured, api.Usage]
+	scrapes      scrapes
 
 	// These belong to the loop.
 	node       *node.Node
@@ -172,6 +181,10 @@ func (d *Daemon) openService() {
 	log, earlier := d.config.Log, d.readNotes()
 	d.board = status.NewBoard(log, func(key string) {
 		d.service.Changed(key)
+		if d.config.Metrics != nil {
+			note, _ := d.board.Get(key)
+			d.config.Metrics.Note(key, note)
+		}
 		if d.member != nil {
 			if publisher := d.member.publisher.Load(); publisher != nil {
 				publisher.Changed(key)
@@ -196,6 +209,7 @@ func (d *Daemon) openService() {
 
 // recover starts the node from the journal and one read of the mount table.
 func (d *Daemon) recover() error {
+	began, earlierNews := time.Now(), len(d.news)
 	boot, err := root.BootID()
 	if err != nil {
 		return err
@@ -217,7 +231,7 @@ func (d *Daemon) recover() error {
 		if err != nil {
 			return err
 		}
-		if config.Journal = j; d.passive() {
+		if config.Journal, d.journal = j, j; d.passive() {
 			defer j.Close()
 		} else {
 			d.closers = append(d.closers, j.Close)
@@ -231,6 +245,10 @@ func (d *Daemon) recover() error {
 		} else if loaded.Missing && len(from.Found) > 0 {
 			d.news = append(d.news, "the journal was missing, and is rebuilt from the store and the files beside the mount points")
 		}
+	}
+	if d.config.Metrics != nil {
+		config.Host = d.config.Metrics.Host(config.Host)
+		defer func() { d.config.Metrics.Recovered(from, len(d.news) > earlierNews, time.Since(began)) }()
 	}
 	recovered := node.New(config)
 	if err := recovered.Recover(from); err != nil {
@@ -262,6 +280,9 @@ func (d *Daemon) connectDrivers(ctx context.Context) error {
 }
 
 func (d *Daemon) setDriver(name string, connected *driver.Connected) {
+	if d.config.Metrics != nil {
+		connected = d.config.Metrics.Driver(name, connected)
+	}
 	d.loop.Do(func() {
 		if d.drivers[name] = connected; connected == nil {
 			delete(d.drivers, name)

@@ -1,12 +1,10 @@
 package doctor
 
 import (
-	"net/http"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/belay-storage/belay/internal/finding"
 )
@@ -55,12 +53,8 @@ func (m *Metrics) Record(report Report, began time.Time) {
 	m.skipped, m.ended, m.seconds = len(report.Skipped), float64(time.Now().UnixMilli())/1000, time.Since(began).Seconds()
 }
 
-// Handler serves the metrics.
-func (m *Metrics) Handler() http.Handler {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(prometheus.CollectorFunc(m.collect))
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
-}
+// Collector gives the metrics to a registry.
+func (m *Metrics) Collector() prometheus.Collector { return prometheus.CollectorFunc(m.collect) }
 
 func (m *Metrics) collect(out chan<- prometheus.Metric) {
 	m.mu.Lock()

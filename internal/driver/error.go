@@ -25,9 +25,17 @@ const (
 type Error struct {
 	Code    Code
 	Message string
+	// Kept is set when a deletion was refused because of a mount.
+	Kept bool `json:",omitempty"`
 }
 
 func (e *Error) Error() string { return e.Message }
+
+// Kept reports whether err is a deletion that was refused because of a mount.
+func Kept(err error) bool {
+	coded, ok := errors.AsType[*Error](err)
+	return ok && coded.Kept
+}
 
 // CodeOf returns the code in err's chain, or Failed.
 func CodeOf(err error) Code {

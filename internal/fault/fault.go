@@ -4,7 +4,8 @@
 //
 // In a binary built with the tag faults, BELAY_FAULT=NAME:N raises SIGKILL the
 // Nth time that the point NAME is reached, and any:N at the Nth point of any
-// name. Other binaries ignore the variable.
+// name. BELAY_STALL=NAME:FILE blocks at the point NAME for as long as FILE exists.
+// Other binaries ignore both.
 package fault
 
 // Point marks a place where a crash must be survived.

@@ -15,6 +15,8 @@ import (
 var (
 	target, fatalHit = parse(os.Getenv("BELAY_FAULT"))
 	hits             atomic.Int64
+
+	stallAt, stallFile, _ = strings.Cut(os.Getenv("BELAY_STALL"), ":")
 )
 
 // parse panics at a bad setting, since a kill test that never kills would pass.
@@ -32,6 +34,9 @@ func parse(setting string) (string, int64) {
 
 // Point marks a place where a crash must be survived.
 func Point(name string) {
+	for name == stallAt && syscall.Access(stallFile, syscall.F_OK) == nil {
+		time.Sleep(10 * time.Millisecond)
+	}
 	if (target != name && target != "any") || hits.Add(1) < fatalHit {
 		return
 	}

@@ -118,7 +118,7 @@ func (s *server) answer(ctx context.Context, message request) (answer reply) {
 	}()
 	body, err := handlers[message.Method](callee{s.drivers[message.Driver], s.host}, ctx, message.Body)
 	if err != nil {
-		answer.Error = &driver.Error{Code: driver.CodeOf(err), Message: err.Error()}
+		answer.Error = &driver.Error{Code: driver.CodeOf(err), Message: err.Error(), Kept: driver.Kept(err)}
 	}
 	answer.Body = body
 	return answer

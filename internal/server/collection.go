@@ -80,7 +80,11 @@ func (s *Service) Nodes() Collection[api.Node] {
 
 // List returns the objects, sorted. A name that matches none is an error.
 func (c Collection[T]) List(ctx context.Context, q Query) (api.List[T], error) {
-	list, err := c.list(c.service.view(ctx), q)
+	v := c.service.view(ctx)
+	list, err := c.list(v, q)
+	if err == nil && q.Usage {
+		err = c.measure(v, list.Items)
+	}
 	if err == nil && q.Name != "" && len(list.Items) == 0 {
 		if !c.kind.Namespaced() {
 			q.Namespace = ""
@@ -93,6 +97,9 @@ func (c Collection[T]) List(ctx context.Context, q Query) (api.List[T], error) {
 // Watch sends the list at once and whenever it differs, until ctx ends or
 // something fails.
 func (c Collection[T]) Watch(ctx context.Context, q Query, send func(api.List[T]) error) error {
+	if q.Usage {
+		return errUsage
+	}
 	defer c.service.config.Attend(ctx)()
 	in := &interest{waiter: newWaiter()}
 	defer c.service.hub.forget(in)

@@ -14,7 +14,7 @@ func RemoveData(ctx context.Context, path string) error {
 	_, err := rmtree.RemoveContext(ctx, path, rmtree.Options{Scan: rmtree.ScanComplete})
 	for _, kept := range rmtree.Kept(err) {
 		if kept.Reason != rmtree.Failed {
-			return Errorf(driver.Busy, "%v", kept)
+			return &driver.Error{Code: driver.Busy, Message: kept.Error(), Kept: true}
 		}
 	}
 	if err != nil {

@@ -1,0 +1,124 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/attach"
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/engine"
+	"github.com/belay-storage/belay/internal/flight"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/node"
+	"github.com/belay-storage/belay/internal/state"
+)
+
+const (
+	// measurePatience bounds a listing's wait, however many volumes it has.
+	measurePatience = time.Second
+	// walkBudget leaves the walks of dir volumes time to say how far they came.
+	walkBudget = 700 * time.Millisecond
+	// The lanes keep a long listing from crowding out the engine's calls. A
+	// measurement that takes longer than its turn stops counting against them.
+	measureLanes = 16
+	measureTurn  = 50 * time.Millisecond
+)
+
+// measured tells a volume's mounts apart, so that one which hangs for ever does
+// not speak for the next.
+type measured struct {
+	volume     string
+	filesystem node.Filesystem
+}
+
+// Measure implements server.Meter.
+func (l local) Measure(ctx context.Context, volumes []*state.Volume) []api.Usage {
+	walksEnd := time.Now().Add(walkBudget)
+	ctx, cancel := context.WithTimeout(ctx, measurePatience)
+	defer cancel()
+	usages := make([]api.Usage, len(volumes))
+	lanes := make(chan struct{}, measureLanes)
+	var all sync.WaitGroup
+	for i, volume := range volumes {
+		lanes <- struct{}{}
+		leave := sync.OnceFunc(func() { <-lanes })
+		turn := time.AfterFunc(measureTurn, leave)
+		all.Go(func() {
+			defer turn.Stop()
+			defer leave()
+			var err error
+			if usages[i], err = l.measure(ctx, volume, walksEnd); err != nil {
+				usages[i] = api.Usage{State: api.UsageUnknown, Reason: err.Error()}
+			}
+		})
+	}
+	all.Wait()
+	return usages
+}
+
+func (l local) measure(ctx context.Context, volume *state.Volume, walksEnd time.Time) (api.Usage, error) {
+	none := func(reason string) (api.Usage, error) { return api.Usage{State: api.UsageNone, Reason: reason}, nil }
+	source := attach.SourceOf(volume)
+	var (
+		at        node.Publication
+		mounted   bool
+		connected *driver.Connected
+	)
+	l.loop.Do(func() {
+		at, mounted = l.node.Published(source.ID())
+		connected = l.drivers[source.Driver]
+	})
+	switch {
+	case volume.Provision != nil:
+		return none("it has not been made yet")
+	case volume.Node != "" && volume.Node != l.identity.Node:
+		return none("it is on node " + volume.Node + "; ask there")
+	case source.Block:
+		return none("it is a raw block volume")
+	case source.Driver != driver.Dir && !mounted:
+		return none("it is not mounted on this node")
+	case ctx.Err() != nil:
+		return api.Usage{}, errors.New("there was no time left for it; ask for it by name")
+	case source.Driver == driver.Dir:
+		return l.await(ctx, measured{volume: source.ID()}, func() (api.Usage, error) {
+			return l.helper.MeasureDir(l.ctx, source.Handle, time.Until(walksEnd))
+		})
+	case at.Trouble != "":
+		return api.Usage{}, errors.New(at.Trouble)
+	default:
+		return l.await(ctx, measured{source.ID(), at.Filesystem}, func() (api.Usage, error) {
+			return l.measureMount(source, at, connected)
+		})
+	}
+}
+
+func (l local) await(ctx context.Context, key measured, work func() (api.Usage, error)) (api.Usage, error) {
+	usage, err := l.measurements.Ask(ctx, key, measurePatience, work)
+	if errors.Is(err, flight.ErrNoAnswer) {
+		err = errors.New("it does not answer; check its driver, server or device")
+	}
+	return usage, err
+}
+
+// measureMount prefers the driver's word, which knows of quotas. The kernel is
+// asked first all the same: given a bare directory, a driver would measure the root.
+func (l local) measureMount(source state.Source, at node.Publication, connected *driver.Connected) (api.Usage, error) {
+	usage, err := l.helper.MeasureMount(l.ctx, at.Expectation) // no deadline, or a stuck one would be sent again
+	if err != nil || connected == nil {
+		return usage, err
+	}
+	request := driver.MeasureRequest{Handle: source.Handle, TargetPath: at.Point.Mount(l.path)}
+	if at.Staged {
+		request.StagingPath = layout.Point{Volume: at.Point.Volume}.Mount(l.path)
+	}
+	ctx, cancel := context.WithTimeout(l.ctx, engine.CallDeadline)
+	defer cancel()
+	told, err := driver.Measure(ctx, connected.Driver, request)
+	if err != nil && (driver.CodeOf(err) == driver.Unimplemented || usage.State == api.UsageMeasured) {
+		return usage, nil
+	}
+	return told, err
+}

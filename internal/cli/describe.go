@@ -28,6 +28,7 @@ func (a *app) describeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			k = k.measured()
 			ref := a.ref(k.Kind, args[1])
 			list, err := a.list(cmd.Context(), k, queryFor(ref))
 			if err != nil {

@@ -24,7 +24,10 @@ func (a *app) getCommand() *cobra.Command {
 		Long: `List objects, with what each waits for.
 
 KIND is singular or plural: workloads (pods), claims (pvc), volumes (pv), classes (sc),
-attachments, drivers, nodes, secrets or configmaps (cm).`,
+attachments, drivers, nodes, secrets or configmaps (cm).
+
+Claims and volumes are measured, except by --watch. USED is "-" for one that this node cannot
+measure, and "unknown" for one that does not answer; describe says why.`,
 		Example: `  belay get workloads
   belay get pvc db -o json
   belay get claims -A --watch`,
@@ -39,6 +42,9 @@ attachments, drivers, nodes, secrets or configmaps (cm).`,
 			query := queryFor(a.ref(k.Kind, strings.Join(args[1:], "")))
 			if all {
 				query.Namespace = ""
+			}
+			if !watch {
+				k = k.measured()
 			}
 			l := a.newListing(k, query, watch)
 			if watch {

@@ -80,7 +80,7 @@ func (l local) measure(ctx context.Context, volume *state.Volume, walksEnd time.
 		return none("it is a raw block volume")
 	case source.Driver != driver.Dir && !mounted:
 		return none("it is not mounted on this node")
-	case ctx.Err() != nil:
+	case ctx.Err() != nil, source.Driver == driver.Dir && time.Now().After(walksEnd):
 		return api.Usage{}, errors.New("there was no time left for it; ask for it by name")
 	case source.Driver == driver.Dir:
 		return l.await(ctx, measured{volume: source.ID()}, func() (api.Usage, error) {

@@ -45,6 +45,7 @@ const (
 	Unstage   Method = "NodeUnstageVolume"
 	Publish   Method = "NodePublishVolume"
 	Unpublish Method = "NodeUnpublishVolume"
+	Stats     Method = "NodeGetVolumeStats"
 	List      Method = "ListVolumes"
 	Probe     Method = "Probe"
 )
@@ -90,6 +91,8 @@ type Config struct {
 	// MountGroup, MultiWriter and AttachReadOnly turn on the capabilities
 	// VOLUME_MOUNT_GROUP, SINGLE_NODE_MULTI_WRITER and PUBLISH_READONLY.
 	MountGroup, MultiWriter, AttachReadOnly bool
+	// Quota, if set, turns on GET_VOLUME_STATS, and is the size that it reports.
+	Quota int64
 
 	MaxVolumes int64
 	Topology   map[string]string

@@ -24,6 +24,7 @@ func (s *server) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRe
 		csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME:     !s.config.NoStage,
 		csi.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP:       s.config.MountGroup,
 		csi.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER: s.config.MultiWriter,
+		csi.NodeServiceCapability_RPC_GET_VOLUME_STATS:         s.config.Quota > 0,
 	} {
 		if on {
 			answer.Capabilities = append(answer.Capabilities, &csi.NodeServiceCapability{

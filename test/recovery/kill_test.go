@@ -200,7 +200,7 @@ func TestKillAroundEverySyncOfTheFirstCommand(t *testing.T) {
 		if again := r.Apply(text); strings.Contains(again.Stderr, "damaged") {
 			t.Errorf("a crash is taken for damage:\n%v", again)
 		}
-		_, err := mountID(r.Path("db", "data"))
+		_, err := harness.MountID(r.Path("db", "data"))
 		r.Must(err)
 		r.OK("delete", "workload", "db")
 		r.WantNothingLeft()

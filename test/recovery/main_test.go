@@ -231,16 +231,6 @@ type canary struct {
 	mount                       uint64
 }
 
-// mountID is never used twice in a boot, on kernels since 6.8.
-func mountID(path string) (uint64, error) {
-	var stat unix.Statx_t
-	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC, unix.STATX_MNT_ID_UNIQUE, &stat)
-	if err == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0 {
-		err = fmt.Errorf("nothing is mounted at %s", path)
-	}
-	return stat.Mnt_id, err
-}
-
 // plant puts a canary in each of a workload's volumes. A secret is its own.
 func (r *rig) plant(workload string) ([]canary, error) {
 	list, err := r.api.Workloads().List(r.ctx, client.Query{Name: workload})
@@ -250,7 +240,7 @@ func (r *rig) plant(workload string) ([]canary, error) {
 	var planted []canary
 	for _, volume := range list.Items[0].Status.Volumes {
 		c := canary{workload: workload, volume: volume.Name, dir: volume.Path, text: "swordfish"}
-		if c.mount, err = mountID(c.dir); err == nil && c.volume != "keys" {
+		if c.mount, err = harness.MountID(c.dir); err == nil && c.volume != "keys" {
 			c.text = rand.Text()
 			err = os.WriteFile(filepath.Join(c.dir, "password"), []byte(c.text), 0o644)
 		}
@@ -279,7 +269,7 @@ func only(volume string, canaries []canary) []canary {
 func (r *rig) wantUntouched(canaries []canary) {
 	r.t.Helper()
 	for _, c := range canaries {
-		if id, err := mountID(c.dir); err != nil || id != c.mount {
+		if id, err := harness.MountID(c.dir); err != nil || id != c.mount {
 			r.t.Fatalf("volume %s of %s was unmounted (%v)", c.volume, c.workload, err)
 		}
 		r.WantFile(filepath.Join(c.dir, "password"), c.text)
@@ -293,7 +283,7 @@ func (r *rig) wantHandedOut(canaries []canary) {
 		r.Must(r.ready(workloadRef(c.workload)))
 		volume, err := r.api.Path(r.ctx, workloadRef(c.workload), c.volume)
 		r.Must(err)
-		_, err = mountID(volume.Path)
+		_, err = harness.MountID(volume.Path)
 		r.Must(err)
 		r.WantFile(filepath.Join(volume.Path, "password"), c.text)
 	}

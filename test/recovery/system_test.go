@@ -13,6 +13,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/test/fusetest"
+	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/sandbox"
 	"github.com/belay-storage/belay/test/testdriver"
 )
@@ -84,7 +85,7 @@ func TestHungMountDelaysNothingElse(t *testing.T) {
 				r.Must(r.down(workloadRef("new")))
 			}
 			r.Must(r.down(workloadRef("db")))
-			if _, err := mountID(path); err != nil {
+			if _, err := harness.MountID(path); err != nil {
 				t.Errorf("a timeout was taken for death: %v", err)
 			}
 			fs.Kill()

@@ -20,6 +20,13 @@ type bind struct {
 	api.Mount
 }
 
+type inode struct{ device, number uint64 }
+
+func inodeOf(file *os.File) (inode, error) {
+	stat, err := examine(file)
+	return inode{unix.Mkdev(stat.Dev_major, stat.Dev_minor), stat.Ino}, err
+}
+
 func (b bind) String() string { return b.workload.String() + ": volume " + b.Volume }
 
 // source returns the path on the host, which belay has just verified.
@@ -37,25 +44,46 @@ func (b bind) source(ctx context.Context, c *client.Client) (string, error) {
 
 // attach copies the volume's mount here, where it can be seen, and has the
 // child put the copy in place.
-func (b bind) attach(ctx context.Context, c *client.Client, child *child) error {
+func (b bind) attach(ctx context.Context, c *client.Client, child *child) (top inode, err error) {
 	path, err := b.source(ctx, c)
 	if err != nil {
-		return err
+		return top, err
 	}
 	tree, err := cloneMount(path, b.ReadOnly, mount.View{Propagation: b.Propagation, TopOnly: b.Recursion == api.RecursionDisabled})
 	if err != nil {
-		return fmt.Errorf("%s: %w", b, err)
+		return top, fmt.Errorf("%s: %w", b, err)
 	}
 	defer tree.Close()
 	file, err := mount.Open(tree.Path(), 0)
 	if err == nil {
 		defer file.Close()
+		top, err = inodeOf(file)
+	}
+	if err == nil {
 		err = child.ask(ctx, order{Attach: b.Path}, file)
 	}
 	if err != nil {
+		return top, fmt.Errorf("%s: %w", b, err)
+	}
+	return top, nil
+}
+
+// confirm checks that what was attached is what belay hands out now.
+func (b bind) confirm(ctx context.Context, c *client.Client, attached inode) error {
+	path, err := b.source(ctx, c)
+	if err != nil {
+		return err
+	}
+	file, err := mount.Open(path, unix.O_NOFOLLOW)
+	if err != nil {
 		return fmt.Errorf("%s: %w", b, err)
 	}
-	return nil
+	defer file.Close()
+	now, err := inodeOf(file)
+	if err == nil && now != attached {
+		err = fmt.Errorf("%s was mounted anew while the command was being prepared\nrun it again", b)
+	}
+	return err
 }
 
 // cloneMount checks and copies through one descriptor, so an unmount between
@@ -89,7 +117,7 @@ func cloneMount(path string, readOnly bool, view mount.View) (*mount.Tree, error
 // examine asks the kernel and not the filesystem, which may hang.
 func examine(file *os.File) (unix.Statx_t, error) {
 	var stat unix.Statx_t
-	if err := unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &stat); err != nil {
+	if err := unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE|unix.STATX_INO, &stat); err != nil {
 		return stat, &os.PathError{Op: "examine", Path: file.Name(), Err: err}
 	}
 	return stat, nil

@@ -6,12 +6,14 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
@@ -23,6 +25,8 @@ const (
 	statusNotFound    = 127
 	statusSignalsFrom = 128
 )
+
+const notReadyPause = 100 * time.Millisecond
 
 // Work is done with a client of the root's owner, and must be safe to repeat.
 type Work func(ctx context.Context, c *client.Client, progress func(api.Progress)) error
@@ -57,9 +61,9 @@ type job struct {
 	child *child
 	// sent is set once the workload may be stored, and stored once it is.
 	sent, stored bool
-	// binds lists each mount, and the first attached of them are in place.
+	// binds lists each mount, and attached the tops of the first, which are in place.
 	binds    []bind
-	attached int
+	attached []inode
 }
 
 // Run runs the command to its end, and returns the status to exit with.
@@ -134,20 +138,39 @@ func (j *job) setUp(ctx context.Context, c *client.Client, progress func(api.Pro
 		}
 		j.stored = true
 	}
+	// A volume that was ready is briefly not so when serve, or its helper, starts again.
+	for {
+		err := j.mount(ctx, c, progress)
+		refusal, ok := errors.AsType[*api.Error](err)
+		if !ok || refusal.Code != api.CodeNotReady {
+			return err
+		}
+		progress(api.Progress{Pending: []api.Pending{{Ref: cmp.Or(refusal.Ref, j.awaited()[0]), Reason: refusal.Message}}})
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(notReadyPause):
+		}
+	}
+}
+
+func (j *job) mount(ctx context.Context, c *client.Client, progress func(api.Progress)) error {
 	if refs := j.awaited(); len(refs) > 0 {
 		if err := c.WaitReady(ctx, refs, progress); err != nil {
 			return err
 		}
 	}
-	for ; j.attached < len(j.binds); j.attached++ {
-		if err := j.binds[j.attached].attach(ctx, c, j.child); err != nil {
+	for _, b := range j.binds[len(j.attached):] {
+		top, err := b.attach(ctx, c, j.child)
+		if err != nil {
 			return err
 		}
+		j.attached = append(j.attached, top)
 	}
 	// A bind shows in no mount table until it is attached, so a teardown that
 	// began before then did not wait for it.
-	for _, b := range j.binds {
-		if _, err := b.source(ctx, c); err != nil {
+	for i, b := range j.binds {
+		if err := b.confirm(ctx, c, j.attached[i]); err != nil {
 			return err
 		}
 	}

@@ -1,0 +1,28 @@
+package helper
+
+import (
+	"context"
+	"errors"
+	"os"
+	"testing"
+)
+
+// dieUntil ends its helper unless a file exists, and makes that file if it can.
+var dieUntil = query("die", func(_ callee, _ context.Context, path string) (int, error) {
+	if _, err := os.Stat(path); err != nil {
+		_ = os.WriteFile(path, nil, 0o600)
+		os.Exit(1)
+	}
+	return os.Getpid(), nil
+})
+
+func TestCallThatChangesNothingOutlivesItsHelper(t *testing.T) {
+	f := newFixture(t)
+	first, to := f.pid(), route{client: f.Client}
+	if pid, err := dieUntil.insist(t.Context(), to, f.root+"/once"); err != nil || pid == first {
+		t.Fatalf("process %d answered (%v), and the first was %d", pid, err, first)
+	}
+	if _, err := dieUntil.insist(t.Context(), to, f.root+"/never/made"); !errors.Is(err, errDied) {
+		t.Fatal(err)
+	}
+}

@@ -352,7 +352,7 @@ func (d *Daemon) Close() error {
 	d.halt()
 	if !d.passive() {
 		// Neither is needed for safety. They let a later read say how things stand.
-		if err := errors.Join(d.node.Flush().Run(context.Background()), d.saveNotes()); err != nil {
+		if err := errors.Join(d.flushJournal(), d.saveNotes()); err != nil {
 			d.config.Log.Info("the latest results were not saved", "error", err)
 		}
 	}

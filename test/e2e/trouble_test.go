@@ -213,10 +213,12 @@ func TestStoppingServeLeavesEveryMount(t *testing.T) {
 	h := harness.New(t)
 	h.Driver(testdriver.Config{})
 	serve := h.Serve()
-	h.Apply(class("") + app("web") + secret("key", "a: b") + podWith("other", "secret: {secretName: key}"))
+	manifest := class("") + app("web") + secret("key", "a: b") + podWith("other", "secret: {secretName: key}")
+	h.Apply(manifest)
 	before := h.Mounts()
 	serve.Stop()
 	h.Serve()
+	h.Apply(manifest) // waits until the driver has confirmed
 	h.Path("web", "v")
 	equal(t, "mounts", h.Mounts(), before)
 }

@@ -77,6 +77,7 @@ func (x *Index) Select(ctx context.Context, keep func(*Mount) bool) (Table, erro
 }
 
 // Scan is [ScanNamespaces], with the process's own table as from [Index.Select].
+// It may leave out the process's own threads, and namespaces that only they are in.
 func (x *Index) Scan(ctx context.Context, keep func(*Mount) bool) (*Scan, error) {
 	own, ok := x.fromCopy(keep)
 	if !ok {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -88,6 +89,26 @@ func (t task) namespace() (uint64, error) {
 	}
 	return id, nil
 }
+
+// sharesFilesystem reports whether two threads have one root and working
+// directory, and so one mount namespace. The kernel says that many times as fast
+// as /proc does. If it will not, the answer is no.
+func (t task) sharesFilesystem(other task) bool {
+	const kcmpFS = 3
+	a, errA := strconv.Atoi(path.Base(string(t)))
+	b, errB := strconv.Atoi(path.Base(string(other)))
+	if errA != nil || errB != nil || !procHasOwnPIDs() {
+		return false
+	}
+	order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(a), uintptr(b), kcmpFS, 0, 0, 0)
+	return errno == 0 && order == 0
+}
+
+// procHasOwnPIDs is false if /proc numbers tasks as an outer PID namespace does.
+var procHasOwnPIDs = sync.OnceValue(func() bool {
+	status, _ := readFile("/proc/self/status")
+	return strings.Contains(status, "\nNSpid:\t"+strconv.Itoa(unix.Getpid())+"\n")
+})
 
 // namespaceID parses a name such as "mnt:[4026531841]".
 func namespaceID(name string) (uint64, bool) {

@@ -91,7 +91,8 @@ type scanner struct {
 	byMount  map[int]*sighting // built only once a process withholds its namespace
 	withheld []member
 	gaps     gaps
-	vanished bool // a process exited during this pass over /proc
+	passOver map[int]bool // the processes that need no visit, or have had it
+	vanished bool         // a process exited during this pass over /proc
 }
 
 type member struct {
@@ -114,13 +115,18 @@ func scan() (*Scan, error) {
 }
 
 // scanBeside is given the caller's table, or else at least its namespace files
-// and its /proc.
+// and its /proc. It then leaves out the caller's own process.
 func scanBeside(table Table, whole bool) (*Scan, error) {
 	id, err := self.namespace()
 	if err != nil {
 		return nil, err
 	}
-	s := scanner{byID: map[uint64]*sighting{}}
+	s := scanner{byID: map[uint64]*sighting{}, passOver: map[int]bool{}}
+	if !whole {
+		link, _ := readlink("/proc/self")
+		pid, _ := strconv.Atoi(link)
+		s.passOver[pid] = true
+	}
 	own := s.sight(id)
 	own.Mounts, own.whole = table, true
 	if err := s.visitAll(); err != nil {
@@ -155,7 +161,6 @@ func scanBeside(table Table, whole bool) (*Scan, error) {
 // its namespace to a child that the last listing was too early for.
 func (s *scanner) visitAll() error {
 	const maxPasses = 4
-	seen := map[int]bool{}
 	for range maxPasses {
 		pids, err := listPIDs()
 		if err != nil {
@@ -163,8 +168,8 @@ func (s *scanner) visitAll() error {
 		}
 		s.vanished = false
 		for _, pid := range pids {
-			if !seen[pid] {
-				seen[pid] = true
+			if !s.passOver[pid] {
+				s.passOver[pid] = true
 				s.visit(pid)
 			}
 		}
@@ -181,7 +186,11 @@ func (s *scanner) visit(pid int) {
 	if err != nil {
 		s.fail(err)
 	}
-	for _, thread := range threads {
+	known := false // the first thread's namespace has been read whole
+	for i, thread := range threads {
+		if known && threads[0].sharesFilesystem(thread) {
+			continue
+		}
 		id, err := thread.namespace()
 		if errors.Is(err, os.ErrPermission) {
 			if !thread.gone() {
@@ -200,6 +209,7 @@ func (s *scanner) visit(pid int) {
 		if !ns.whole {
 			s.read(ns, member{thread, process})
 		}
+		known = known || i == 0 && ns.whole
 	}
 }
 

@@ -26,7 +26,13 @@ func (d *Daemon) startChores(ctx context.Context) {
 		return
 	}
 	d.background.Go(d.followMounts)
-	d.background.Go(func() { d.every(reapEvery, func() { d.reap(d.ctx) }) })
+	d.background.Go(func() {
+		var memory trimmer
+		d.every(reapEvery, func() {
+			d.reap(d.ctx)
+			memory.trim()
+		})
+	})
 	interval := cmp.Or(d.config.Audit, defaultAudit)
 	d.background.Go(func() { d.every(interval, func() { d.loop.Do(d.audit) }) })
 	d.background.Go(func() {

@@ -74,26 +74,58 @@ func (h *Host) Prepare(ctx context.Context, point layout.Point, marker []byte) e
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	dirs := []string{point.Dir(h.root)}
-	if point.Target == "" {
-		dirs = append(dirs, point.Mount(h.root))
+	return Prepare(h.root, point, marker)
+}
+
+// Prepare is Host.Prepare, and cannot block on a volume.
+func Prepare(root string, point layout.Point, marker []byte) error {
+	fresh, err := mkdir(point.Dir(root))
+	if err == nil && point.Target == "" {
+		_, err = mkdir(point.Mount(root))
 	}
-	for _, dir := range dirs {
-		// mkdir finds a name taken without crossing into what is mounted on it.
-		if err := unix.Mkdir(dir, 0o750); err != nil && !errors.Is(err, unix.EEXIST) {
-			return &fs.PathError{Op: "mkdir", Path: dir, Err: err}
-		}
-	}
-	if old, err := ReadMarker(h.root, point); err == nil && bytes.Equal(old, marker) {
-		return nil
+	if err != nil {
+		return err
 	}
 	// The journal is the record. The marker only stands in for a lost one, and
 	// is not worth a sync or a failed set-up.
-	temporary := filepath.Join(point.Dir(h.root), newMarkerName)
-	if os.WriteFile(temporary, marker, 0o600) != nil || os.Rename(temporary, point.Marker(h.root)) != nil {
-		_ = os.Remove(temporary)
+	if fresh {
+		_ = writeFile(point.Marker(root), marker)
+	} else if old, err := ReadMarker(root, point); err != nil || !bytes.Equal(old, marker) {
+		temporary := filepath.Join(point.Dir(root), newMarkerName)
+		if writeFile(temporary, marker) != nil || os.Rename(temporary, point.Marker(root)) != nil {
+			_ = os.Remove(temporary)
+		}
 	}
 	return nil
+}
+
+// mkdir finds a name taken without crossing into what is mounted on it.
+func mkdir(dir string) (made bool, err error) {
+	if err = unix.Mkdir(dir, 0o750); err != nil && !errors.Is(err, unix.EEXIST) {
+		return false, &fs.PathError{Op: "mkdir", Path: dir, Err: err}
+	}
+	return err == nil, nil
+}
+
+// openFile keeps clear of the runtime's poller, which would double the system calls.
+func openFile(path string, flags int) (*os.File, error) {
+	for {
+		fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0o600)
+		if err == nil {
+			return os.NewFile(uintptr(fd), path), nil
+		} else if !errors.Is(err, unix.EINTR) {
+			return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		}
+	}
+}
+
+func writeFile(path string, data []byte) error {
+	file, err := openFile(path, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC|unix.O_NOFOLLOW)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	return errors.Join(err, file.Close())
 }
 
 // call is one method at one point.
@@ -167,7 +199,7 @@ func cachedStat(fd int) (unix.Statx_t, error) {
 // names lists a directory in order, without a stat of any entry. One that is
 // missing is empty.
 func names(dir string) ([]string, error) {
-	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	file, err := openFile(dir, unix.O_RDONLY|unix.O_DIRECTORY)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

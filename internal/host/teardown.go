@@ -182,18 +182,56 @@ func (h *Host) clear(ctx context.Context, dir string, q *quarantine) error {
 	if err != nil {
 		return err
 	}
-	markers := []string{newMarkerName, layout.MarkerName}
-	entries = slices.DeleteFunc(entries, func(name string) bool { return slices.Contains(markers, name) })
+	isMarker := func(name string) bool { return name == newMarkerName || name == layout.MarkerName }
+	others := slices.DeleteFunc(slices.Clone(entries), isMarker)
+	if slices.Equal(others, []string{layout.MountName}) && isEmptyDir(filepath.Join(dir, layout.MountName)) {
+		err = h.removeMountPoint(ctx, dir)
+	} else if len(others) > 0 {
+		err = h.disposeOf(ctx, dir, others, q)
+	}
+	if err != nil {
+		return err
+	}
+	for _, name := range entries {
+		if !isMarker(name) {
+			continue
+		}
+		if err := os.Remove(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return rmdir(dir)
+}
+
+func rmdir(dir string) error {
+	if err := unix.Rmdir(dir); err != nil && !errors.Is(err, unix.ENOENT) {
+		return &fs.PathError{Op: "remove", Path: dir, Err: err}
+	}
+	return nil
+}
+
+// removeMountPoint needs no read of the whole table: the kernel refuses to remove
+// a directory while this namespace has a mount on it, by whatever name.
+func (h *Host) removeMountPoint(ctx context.Context, dir string) error {
+	suffix := filepath.Base(dir) + "/" + layout.MountName
+	err := h.checkUnmountedEverywhere(ctx, dir, func(ctx context.Context) (*mounts.Scan, error) {
+		return h.index.Scan(ctx, func(m *mounts.Mount) bool { return strings.HasSuffix(m.Path, suffix) })
+	})
+	if err != nil {
+		return err
+	}
+	return rmdir(filepath.Join(dir, layout.MountName))
+}
+
+func (h *Host) disposeOf(ctx context.Context, dir string, entries []string, q *quarantine) error {
 	for _, name := range entries {
 		// This spares the scan when the wait is for a mount right here.
 		if _, err := kindOf(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
-	if len(entries) > 0 {
-		if err := h.checkUnmountedEverywhere(ctx, dir, h.scanner(dir, entries)); err != nil {
-			return err
-		}
+	if err := h.checkUnmountedEverywhere(ctx, dir, mounts.ScanNamespaces); err != nil {
+		return err
 	}
 	for _, name := range entries {
 		if err := ctx.Err(); err != nil {
@@ -203,18 +241,13 @@ func (h *Host) clear(ctx context.Context, dir string, q *quarantine) error {
 			return err
 		}
 	}
-	for _, name := range append(markers, "") {
-		if err := os.Remove(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
 	return nil
 }
 
 // checkUnmountedEverywhere is Busy while anything at or beneath a path of the
 // root is a mount point in any namespace. The kernel refuses to remove one only
 // in the caller's own, and detaches the others under their users.
-func (h *Host) checkUnmountedEverywhere(ctx context.Context, path string, scan scanner) error {
+func (h *Host) checkUnmountedEverywhere(ctx context.Context, path string, scan func(context.Context) (*mounts.Scan, error)) error {
 	home, err := h.locate()
 	if err != nil {
 		return err
@@ -228,24 +261,6 @@ func (h *Host) checkUnmountedEverywhere(ctx context.Context, path string, scan s
 	}
 	return nil
 }
-
-// scanner returns a scan that is enough for clearing the entries of a point. An
-// empty mount point is only ever removed, and the kernel refuses that while this
-// namespace has a mount on it by any name, so it needs no read of the whole table.
-func (h *Host) scanner(dir string, entries []string) scanner {
-	if len(entries) > 1 || entries[0] != layout.MountName {
-		return mounts.ScanNamespaces
-	}
-	if !isEmptyDir(filepath.Join(dir, layout.MountName)) {
-		return mounts.ScanNamespaces
-	}
-	suffix := filepath.Base(dir) + "/" + layout.MountName
-	return func(ctx context.Context) (*mounts.Scan, error) {
-		return h.index.Scan(ctx, func(m *mounts.Mount) bool { return strings.HasSuffix(m.Path, suffix) })
-	}
-}
-
-type scanner = func(context.Context) (*mounts.Scan, error)
 
 // Sweep clears the entries of staging/ and workloads/ that are not named as
 // points. It returns a line for each that it kept or quarantined, which stays

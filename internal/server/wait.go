@@ -12,10 +12,13 @@ import (
 	"github.com/belay-storage/belay/internal/store"
 )
 
-// reportGap, for each pending item, is the least time between two reports.
-// Without it a wait for n objects would send n reports of n items. The last
+// Between two reports there is leastGap, and reportGap for each pending item.
+// Without that a wait for n objects would send n reports of n items. The last
 // report is never held back.
-const reportGap = 100 * time.Microsecond
+const (
+	leastGap  = 25 * time.Millisecond
+	reportGap = 100 * time.Microsecond
+)
 
 // awaited is one object of a wait.
 type awaited struct {
@@ -25,6 +28,8 @@ type awaited struct {
 	uid     string
 	begun   bool
 	pending []api.Pending
+	// current is cleared when something that pending rests on changes.
+	current bool
 }
 
 // WaitReady returns once the workloads are ready, the claims are bound or lack
@@ -51,49 +56,61 @@ func (s *Service) wait(ctx context.Context, refs []api.Ref, report func(api.Prog
 	defer s.config.Attend(ctx)()
 	w := newWaiter()
 	all := make([]awaited, len(refs))
-	var stale []int
 	for i, ref := range refs {
-		all[i], stale = awaited{interest: interest{waiter: w, index: i}, ref: ref}, append(stale, i)
+		all[i] = awaited{interest: interest{waiter: w, index: i}, ref: ref}
 		defer s.hub.forget(&all[i].interest)
 	}
-	var gap <-chan time.Time
-	for count, unreported := 0, true; ; {
-		for _, i := range stale {
-			before := all[i].pending
-			if err := s.assess(ctx, &all[i], lacks); err != nil {
+	var (
+		gap        <-chan time.Time
+		reported   []api.Pending
+		first      int // the search for what is pending goes on from here
+		unreported bool
+	)
+	for {
+		// Until a report is due, one object that is pending is all there is to know.
+		var pending []api.Pending
+		for n, from := 0, first; n < len(all) && (gap == nil || len(pending) == 0); n++ {
+			if first = (from + n) % len(all); gap == nil {
+				first = n
+			}
+			if err := s.assess(ctx, &all[first], lacks); err != nil {
 				return err
 			}
-			count += len(all[i].pending) - len(before)
-			unreported = unreported || !slices.Equal(before, all[i].pending)
+			pending = append(pending, all[first].pending...)
 		}
-		if report != nil && unreported && (gap == nil || count == 0) {
-			progress := api.Progress{Pending: make([]api.Pending, 0, count)}
-			for i := range all {
-				progress.Pending = append(progress.Pending, all[i].pending...)
+		if gap == nil || len(pending) == 0 {
+			if report != nil && (reported == nil || !slices.Equal(pending, reported)) {
+				reported = append([]api.Pending{}, pending...)
+				if err := report(api.Progress{Pending: reported}); err != nil {
+					return err
+				}
 			}
-			if err := report(progress); err != nil {
-				return err
+			if len(pending) == 0 {
+				return nil
 			}
-			unreported, gap = false, time.After(time.Duration(count)*reportGap)
+			unreported, gap = false, time.After(leastGap+time.Duration(len(pending))*reportGap)
 		}
-		if count == 0 {
-			return nil
+		for woken := false; !woken; {
+			select {
+			case <-w.wake:
+				woken, unreported = true, true
+			case <-gap:
+				woken, gap = unreported, nil
+			case <-ctx.Done():
+				return ctx.Err()
+			}
 		}
-		select {
-		case <-w.wake:
-		case <-gap:
-			gap = nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		stale = stale[:0]
 		for in := range s.hub.takeStale(w) {
-			stale = append(stale, in.index)
+			all[in.index].current = false
 		}
 	}
 }
 
 func (s *Service) assess(ctx context.Context, a *awaited, lacks until) error {
+	if a.current {
+		return nil
+	}
+	a.current = true
 	v := s.following(ctx, &a.interest)
 	found, err := load[api.Meta](v, keyOf(a.ref))
 	if err != nil {

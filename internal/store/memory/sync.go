@@ -65,7 +65,13 @@ func (s *Store) flush() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.durable = revision
-	maps.DeleteFunc(s.unsynced, func(_ string, entry store.Entry) bool { return entry.Revision <= revision })
+	later := map[string]store.Entry{} // a map that was once large stays slow to walk
+	for key, entry := range s.unsynced {
+		if entry.Revision > revision {
+			later[key] = entry
+		}
+	}
+	s.unsynced = later
 	return nil
 }
 

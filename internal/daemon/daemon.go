@@ -101,7 +101,7 @@ type Daemon struct {
 	loop    *engine.Loop
 	journal ownFile
 
-	writes       flight.Group[string, struct{}]
+	checks       flight.Group[string, struct{}]
 	measurements flight.Group[measured, api.Usage]
 	scrapes      scrapes
 

@@ -2,12 +2,9 @@ package host
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/layout"
 )
@@ -41,11 +38,9 @@ func (h *Host) CountQuarantine(ctx context.Context, last Quarantined) (Quarantin
 		return last, nil
 	}
 	for _, name := range entries {
-		bytes, err := spaceOf(ctx, filepath.Join(dir, name))
-		if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EXDEV) {
-			return last, err
-		}
+		// What cannot be read is left out. Failing would mean a walk for every scrape.
+		bytes, _ := spaceOf(ctx, filepath.Join(dir, name))
 		count.Bytes += bytes
 	}
-	return count, nil
+	return count, ctx.Err()
 }

@@ -70,7 +70,8 @@ groups:
           description: belay get volumes or workloads names the mount. Unmount it, and belay goes on.
 
       - alert: BelayFilesInQuarantine
-        expr: belay_quarantine_entries > 0
+        # A scrape lacks the series while a large quarantine is being counted.
+        expr: last_over_time(belay_quarantine_entries[10m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "belay on {{ $labels.instance }} found files where a mount should have been"

@@ -2,9 +2,12 @@ package operations
 
 import (
 	"bufio"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -67,6 +70,32 @@ func TestStalledEngineFailsHealthAndIsStillScraped(t *testing.T) {
 	go io.Copy(io.Discard, log) //nolint:errcheck // it ends with the test
 	apply.Wait().Want(0)
 	e.await(series{"belay_healthy": 1, `belay_volumes{state="bound"}`: 1})
+}
+
+func TestStoppedHelperFailsHealthAndADeadOneDoesNot(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t)
+	e := serve(t, h)
+	h.Apply(app("db", ""))
+	helper := onlyChild(t, e.PID())
+	h.Must(unix.Kill(helper, unix.SIGSTOP))
+	e.awaitHealth(http.StatusServiceUnavailable, "helper")
+	h.Must(unix.Kill(helper, unix.SIGKILL))
+	e.awaitHealth(http.StatusOK, "ok")
+}
+
+func onlyChild(t *testing.T, parent int) int {
+	t.Helper()
+	files, _ := filepath.Glob("/proc/[0-9]*/status")
+	for _, file := range files {
+		if status, _ := os.ReadFile(file); strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", parent)) {
+			if pid, err := strconv.Atoi(filepath.Base(filepath.Dir(file))); err == nil {
+				return pid
+			}
+		}
+	}
+	t.Fatalf("process %d has no child", parent)
+	return 0
 }
 
 func TestNodeThatIsCutOffIsHealthyAndDoesNotLead(t *testing.T) {

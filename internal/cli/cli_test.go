@@ -10,11 +10,14 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
+	"sigs.k8s.io/yaml"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
@@ -114,6 +117,15 @@ func TestWrongUsageExitsWithTwoBeforeAnySession(t *testing.T) {
 		"volume":                          "Usage:",
 		"volume rm db":                    `did you mean "destroy"?`,
 		"volume creat db --size 1Gi":      `did you mean "create"?`,
+		"drain":                           `did you mean "node drain"?`,
+		"volume list":                     "the commands are accept, create, destroy, release",
+		"get pods -watch":                 `did you mean "--watch"?`,
+		"apply -timeout 1s":               `did you mean "--timeout"?`,
+		"get pods -x":                     "the flags are --all-namespaces, ",
+		"get pods --colour":               "the flags are --all-namespaces, ",
+		"get pods -o":                     "--output needs a value: json|yaml",
+		"serve --audit soon":              `--audit is a duration such as 30s or 5m, not "soon"`,
+		"mounts --pid x":                  `--pid is a whole number, not "x"`,
 		"completion tcsh":                 `unknown command "tcsh"`,
 		"apply":                           "needs -f",
 		"apply db.yaml":                   "after -f",
@@ -151,6 +163,25 @@ func TestWrongUsageExitsWithTwoBeforeAnySession(t *testing.T) {
 	} {
 		t.Run(line, func(t *testing.T) { script(nil).run(t, "", strings.Fields(line)...).expect(t, 2, "", want) })
 	}
+}
+
+func TestEveryFlagRefusesABadValueInPlainWords(t *testing.T) {
+	var check func(*cobra.Command)
+	check = func(cmd *cobra.Command) {
+		cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+			if kind := flag.Value.Type(); kind == "string" || kind == "stringArray" {
+				return
+			}
+			got := script(nil).run(t, "", append(strings.Fields(cmd.CommandPath())[1:], "--"+flag.Name+`=no"nsense`, "--help")...)
+			if got.expect(t, 2, "", "--"+flag.Name); !strings.Contains(got.stderr, "nsense") || regexp.MustCompile(`strconv|time:|parse error`).MatchString(got.stderr) {
+				t.Errorf("%s: %s", cmd.CommandPath(), got.stderr)
+			}
+		})
+		for _, sub := range cmd.Commands() {
+			check(sub)
+		}
+	}
+	check(new(app).rootCommand())
 }
 
 func TestEveryCommandHasAnExample(t *testing.T) {
@@ -232,8 +263,16 @@ func TestProgressOnATerminalStaysWithinTheScreen(t *testing.T) {
 	}
 }
 
+func TestWidthCountsColumnsAndNotCharacters(t *testing.T) {
+	for text, want := range map[string]string{"abcde": "abcde", "abcdef": "abcd…", "日本語": "日本…", "a日本語": "a日…", "cafe\u0301s": "cafe\u0301s"} {
+		if got := shorten(text, 5); got != want {
+			t.Errorf("%q in five columns is %q, want %q", text, got, want)
+		}
+	}
+}
+
 func FuzzCleanLeavesNoControls(f *testing.F) {
-	for _, seed := range []string{"plain é 日本", "\x1b[2J", "\u009b31m", "\x9b", "a\r\nb\x7f", "\u202egpj", "\U000e0001", `"\`} {
+	for _, seed := range []string{"plain é 日本", "\x1b[2J", "\u009b31m", "\x9b", "a\r\nb\x7f", "\u202egpj", "\U000e0001", "a\u0085b", "a\u2028b", `"\`} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -242,7 +281,11 @@ func FuzzCleanLeavesNoControls(f *testing.F) {
 		if err := errors.Join(json.Unmarshal(data, &before), json.Unmarshal([]byte(cleanJSON(string(data))), &after)); err != nil || before != after {
 			t.Errorf("the JSON of %q now means %q, %v", before, after, err)
 		}
-		for _, cleaned := range []string{clean(text), cleanJSON(string(data))} {
+		if err := yaml.Unmarshal([]byte(toYAML(data)), &after); err != nil || before != after {
+			t.Errorf("the YAML of %q now means %q, %v", before, after, err)
+		}
+		inYAML := strings.NewReplacer("\n", "", "\t", "").Replace(toYAML(data))
+		for _, cleaned := range []string{clean(text), cleanJSON(string(data)), inYAML} {
 			if strings.ToValidUTF8(cleaned, "") != cleaned || strings.ContainsFunc(cleaned, isControl) {
 				t.Errorf("%q became %q", text, cleaned)
 			}

@@ -157,7 +157,7 @@ func TestDriversTextCannotReachTheTerminal(t *testing.T) {
 			"wait/ready": {{at(api.StepStage, hostile), refusal(api.CodeConflict, hostile)}},
 		}.run(t, podManifest, strings.Fields(line)...)
 		text := got.stdout + got.stderr
-		if !strings.Contains(text, "forged") || strings.Contains(text, "\nbelay: forged") || strings.ContainsFunc(strings.ReplaceAll(text, "\n", ""), isControl) {
+		if got.stdout == "" || !strings.Contains(text, "forged") || strings.Contains(text, "\nbelay: forged") || strings.ContainsFunc(strings.ReplaceAll(text, "\n", ""), isControl) {
 			t.Errorf("%s printed %q", line, text)
 		}
 	}

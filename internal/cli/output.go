@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -36,15 +37,33 @@ func (a *app) print(value any, text func() error) error {
 	if err != nil {
 		return err
 	}
-	data = []byte(cleanJSON(string(data)) + "\n")
+	out := cleanJSON(string(data)) + "\n"
 	if a.output == "yaml" {
-		if data, err = yaml.Marshal(value); err != nil {
-			return err
-		}
+		out = toYAML(data)
 	}
-	_, err = a.stdout.Write(data)
+	_, err = io.WriteString(a.stdout, out)
 	return err
 }
+
+// toYAML falls back on JSON, which is YAML too: the library refuses some
+// controls, changes some, and prints others as they are.
+func toYAML(data []byte) string {
+	obeyed := func(r rune) bool { return !harmless(r) && r != '\t' }
+	if out, err := yaml.JSONToYAML(data); err == nil && !bytes.ContainsFunc(data, obeyed) && !bytes.ContainsFunc(out, obeyed) {
+		return string(out)
+	}
+	var out strings.Builder
+	for _, r := range string(data) {
+		if harmless(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'")) // YAML has no surrogate pairs
+		}
+	}
+	return out.String() + "\n"
+}
+
+func harmless(r rune) bool { return r == '\n' || unicode.IsGraphic(r) }
 
 // clean spells out whatever a terminal would obey rather than show: control
 // characters, changes of direction and bytes that are not UTF-8.
@@ -67,7 +86,7 @@ func clean(text string) string {
 func cleanJSON(text string) string {
 	var out strings.Builder
 	for _, r := range text {
-		if r == '\n' || unicode.IsGraphic(r) {
+		if harmless(r) {
 			out.WriteRune(r)
 			continue
 		}

@@ -76,7 +76,7 @@ func (p *progress) show() {
 
 // draw keeps within the screen, since the cursor cannot go back over lines that
 // have wrapped or scrolled away.
-func (p *progress) draw(width, height int) {
+func (p *progress) draw(columns, height int) {
 	var lines []string
 	for _, item := range p.pending[:min(height, len(p.pending))] {
 		lines = append(lines, describePending(item))
@@ -86,10 +86,7 @@ func (p *progress) draw(width, height int) {
 	}
 	var out strings.Builder
 	for _, line := range lines {
-		if runes := []rune(line); len(runes) > width {
-			line = string(runes[:width-1]) + "…"
-		}
-		out.WriteString(line + "\n")
+		out.WriteString(shorten(line, columns) + "\n")
 	}
 	p.erase()
 	fmt.Fprint(p.out, out.String())

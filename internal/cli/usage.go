@@ -61,15 +61,20 @@ func group(cmd *cobra.Command) *cobra.Command {
 
 func unknownCommand(parent *cobra.Command, name string) error {
 	var names []string
+	hint := ""
 	for _, sub := range parent.Commands() {
-		if slices.Contains(sub.SuggestFor, name) {
-			return usagef("unknown command %q; did you mean %q?", name, sub.Name())
+		if !sub.IsAvailableCommand() {
+			continue
 		}
-		if sub.IsAvailableCommand() {
-			names = append(names, sub.Name())
+		names = append(names, sub.Name())
+		if slices.Contains(sub.SuggestFor, name) {
+			hint = didYouMean(sub.Name())
+		}
+		if slices.ContainsFunc(sub.Commands(), func(below *cobra.Command) bool { return below.Name() == name }) {
+			hint = cmp.Or(hint, didYouMean(sub.Name()+" "+name))
 		}
 	}
-	return usagef("unknown command %q%s", name, suggest(name, names))
+	return usagef("unknown command %q%s\nthe commands are %s", name, cmp.Or(hint, suggest(name, names)), strings.Join(names, ", "))
 }
 
 func helpCommand() *cobra.Command {
@@ -91,26 +96,47 @@ func helpCommand() *cobra.Command {
 	}
 }
 
+// plainTypes says what the flags take whose own errors speak of Go.
+var plainTypes = map[string]string{
+	"bool":        "true or false",
+	"int":         "a whole number",
+	"duration":    "a duration such as 30s or 5m",
+	"stringSlice": "a list with commas between its items",
+}
+
 func explainFlag(cmd *cobra.Command, err error) error {
-	var invalid *pflag.InvalidValueError
-	if errors.As(err, &invalid) && invalid.GetFlag().Value.Type() == "bool" {
-		return usagef("--%s is true or false, not %q", invalid.GetFlag().Name, invalid.GetValue())
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		if accepted := plainTypes[invalid.GetFlag().Value.Type()]; accepted != "" {
+			return usagef("--%s is %s, not %q", invalid.GetFlag().Name, accepted, invalid.GetValue())
+		}
 	}
-	var unknown *pflag.NotExistError
-	if !errors.As(err, &unknown) {
+	if missing, ok := errors.AsType[*pflag.ValueRequiredError](err); ok {
+		value, _ := pflag.UnquoteUsage(missing.GetFlag())
+		return usagef("--%s needs a value: %s", missing.GetFlag().Name, value)
+	}
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
 		return err
 	}
 	// The flags of a mistyped command are not the mistake to report.
 	if cmd.HasSubCommands() && cmd.Flags().NArg() > 0 {
 		return unknownCommand(cmd, cmd.Flags().Arg(0))
 	}
-	if unknown.GetSpecifiedShortnames() != "" {
-		return err
-	}
 	var names []string
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, "--"+flag.Name) })
-	return usagef("%w%s", err, suggest("--"+unknown.GetSpecifiedName(), names))
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden {
+			names = append(names, "--"+flag.Name)
+		}
+	})
+	// Several letters after one dash may be a long flag that lacks its other.
+	typed, hint := cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), ""
+	if len(typed) > 1 {
+		hint = suggest("--"+typed, names)
+	}
+	return usagef("%w%s\nthe flags are %s", err, hint, strings.Join(names, ", "))
 }
+
+func didYouMean(word string) string { return fmt.Sprintf("; did you mean %q?", word) }
 
 // suggest returns a question that names the choice nearest to word, or nothing
 // if none is near.
@@ -128,7 +154,7 @@ func suggest(word string, choices []string) string {
 	if best == "" {
 		return ""
 	}
-	return fmt.Sprintf("; did you mean %q?", best)
+	return didYouMean(best)
 }
 
 // distance counts the insertions, deletions, replacements and swaps from a to b.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -46,11 +47,18 @@ func keep(path string, reason rmtree.Reason, by mounts.Process, why string) Kept
 }
 
 func keepFailed(path string, err error) Kept {
-	return keep(path, rmtree.Failed, mounts.Process{}, err.Error())
+	return keep(path, rmtree.Failed, mounts.Process{}, err.Error()+rightsAdvice(err))
+}
+
+func rightsAdvice(err error) string {
+	if errors.Is(err, os.ErrPermission) && os.Geteuid() != 0 {
+		return "; that takes root, for example with sudo"
+	}
+	return ""
 }
 
 func keepAs(err *rmtree.KeptError) Kept {
-	kept := Kept{Path: err.Path, Reason: err.Reason, Message: err.Error()}
+	kept := Kept{Path: err.Path, Reason: err.Reason, Message: err.Error() + rightsAdvice(err)}
 	if err.Holder != nil {
 		kept.PID, kept.Command = err.Holder.PID, err.Holder.Command
 	}

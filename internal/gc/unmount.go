@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/mounts"
+	"github.com/belay-storage/belay/rmtree"
 )
 
 // unmountPatience is how long one unmount may take. It writes out dirty pages,
@@ -95,7 +96,7 @@ func (p *unmountPlan) explain(m mounts.Mount, err error, usage func() *mounts.Us
 	case errors.Is(err, errStuck):
 		return new(keep(p.show(m), Stuck, mounts.Process{}, "its unmount does not return; revive or abort the filesystem that hangs"))
 	case errors.Is(err, unix.EPERM):
-		return new(keepFailed(p.show(m), fmt.Errorf("cannot unmount it: %w; that takes root", err)))
+		return new(keep(p.show(m), rmtree.Failed, mounts.Process{}, "cannot unmount it: "+err.Error()+"; that takes root"))
 	default:
 		return new(keepFailed(p.show(m), fmt.Errorf("cannot unmount it: %w", err)))
 	}

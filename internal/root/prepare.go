@@ -16,6 +16,10 @@ import (
 // Prepare makes the root's directories, and sees to it that mounts made in them
 // propagate. It can be repeated, also after it was cut off.
 func (r *Root) Prepare() error {
+	// On a mount that is shared already, nothing would fail before the first publish.
+	if !mayMount() {
+		return explain(r.Path, unix.EPERM)
+	}
 	for _, name := range []string{layout.Staging, layout.Workloads, layout.Drivers, layout.Volumes, layout.Quarantine} {
 		path := filepath.Join(r.Path, name)
 		// A stat could wait on what is mounted there.
@@ -30,6 +34,13 @@ func (r *Root) Prepare() error {
 		return explain(r.Path, err)
 	}
 	return r.saveHome()
+}
+
+// mayMount gives root the benefit of the doubt, since its drivers may mount for it.
+func mayMount() bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err != nil || unix.Geteuid() == 0 || sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0
 }
 
 func (r *Root) share() error {

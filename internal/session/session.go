@@ -79,7 +79,7 @@ func visit(ctx context.Context, dir string, work Work) error {
 	}
 	conn, err := dialAny(ctx)
 	if errors.Is(err, fs.ErrPermission) {
-		return errors.New("no permission to use the belay that serves " + dir + "; run this as root, or with sudo")
+		return errNoPermission(dir)
 	}
 	if err != nil {
 		return errors.Join(client.ErrUnreachable, err) // it is starting, or stopping
@@ -88,6 +88,10 @@ func visit(ctx context.Context, dir string, work Work) error {
 	c := client.NewWithDialer(dialAny)
 	defer c.Close()
 	return work(ctx, c)
+}
+
+func errNoPermission(dir string) error {
+	return errors.New("no permission to use the belay that serves " + dir + "; run this as root, or with sudo")
 }
 
 // own runs work against a daemon in this process.

@@ -26,6 +26,8 @@ type Options struct {
 	Paths []string
 	// PID is a process that should see the host's mounts, or 0.
 	PID int
+	// Root is the belay root whose claims a local volume may shadow. It need not exist.
+	Root string
 
 	KubeletRoot, Kubeconfig, Node string
 	Fix, DryRun                   bool

@@ -1,6 +1,6 @@
 // Package layout names everything beneath a belay root. It does no I/O.
 //
-// Paths are built from hashes alone, so no name or handle can lead outside the
+// Points are named from hashes alone, so no name or handle can lead outside the
 // root, and applying the same manifest to a new store arrives at the same paths.
 package layout
 
@@ -27,6 +27,8 @@ const (
 	Workloads  = "workloads"
 	Quarantine = "quarantine"
 	Paths      = "paths"
+	// Docker holds the paths that containers are given, and exists once `serve --docker` has run.
+	Docker = "docker"
 )
 
 // The entries of a point's directory.

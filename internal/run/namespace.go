@@ -47,8 +47,11 @@ func (n *namespace) isolate(root string) error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return fmt.Errorf("make the namespace a slave of the host's: %w\nin a chroot, first bind its directory onto itself", err)
 	}
-	for _, name := range []string{layout.Staging, layout.Workloads} {
+	for _, name := range []string{layout.Staging, layout.Workloads, layout.Docker} {
 		p, err := locate(filepath.Join(root, name))
+		if name == layout.Docker && errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
 		if err != nil {
 			return err
 		}

@@ -11,9 +11,8 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/validate"
 )
-
-const maxVolumeName = 63
 
 func (j *job) pod() api.Ref {
 	return api.Ref{Kind: api.KindWorkload, Namespace: j.Namespace, Name: j.Pod}
@@ -97,7 +96,7 @@ func (j *job) declare(existing []api.Claim) api.Objects {
 
 // volumeName is the claim's name, unless that is more than a volume's may be.
 func volumeName(claim string) string {
-	if len(claim) > maxVolumeName || strings.Contains(claim, ".") {
+	if !validate.IsVolumeName(claim) {
 		return layout.Hash(claim)
 	}
 	return claim

@@ -11,7 +11,7 @@ import (
 	"github.com/belay-storage/belay/internal/layout"
 )
 
-// syntax is one of Kubernetes' rules for a name.
+// syntax is a rule for a name.
 type syntax struct {
 	pattern func() *regexp.Regexp
 	limit   int
@@ -41,6 +41,8 @@ var (
 	word       = newSyntax(wordPattern, 63, "letters, digits, '-', '_' and '.'"+atEachEnd)
 	labelKey   = newSyntax(`(`+subdomainPattern+`/)?`+wordPattern, 317, "letters, digits, '-', '_' and '.', after an optional DOMAIN/")
 	dataKey    = newSyntax(`\.?[-\w][-\w.]*`, 253, "letters, digits, '-', '_' and '.', not starting with '..'")
+	// A claim is also a Docker volume, so it takes Docker's names.
+	claimName = newSyntax(`[A-Za-z0-9][-\w.]*`, 253, "letters, digits, '-', '_' and '.', starting with a letter or digit")
 )
 
 // Ref checks that a reference is safe to use as a store key. One of a
@@ -60,6 +62,9 @@ func NodeName(name string) error {
 	return c.result()
 }
 
+// IsVolumeName reports whether a workload may call one of its volumes so.
+func IsVolumeName(name string) bool { return dnsLabel.allows(name) }
+
 // identity checks an object's name, and blames later faults on that object.
 func (c *checker) identity(ref api.Ref) {
 	// A name that could garble a terminal or a log is shown only in quotes.
@@ -69,7 +74,9 @@ func (c *checker) identity(ref api.Ref) {
 	}
 	const field = "metadata.name"
 	switch ref.Kind {
-	case api.KindWorkload, api.KindClaim, api.KindVolume, api.KindClass, api.KindSecret, api.KindConfigMap, api.KindNode:
+	case api.KindClaim:
+		c.name(field, ref.Name, claimName)
+	case api.KindWorkload, api.KindVolume, api.KindClass, api.KindSecret, api.KindConfigMap, api.KindNode:
 		c.name(field, ref.Name, subdomain)
 	case api.KindDriver:
 		c.name(field, ref.Name, driverName)
@@ -123,7 +130,11 @@ func (c *checker) reference(nameField, namespaceField string, ref *api.Ref, kind
 	if ref.Namespace == "" {
 		ref.Namespace = api.DefaultNamespace
 	}
-	c.name(nameField, expand(nameField, ref.Name), subdomain)
+	rule := subdomain
+	if kind == api.KindClaim {
+		rule = claimName
+	}
+	c.name(nameField, expand(nameField, ref.Name), rule)
 	c.name(namespaceField, expand(namespaceField, ref.Namespace), dnsLabel)
 }
 

@@ -53,7 +53,7 @@ func (c *checker) workloadVolume(field string, v api.WorkloadVolume) {
 		v.Claim != "", v.EmptyDir != nil, v.HostPath != nil, v.NFS != nil, v.Secret != nil, v.ConfigMap != nil, v.CSI != nil)
 	switch {
 	case v.Claim != "":
-		c.name(field+".persistentVolumeClaim.claimName", v.Claim, subdomain)
+		c.name(field+".persistentVolumeClaim.claimName", v.Claim, claimName)
 	case v.EmptyDir != nil:
 		c.size(field+".emptyDir.sizeLimit", v.EmptyDir.Size)
 	case v.HostPath != nil:

@@ -1,13 +1,40 @@
 package cli
 
 import (
-	"github.com/spf13/cobra"
+	"context"
+	"path/filepath"
 
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/dockerplugin"
 	"github.com/belay-storage/belay/internal/session"
 )
 
-type dockerFlags struct{}
+type dockerFlags struct {
+	on     bool
+	socket string
+}
 
-func (*dockerFlags) addFlags(*cobra.Command) {}
+func (f *dockerFlags) addFlags(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.on, "docker", false, "be a volume plugin named belay, for Docker and Podman")
+	cmd.Flags().StringVar(&f.socket, "docker-socket", dockerplugin.DefaultSocket, "`PATH` of the plugin's socket, with --docker")
+}
 
-func (*dockerFlags) prepare(*cobra.Command, *session.ServeOptions) error { return nil }
+func (f *dockerFlags) prepare(cmd *cobra.Command, options *session.ServeOptions) error {
+	const longest = len(unix.RawSockaddrUnix{}.Path) - 1
+	switch {
+	case !f.on && cmd.Flags().Changed("docker-socket"):
+		return usagef("--docker-socket is %q, but there is no plugin without --docker; give both, or neither", f.socket)
+	case !f.on:
+		return nil
+	case !filepath.IsAbs(f.socket) || len(f.socket) > longest:
+		return usagef("--docker-socket is %q; give an absolute path of at most %d bytes, such as %s", f.socket, longest, dockerplugin.DefaultSocket)
+	}
+	options.Companions = append(options.Companions, func(ctx context.Context, served session.Served) (func(), error) {
+		return dockerplugin.Start(ctx, dockerplugin.Config{
+			Socket: f.socket, Root: served.Root, Audit: options.Audit, Client: served.Client, Log: served.Log,
+		})
+	})
+	return nil
+}

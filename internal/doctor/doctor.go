@@ -58,6 +58,7 @@ var checks = []check{
 	{"stacks", time.Minute, checkStacks},
 	{"read-only binds", time.Minute, checkReadOnly},
 	{"belay roots", time.Minute, checkRoots},
+	{"local volumes", time.Minute, checkShadows},
 }
 
 // exam is what the checks of one run share.

@@ -1,0 +1,93 @@
+package dockerplugin
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/client"
+)
+
+var errLeased = inUse("a container may be about to start with it")
+
+// releaseIdle is release, unless a container may be on its way. It needs the turn.
+func (p *plugin) releaseIdle(ctx context.Context, name string) error {
+	if p.leases.keeps(name) || p.inherits(name) {
+		return errLeased
+	}
+	return p.release(ctx, name)
+}
+
+// inherits reports whether an earlier belay may have just handed the volume out.
+func (p *plugin) inherits(name string) bool { return p.leases.inherited() && p.found[name] }
+
+// release gives a volume up, unless the kernel shows a user. It needs the turn.
+func (p *plugin) release(ctx context.Context, name string) error {
+	if err := p.point(name).withdraw(ctx); err != nil {
+		return err
+	}
+	changes, err := p.Client.Delete(ctx, p.workload(name))
+	if err == nil && changes[0].Action == api.Marked {
+		p.Log.Debug("no container has the volume, so it is released", "volume", name)
+	}
+	return err
+}
+
+// auditor releases the volumes whose Unmount never came.
+type auditor struct {
+	*plugin
+	// said maps a volume to the failure that was last logged for it.
+	said sync.Map
+}
+
+func (p *plugin) keepAuditing() {
+	a := auditor{plugin: p}
+	ticker := time.NewTicker(p.Audit / 2)
+	defer ticker.Stop()
+	for {
+		a.audit()
+		select {
+		case <-p.ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+func (a *auditor) audit() {
+	ctx, cancel := context.WithTimeout(a.ctx, shortCall)
+	defer cancel()
+	defer a.relist(ctx)
+	if a.leases.inherited() {
+		return
+	}
+	names := openPoints(a.Root)
+	workloads, _ := a.Client.Workloads().List(ctx, client.Query{Namespace: api.DefaultNamespace}) // the next audit asks again
+	for _, w := range workloads.Items {
+		if len(w.Spec.Volumes) == 1 && w.Deleted.IsZero() && w.Name == a.workload(w.Spec.Volumes[0].Claim).Name {
+			names[w.Spec.Volumes[0].Claim] = true
+		}
+	}
+	// Side by side, they share one scan of the namespaces, and none waits for another.
+	for name := range names {
+		if done, _ := a.turns.try(name); done != nil {
+			go func() {
+				defer done()
+				a.look(name)
+			}()
+		}
+	}
+}
+
+func (a *auditor) look(name string) {
+	ctx, cancel := context.WithTimeout(a.ctx, longCall)
+	defer cancel()
+	err := a.releaseIdle(ctx, name)
+	if err == nil || errors.As(err, new(inUse)) || a.ctx.Err() != nil {
+		a.said.Delete(name)
+	} else if before, _ := a.said.Swap(name, err.Error()); before != err.Error() {
+		a.Log.Warn("a Docker volume is kept", "volume", name, "error", silence(err))
+	}
+}

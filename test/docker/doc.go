@@ -1,0 +1,3 @@
+// Package docker tests the volume plugin: by its protocol, and with the tag
+// system through the real Docker and Podman.
+package docker

@@ -48,8 +48,8 @@ It needs no belay root and no daemon; some checks take root, and say so.`,
 			case changed("metrics") && every == 0:
 				return usagef("--metrics needs --every, such as 5m")
 			}
-			options.Paths = args
-			paths := []*string{&options.KubeletRoot, &options.Kubeconfig}
+			options.Paths, options.Root = args, a.root
+			paths := []*string{&options.Root, &options.KubeletRoot, &options.Kubeconfig}
 			for i := range args {
 				paths = append(paths, &args[i])
 			}

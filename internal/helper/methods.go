@@ -150,7 +150,7 @@ func (h remoteHost) Finish(ctx context.Context, r node.FinishRequest) (node.Sigh
 
 // Probe changes nothing and bounds itself, so it waits for no other call.
 func (h remoteHost) Probe(ctx context.Context, expect node.Expectation) (node.Sighting, error) {
-	return probe.ask(ctx, h.to(""), expect)
+	return probe.insist(ctx, h.to(""), expect)
 }
 
 func (h remoteHost) Loosen(ctx context.Context, point layout.Point) ([]node.Filesystem, error) {

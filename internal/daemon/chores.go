@@ -10,10 +10,14 @@ import (
 
 	"github.com/belay-storage/belay/internal/host"
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/node"
 	"github.com/belay-storage/belay/mounts"
 )
 
-const defaultAudit = time.Minute
+const (
+	defaultAudit = time.Minute
+	screenLimit  = 5 * time.Second
+)
 
 // startChores begins the work that no change in the store calls for.
 func (d *Daemon) startChores(ctx context.Context) {
@@ -34,7 +38,7 @@ func (d *Daemon) startChores(ctx context.Context) {
 		})
 	})
 	interval := cmp.Or(d.config.Audit, defaultAudit)
-	d.background.Go(func() { d.every(interval, func() { d.loop.Do(d.audit) }) })
+	d.background.Go(func() { d.every(interval, d.audit) })
 	d.background.Go(func() {
 		sweeper.sweep()
 		d.every(interval, sweeper.sweep)
@@ -42,10 +46,31 @@ func (d *Daemon) startChores(ctx context.Context) {
 }
 
 func (d *Daemon) audit() {
-	d.node.Audit()
-	if d.controller != nil {
-		d.controller.Audit()
+	healthy := d.screen()
+	d.loop.Do(func() {
+		if d.node.Audit(healthy); d.controller != nil {
+			d.controller.Audit()
+		}
+	})
+}
+
+// screen returns the volumes that need no probe of their own. Whatever goes
+// wrong here only leaves more that do.
+func (d *Daemon) screen() map[string]bool {
+	var all []node.Expectation
+	d.loop.Do(func() { all = d.node.Checklist() })
+	if len(all) == 0 {
+		return nil
 	}
+	ctx, cancel := context.WithTimeout(d.ctx, screenLimit)
+	defer cancel()
+	passed, _ := d.helper.Screen(ctx, all)
+	healthy := make(map[string]bool, len(passed))
+	for i, ok := range passed {
+		others, seen := healthy[all[i].Point.Volume]
+		healthy[all[i].Point.Volume] = ok && (others || !seen)
+	}
+	return healthy
 }
 
 // every calls fn at about that interval, so that nodes do not fall into step.

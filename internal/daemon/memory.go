@@ -12,7 +12,7 @@ import (
 // may grow by headroom, or a burst of work would be spent collecting.
 const (
 	leastPercent = 25
-	headroom     = 24 << 20
+	headroom     = 8 << 20
 	// leastHeap is the size that Go's pacer takes any smaller heap for.
 	leastHeap = 4 << 20
 )

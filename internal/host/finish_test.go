@@ -3,7 +3,9 @@ package host
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -282,4 +284,17 @@ func BenchmarkFinish(b *testing.B) {
 		f.prepare(target)
 		f.finish(node.FinishRequest{}, node.Healthy)
 	}
+}
+
+func TestScreenPassesOnlyWhatItSawHealthy(t *testing.T) {
+	f := setUp(t)
+	f.tmpfs(f.target)
+	right, wrong, missing := node.Expectation{Point: target}, node.Expectation{Point: target, ReadOnly: true}, node.Expectation{Point: staging}
+	// A busy machine can make any mount seem slow.
+	sandbox.Eventually(t, func() error {
+		if got, err := f.Screen(t.Context(), []node.Expectation{wrong, missing, right}); !slices.Equal(got, []bool{false, false, true}) {
+			return fmt.Errorf("the screen gives %v, %w", got, err)
+		}
+		return nil
+	})
 }

@@ -232,3 +232,12 @@ func TestDeadMountIsTornDown(t *testing.T) {
 		})
 	}
 }
+
+func TestScreenGivesUpAtAHungMount(t *testing.T) {
+	f := setUp(t)
+	f.tmpfs(f.target)
+	fusetest.Mount(t, f.staging).Stop()
+	if got, err := f.Screen(t.Context(), []node.Expectation{{Point: staging}, {Point: target}}); err != nil || got[0] || got[1] {
+		t.Errorf("the screen gives %v, %v", got, err)
+	}
+}

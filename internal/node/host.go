@@ -44,14 +44,14 @@ type Host interface {
 // Expectation is what should be mounted at a point.
 type Expectation struct {
 	Point    layout.Point
-	Block    bool
-	ReadOnly bool
+	Block    bool `json:",omitempty"`
+	ReadOnly bool `json:",omitempty"`
 	// Filesystem is what was verified there in this boot, if anything was.
 	Filesystem Filesystem
 	// UUID is the filesystem's, if the volume was ever seen to have one.
-	UUID string
+	UUID string `json:",omitempty"`
 	// SubPaths must each be bound beside the mount.
-	SubPaths []string
+	SubPaths []string `json:",omitempty"`
 }
 
 // FinishRequest describes a target that a driver has just published.

@@ -120,8 +120,9 @@ func (n *Node) SetDriver(name string, d *driver.Connected) {
 	}
 }
 
-// Audit looks for what raises no event.
-func (n *Node) Audit() {
+// Audit looks for what raises no event. It probes every volume but those whose
+// points in the Checklist have all just been found healthy.
+func (n *Node) Audit(healthy map[string]bool) {
 	for _, id := range n.ids() {
 		v := n.volumes[id]
 		if v.record != nil && v.record.has(func(t target) bool { return t.Use.Republish }) {
@@ -131,7 +132,9 @@ func (n *Node) Audit() {
 			}
 			n.work.Mark(id)
 		}
-		n.suspect(id)
+		if !healthy[id] {
+			n.suspect(id)
+		}
 	}
 }
 

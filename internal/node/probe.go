@@ -30,6 +30,20 @@ func (n *Node) Check(workload api.Ref) []engine.Task {
 	return tasks
 }
 
+// Checklist returns what should be at the targets of the volumes that nothing is
+// known to be wrong with.
+func (n *Node) Checklist() []Expectation {
+	all := make([]Expectation, 0, len(n.volumes))
+	for id, v := range n.volumes {
+		if r := v.record; r != nil && !r.has(func(t target) bool { return t.Phase != confirmed || t.health != Healthy }) {
+			for i := range r.Targets {
+				all = append(all, r.Targets[i].verified(id, r))
+			}
+		}
+	}
+	return all
+}
+
 // suspect asks for one probe of a volume's confirmed targets.
 func (n *Node) suspect(id string) {
 	n.volumes[id].suspicions++
@@ -86,9 +100,7 @@ func (n *Node) probeTask(id string, chosen func(target) bool) []engine.Task {
 		Step: "probe", Lane: "probe",
 		Run: func(ctx context.Context) error {
 			for _, t := range targets {
-				expect := t.expectation(id, r)
-				expect.Filesystem = t.Filesystem
-				sighting, err := n.config.Host.Probe(ctx, expect)
+				sighting, err := n.config.Host.Probe(ctx, t.verified(id, r))
 				if err != nil {
 					return err
 				}

@@ -171,6 +171,13 @@ func (t *target) expectation(volume string, r *record) Expectation {
 	}
 }
 
+// verified is the expectation of a target that has been confirmed.
+func (t *target) verified(volume string, r *record) Expectation {
+	expect := t.expectation(volume, r)
+	expect.Filesystem = t.Filesystem
+	return expect
+}
+
 // markerFormat is the version of the file beside each mount point.
 const markerFormat = 1
 

@@ -293,7 +293,7 @@ func (m *machine) powerOff(cut bool) {
 // audit is what the daemon does about once a minute.
 func (p *process) audit() {
 	p.world.say("%s: audit", p.name)
-	if p.node.Audit(); p.term != nil {
+	if p.node.Audit(nil); p.term != nil {
 		p.term.controller.Audit()
 	}
 	var points []layout.Point

@@ -22,6 +22,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/session"
+	"github.com/belay-storage/belay/internal/settings"
 )
 
 const (
@@ -36,6 +37,9 @@ type app struct {
 	change, read   opener
 	// quiet is how long a change may take before its progress is shown.
 	quiet time.Duration
+	// settingsFile is empty for none. origins has the flags that a variable set.
+	settingsFile string
+	origins      map[string]settings.Setting
 
 	root      string
 	namespace string
@@ -47,6 +51,7 @@ type app struct {
 // exit status.
 func Main() int {
 	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, change: confined(session.Change), read: confined(session.Read), quiet: quietStart}
+	a.settingsFile = settings.Path()
 	return a.execute(context.Background(), os.Args[1:])
 }
 
@@ -67,6 +72,7 @@ func (a *app) commands() []*cobra.Command {
 		a.mountsCommand(),
 		a.doctorCommand(),
 		a.versionCommand(),
+		a.manualCommand(),
 	}
 }
 
@@ -89,19 +95,18 @@ Exit status: 0 done, 1 not done, 2 wrong usage. "belay run" passes on its comman
 	root.Flags().Bool("version", false, "say what was built")
 	root.SetFlagErrorFunc(explainFlag)
 
-	defaultRoot := os.Getenv("BELAY_ROOT")
-	if defaultRoot == "" {
-		defaultRoot = layout.DefaultRoot
-	}
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.root, "root", defaultRoot, "`DIR` where belay keeps its state and volumes; also BELAY_ROOT")
+	flags.StringVar(&a.root, "root", layout.DefaultRoot, "`DIR` where belay keeps its state and volumes; also BELAY_ROOT, in the environment or /etc/default/belay")
 	flags.StringVarP(&a.namespace, "namespace", "n", api.DefaultNamespace, "`NAMESPACE` of workloads, claims, secrets and config maps")
 	flags.VarP(oneOf(&a.output, "json", "yaml"), "output", "o", "print data in this format")
 	root.AddCommand(a.commands()...)
 	return root
 }
 
-func (a *app) checkGlobals(*cobra.Command, []string) error {
+func (a *app) checkGlobals(cmd *cobra.Command, _ []string) error {
+	if err := a.applySettings(cmd); err != nil {
+		return err
+	}
 	if a.root == "" {
 		return usagef("--root is empty; give a directory, or leave the flag out")
 	}
@@ -116,7 +121,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	root.SetHelpCommand(helpCommand())
-	root.InitDefaultCompletionCmd()
+	a.addCompletions(root)
 	started := false
 	prepare(root, &started)
 
@@ -128,11 +133,11 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	case errors.As(err, &status):
 		return int(status)
 	case !started || errors.As(err, new(usageError)):
-		a.report(err)
+		a.report(a.withOrigins(err))
 		a.say("  see `%s --help`", cmd.CommandPath())
 		return exitUsage
 	default:
-		a.report(err)
+		a.report(a.withOrigins(err))
 		return exitNotDone
 	}
 }

@@ -129,7 +129,8 @@ func runOutside() (int, error) {
 	if err := os.Chmod(dir, 0o755); err != nil {
 		return 0, err
 	}
-	cmd := rerun(stageInit, "TMPDIR="+dir)
+	// The machine may have a belay of its own, whose settings are not for tests.
+	cmd := rerun(stageInit, "TMPDIR="+dir, "BELAY_SETTINGS="+os.DevNull)
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID,
 		Pdeathsig:  unix.SIGKILL,

@@ -1,9 +1,20 @@
 export CGO_ENABLED := 0
 
-.PHONY: belay test test-system lint bench soak
+ARCHES ?= amd64 arm64
+
+.PHONY: belay install dist test test-system lint bench soak
 
 belay:
-	go build -o $@ ./cmd/belay
+	packaging/build $@
+
+# Run `make` first: this builds nothing, so root needs no Go. Takes PREFIX and DESTDIR.
+install:
+	@test -x belay || { echo 'there is no ./belay to install; run `make` first' >&2; exit 1; }
+	packaging/install belay
+
+# Needs only Go. Takes VERSION and ARCHES.
+dist:
+	packaging/dist dist $(ARCHES)
 
 # Needs only Go.
 test:
@@ -21,6 +32,6 @@ lint:
 bench:
 	bench/run
 
-# Needs what test-system does.
+# Needs what test-system does. Takes DURATION.
 soak:
-	test/soak/run
+	test/soak/run $(DURATION)

@@ -71,10 +71,12 @@ func (p *plugin) claim(ctx context.Context, name string, spec api.ClaimSpec) err
 	if err != nil {
 		return err
 	}
+	// A name that a lost store knew may have data at its driver, which a deletion could reclaim.
+	fresh := changes[0].Action == api.Created && p.catalog.of(name) != assumed
 	p.catalog.set(name, listed)
 	p.point(name).plug()
 	err = await(ctx, p.Client.WaitReady, claimRef(name), createPatience)
-	if errors.As(err, new(stuck)) && changes[0].Action == api.Created {
+	if errors.As(err, new(stuck)) && fresh {
 		return p.takeBack(ctx, name, err)
 	}
 	return err

@@ -54,15 +54,16 @@ func (p *plugin) setUp(ctx context.Context, name string) error {
 		}
 		return p.point(name).show(ready.Path)
 	}
-	// A volume that is mounted needs no store.
-	if p.turns.take(ctx, name, func() error {
+	showAtOnce := func() error {
 		err := show()
 		if refused(err, api.CodeNotReady) && !p.inherits(name) {
 			// A dead mount is set up again only once no bind of it is left.
 			_ = p.point(name).withdraw(ctx)
 		}
 		return err
-	}) == nil {
+	}
+	// A volume that is mounted needs no store.
+	if p.turns.take(ctx, name, showAtOnce) == nil {
 		return nil
 	}
 	if err := p.declare(ctx, name); err != nil {

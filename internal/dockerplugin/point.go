@@ -88,7 +88,8 @@ func (p point) show(target string) error {
 		return err
 	}
 	defer tree.Close()
-	return tree.Attach(p.path())
+	// Attach would stat the path, on which a hung mount may be.
+	return os.NewSyscallError("move_mount", unix.MoveMount(unix.AT_FDCWD, tree.Path(), unix.AT_FDCWD, p.path(), unix.MOVE_MOUNT_F_SYMLINKS))
 }
 
 // shows also compares the mounts inside the volume, which a withdrawal that
@@ -146,7 +147,7 @@ func (p point) forget() { _ = unix.Unlink(p.cover) }
 // before, so as to leave alone the path of a volume that has a user, and again
 // after, when a container that was just missed can no longer come.
 func (p point) withdraw(ctx context.Context) error {
-	scan, err := scanAll(ctx)
+	scan, err := mounts.ScanNamespaces(ctx)
 	if err != nil {
 		return err
 	}
@@ -179,7 +180,7 @@ func (p point) unbind(ctx context.Context, w watch) error {
 		return err
 	}
 	fault.Point("docker.unbind.after")
-	scan, err := scanAll(ctx)
+	scan, err := mounts.ScanNamespaces(ctx)
 	if err != nil {
 		return err
 	}

@@ -119,7 +119,7 @@ func readRequest(w http.ResponseWriter, r *http.Request) (asked request, err err
 	if err != nil {
 		return asked, fmt.Errorf("the request cannot be read: %w; send a JSON object of at most %d bytes", err, maxRequest)
 	}
-	return asked, http.NewResponseController(w).SetReadDeadline(time.Time{})
+	return asked, nil
 }
 
 func reply(w http.ResponseWriter, status int, a answer) {

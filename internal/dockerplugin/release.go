@@ -28,10 +28,7 @@ func (p *plugin) release(ctx context.Context, name string) error {
 	if err := p.point(name).withdraw(ctx); err != nil {
 		return err
 	}
-	changes, err := p.Client.Delete(ctx, p.workload(name))
-	if err == nil && changes[0].Action == api.Marked {
-		p.Log.Debug("no container has the volume, so it is released", "volume", name)
-	}
+	_, err := p.Client.Delete(ctx, p.workload(name))
 	return err
 }
 

@@ -1,7 +1,6 @@
 package dockerplugin
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,16 +16,6 @@ import (
 type inUse string
 
 func (u inUse) Error() string { return string(u) }
-
-// scanAll fails if a namespace may have been missed. The table of a process that
-// may not be inspected is public, and is read all the same.
-func scanAll(ctx context.Context) (*mounts.Scan, error) {
-	scan, err := mounts.ScanNamespaces(ctx)
-	if err == nil && scan.Incomplete != nil && !errors.Is(scan.Incomplete, fs.ErrPermission) {
-		return nil, fmt.Errorf("cannot tell whether a container has it: %w", scan.Incomplete)
-	}
-	return scan, err
-}
 
 // watch is what tells a container's bind of a volume from its other mounts.
 type watch struct {
@@ -103,6 +92,10 @@ func (w watch) users(scan *mounts.Scan, unbound bool) error {
 				return inUse(fmt.Sprintf("it is in use by %s, at %q; stop that container", ns.Processes[0], m.Path))
 			}
 		}
+	}
+	// The table of a process that may not be inspected is public, and was read all the same.
+	if len(w.origins) > 0 && scan.Incomplete != nil && !errors.Is(scan.Incomplete, fs.ErrPermission) {
+		return fmt.Errorf("cannot tell whether a container has it: %w", scan.Incomplete)
 	}
 	return nil
 }

@@ -24,7 +24,12 @@ type localVolume struct{ engine, name, path string }
 
 // checkShadows finds the local volumes that containers get in place of claims.
 func checkShadows(ctx context.Context, e *exam) {
-	if _, err := bounded("identity "+e.Root, patience, func() (fs.FileInfo, error) { return os.Lstat(filepath.Join(e.Root, layout.Identity)) }); e.Root == "" || errors.Is(err, fs.ErrNotExist) {
+	lacks := func(name string) bool {
+		path := filepath.Join(e.Root, name)
+		_, err := bounded("find "+path, patience, func() (fs.FileInfo, error) { return os.Lstat(path) })
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	if e.Root == "" || lacks(layout.Identity) {
 		return
 	}
 	locals := e.localVolumes()
@@ -45,9 +50,9 @@ func checkShadows(ctx context.Context, e *exam) {
 		return
 	}
 	// Where the plugin has never run, the two may merely have the same name.
-	severity := finding.Warning
-	if _, err := os.Lstat(filepath.Join(e.Root, layout.Docker)); err == nil {
-		severity = finding.Error
+	severity := finding.Error
+	if lacks(layout.Docker) {
+		severity = finding.Warning
 	}
 	for _, local := range locals {
 		if slices.ContainsFunc(claims.Items, func(claim api.Claim) bool { return claim.Name == local.name }) {

@@ -180,15 +180,22 @@ func (d *docker) kills() {
 // belayInside runs belay in a container, as docs/doctor.md does but for --privileged.
 func (d *docker) belayInside() {
 	d.belay.Stop()
-	d.do("run -d --name belay --cap-add sys_admin --cap-add sys_ptrace --cap-add sys_chroot --security-opt apparmor=unconfined --pid=host --uts=host -v " + d.Root + ":" + d.Root + ":rshared " +
-		"-v /run/docker/plugins:/run/docker/plugins -v " + harness.Binary() + ":/belay:ro " + image + " /belay serve --docker --audit 1s --root " + d.Root)
+	disk := filepath.Dir(d.Write("disks/ssd/beneath", ""))
+	d.do("run -d --name belay --cap-add sys_admin --cap-add sys_ptrace --cap-add sys_chroot --security-opt apparmor=unconfined --pid=host --uts=host",
+		"--device-cgroup-rule", "b 7:* rwm", "--device-cgroup-rule", "c 10:237 rwm", "-v", "/dev:/dev",
+		"-v", d.Root+":"+d.Root+":rshared", "-v", d.Dir+"/disks:"+d.Dir+"/disks:rslave", "-v", "/run/docker/plugins:/run/docker/plugins",
+		"-v", harness.Binary()+":/belay:ro", image, "/belay", "serve", "--docker", "--audit", "1s", "--root", d.Root)
 	sandbox.Eventually(d.t, func() error {
 		if log := d.try("logs belay").Stderr; !strings.Contains(log, "serving Docker") || strings.Contains(log, "WARN") {
 			return errors.New(log)
 		}
 		return nil
 	})
-	d.do("run -d --name app -v notes:/data " + image + " sleep 600")
+	d.Must(syscall.Mount("ssd", disk, "tmpfs", 0, ""))
+	d.Write(disk+"/file", "on a later disk")
+	d.claimPath("ssd", disk)
+	d.do("run -d --name app -v notes:/data -v db:/db -v ssd:/ssd " + image + " sleep 600")
+	d.try("exec app cat /db/canary /ssd/file").Want(0, "restored", "on a later disk")
 	d.WantFile(d.Path(d.workloadOf("notes").Name, "data")+"/file", "from the image")
 	d.do("cp app:/data/file file")
 	d.wantKept("notes")

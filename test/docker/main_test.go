@@ -61,6 +61,13 @@ func (h *host) withDriver() *testdriver.Driver {
 	return d
 }
 
+// claimPath makes a claim of a directory of the host.
+func (h *host) claimPath(name, path string) {
+	h.Apply(fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %s}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], hostPath: {path: %s}}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: %[1]s}, spec: {volumeName: %[1]s, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`, name, path))
+}
+
 type volume struct {
 	Name, Mountpoint string
 	Status           map[string]string

@@ -123,6 +123,7 @@ func TestContainerThatStartsDuringAReleaseKeepsTheVolume(t *testing.T) {
 	h.wantKept("db")
 	h.WantFile(path+"/canary", "alive")
 	container.Kill()
+	h.ok("Unmount", "db", "a")
 	h.awaitNothingLeft()
 }
 
@@ -177,15 +178,29 @@ func TestHostsOwnMountOfALocalVolumeIsNoUser(t *testing.T) {
 	h := served(t)
 	disk := sandbox.Dir(t)
 	h.Must(unix.Mount("disk", disk, "tmpfs", 0, ""))
-	h.Apply(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: ssd}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], hostPath: {path: ` + disk + `}}}
----
-{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: db}, spec: {volumeName: ssd, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
+	h.claimPath("db", disk)
 	container := h.contain(h.ok("Mount", "db", "a").Mountpoint)
 	h.shell("mount --make-rslave /").Await("running")
 	h.ok("Unmount", "db", "a")
 	h.wantKept("db")
 	container.Kill()
 	h.awaitNothingLeft()
+}
+
+func TestMountInsideAVolumeOutlastsAReleaseThatFails(t *testing.T) {
+	h := served(t)
+	dir := filepath.Dir(filepath.Dir(h.Write("srv/inner/beneath", "")))
+	h.Must(unix.Mount("disk", dir+"/inner", "tmpfs", 0, ""))
+	h.Write(dir+"/inner/canary", "alive")
+	h.claimPath("db", dir)
+	path := h.ok("Mount", "db", "a").Mountpoint
+	user, err := os.Open(path)
+	h.Must(err)
+	h.ok("Unmount", "db", "a")
+	h.WantFile(path+"/inner/canary", "alive")
+	h.Must(user.Close())
+	h.awaitNothingLeft()
+	h.WantFile(dir+"/inner/canary", "alive")
 }
 
 func TestCommandOfBelayRunPinsNoDockerVolume(t *testing.T) {

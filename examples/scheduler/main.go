@@ -45,6 +45,7 @@ type scheduler struct {
 	belay            *client.Client
 	namespace        string
 	queue, sandboxes string
+	lock             *os.File
 }
 
 func main() {
@@ -53,15 +54,16 @@ func main() {
 	if flag.Parse(); flag.NArg() != 1 || *namespace == "" {
 		log.Fatal("usage: scheduler [-root DIR] [-namespace NAME] DIR")
 	}
-	s := scheduler{client.New(*root), *namespace, filepath.Join(flag.Arg(0), "queue"), filepath.Join(flag.Arg(0), "sandboxes")}
+	queue := filepath.Join(flag.Arg(0), "queue")
 	// A second scheduler would sweep away the first one's task.
-	lock, err := unix.Open(s.queue, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	lock, err := os.Open(queue)
 	if err == nil {
-		err = unix.Flock(lock, unix.LOCK_EX)
+		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
 	}
 	if err != nil {
-		log.Fatalf("lock %s: %v", s.queue, err)
+		log.Fatalf("lock the queue: %v", err)
 	}
+	s := scheduler{client.New(*root), *namespace, queue, filepath.Join(flag.Arg(0), "sandboxes"), lock}
 	// An error, such as a belay that is restarting, is handled as a crash is.
 	for ctx := context.Background(); ; time.Sleep(time.Second) {
 		if err = s.drain(ctx); err == nil {
@@ -128,6 +130,8 @@ func (s scheduler) run(ctx context.Context, name string) error {
 	cmd.Dir, cmd.Stdout, cmd.Stderr = sandbox, os.Stdout, os.Stderr
 	// In a PID namespace, all that the task starts ends with it, as it does with the scheduler.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Pdeathsig: unix.SIGKILL}
+	// The task shares the lock, so the next scheduler waits until it has gone.
+	cmd.ExtraFiles = []*os.File{s.lock}
 	if err = cmd.Run(); errors.As(err, new(*exec.ExitError)) {
 		return fmt.Errorf("%w: %w", errFailed, err)
 	}

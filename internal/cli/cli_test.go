@@ -269,6 +269,12 @@ func TestWidthCountsColumnsAndNotCharacters(t *testing.T) {
 			t.Errorf("%q in five columns is %q, want %q", text, got, want)
 		}
 	}
+	var out strings.Builder
+	paths := newTable("PATH", "TYPE")
+	paths.add("/日本語", "ext4")
+	if err := paths.flush(&out); err != nil || out.String() != "PATH      TYPE\n/日本語   ext4\n" {
+		t.Errorf("got %q, %v", out.String(), err)
+	}
 }
 
 func FuzzCleanLeavesNoControls(f *testing.F) {

@@ -4,7 +4,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/belay-storage/belay/api"
 )
@@ -70,7 +69,7 @@ func (t *table) flush(w io.Writer) error {
 	}
 	for _, row := range rows {
 		for i, cell := range row {
-			t.widths[i] = max(t.widths[i], utf8.RuneCountInString(cell))
+			t.widths[i] = max(t.widths[i], width(cell))
 		}
 	}
 	var out strings.Builder
@@ -89,7 +88,7 @@ func (t *table) format(row []string, colour bool) string {
 		if cell == "" && i < len(row)-1 {
 			cell = "-"
 		}
-		padding := strings.Repeat(" ", t.widths[i]-utf8.RuneCountInString(cell)+3)
+		padding := strings.Repeat(" ", t.widths[i]-width(cell)+3)
 		if code := colours[cell]; colour && code != "" && (t.header[i] == "STATE" || t.header[i] == "STEP") {
 			cell = code + cell + plain
 		}

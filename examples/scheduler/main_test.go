@@ -15,6 +15,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/mounts"
 	"github.com/belay-storage/belay/test/harness"
+	"github.com/belay-storage/belay/test/sandbox"
 	"github.com/belay-storage/belay/test/testdriver"
 )
 
@@ -70,7 +71,6 @@ func (s *site) seed() {
 func (s *site) finish() harness.Result {
 	s.t.Helper()
 	result := s.start().Wait().Want(0)
-	s.WantNothingLeft()
 	if workloads := harness.Get[api.Workload](s.Host, "workloads", "-A"); len(workloads) > 0 {
 		s.t.Fatalf("left: %+v", workloads)
 	}
@@ -80,10 +80,11 @@ func (s *site) finish() harness.Result {
 	table, err := mounts.Read()
 	s.Must(err)
 	for _, m := range table {
-		if strings.HasPrefix(m.Path, s.Dir+"/tasks") {
+		if strings.HasPrefix(m.Path, s.Dir+"/tasks") || strings.HasPrefix(m.Path, s.Root+"/") {
 			s.t.Fatalf("left: a mount at %s", m.Path)
 		}
 	}
+	sandbox.Eventually(s.t, s.Leftovers) // the journal's last write follows the answer
 	return result
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
@@ -75,6 +76,8 @@ func takeOver(ctx context.Context, dir string) (*root.Root, error) {
 		if conn, err := dial(ctx, dir, layout.Socket); err == nil {
 			conn.Close()
 			return nil, fmt.Errorf("another belay already serves %s; stop it, or use another --root", dir)
+		} else if errors.Is(err, fs.ErrPermission) {
+			return nil, errNoPermission(dir)
 		}
 		if response, err := command.Post("http://belay"+yieldRoute, "", nil); err == nil {
 			response.Body.Close()

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
 	"github.com/belay-storage/belay/test/harness"
+	"github.com/belay-storage/belay/test/sandbox"
 )
 
 func serve(t *testing.T) (*harness.Host, *client.Client, *harness.Process) {
@@ -65,7 +66,10 @@ func TestManifestDoesWhatItDoesOnTheCommandLine(t *testing.T) {
 
 	changes, err = c.DeleteManifest(ctx, m)
 	h.Must(errors.Join(err, c.WaitGone(ctx, api.RefsOf(changes.Items), nil)))
-	h.WantNothingLeft()
+	if left := h.Mounts(); len(left) > 0 {
+		t.Errorf("still mounted: %v", left)
+	}
+	sandbox.Eventually(t, h.Leftovers) // the journal's last write follows the answer
 }
 
 func TestCreateVolumeRefusesAMissingClass(t *testing.T) {

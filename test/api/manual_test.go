@@ -62,7 +62,7 @@ func TestExamplesPrintWhatTheManualShows(t *testing.T) {
 			t.Errorf("# %s\n%s\nbut the manual shows\n%s", example[0], got, example[1])
 		}
 	}
-	m.WantNothingLeft()
+	sandbox.Eventually(t, m.Leftovers)
 }
 
 func TestEveryRouteIsInTheManualWithAnExample(t *testing.T) {

@@ -74,9 +74,7 @@ func TestMissingRightsOnARootAreSaidPlainly(t *testing.T) {
 	for _, closed := range []string{h.Root + "/belay.sock", h.Root} {
 		h.Must(os.Chmod(closed, 0))
 		for command, args := range rootCommands {
-			if command != "serve" || closed == h.Root {
-				wantPlain(t, asUser(h, command+" "+args))
-			}
+			wantPlain(t, asUser(h, command+" "+args))
 		}
 	}
 	h.Must(os.Chmod(h.Root, 0o700))

@@ -15,7 +15,6 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/mounts"
 	"github.com/belay-storage/belay/test/harness"
-	"github.com/belay-storage/belay/test/sandbox"
 	"github.com/belay-storage/belay/test/testdriver"
 )
 
@@ -84,7 +83,7 @@ func (s *site) finish() harness.Result {
 			s.t.Fatalf("left: a mount at %s", m.Path)
 		}
 	}
-	sandbox.Eventually(s.t, s.Leftovers) // the journal's last write follows the answer
+	s.WantNothingLeft()
 	return result
 }
 

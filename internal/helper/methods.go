@@ -75,11 +75,6 @@ func (m method[In, Out]) do(ctx context.Context, to route, in In) error {
 	return err
 }
 
-type prepareRequest struct {
-	Point  layout.Point
-	Marker []byte
-}
-
 var (
 	create    = query("create", callee.Create)
 	destroy   = command("delete", callee.Delete)
@@ -88,9 +83,6 @@ var (
 	publish   = command("publish", callee.Publish)
 	unpublish = command("unpublish", callee.Unpublish)
 
-	prepare = command("prepare", func(on callee, ctx context.Context, r prepareRequest) error {
-		return on.Prepare(ctx, r.Point, r.Marker)
-	})
 	finish     = query("finish", callee.Finish)
 	probe      = query("probe", callee.Probe)
 	loosen     = query("loosen", callee.Loosen)
@@ -140,8 +132,19 @@ type remoteHost struct{ client *Client }
 
 func (h remoteHost) to(volume string) route { return route{client: h.client, volume: volume} }
 
+// Prepare touches only the root's own directories, so it needs the helper just
+// to take its turn among the volume's calls.
 func (h remoteHost) Prepare(ctx context.Context, point layout.Point, marker []byte) error {
-	return prepare.do(ctx, h.to(point.Volume), prepareRequest{point, marker})
+	process, err := h.client.running()
+	if err != nil {
+		return err
+	}
+	turn, err := process.admit(ctx, point.Volume, "prepare")
+	if err != nil {
+		return err
+	}
+	defer process.land(reply{ID: turn.id})
+	return host.Prepare(h.client.root, point, marker)
 }
 
 func (h remoteHost) Finish(ctx context.Context, r node.FinishRequest) (node.Sighting, error) {

@@ -123,7 +123,7 @@ func (p reporter) ofUse(u *use, t *target) wait {
 		return wait{api.StepRelease, cmp.Or(p.sweeping(), p.failure(step{kind: api.StepRelease}))}
 	case u.release && r != nil && len(r.Targets) == 0 && r.Stage == undoing:
 		return p.teardown(step{kind: api.StepUnstage})
-	case u.release && p.dropping:
+	case u.release && (p.dropping || r == nil && !p.durable):
 		return wait{api.StepRelease, p.failure(step{kind: api.StepRelease})}
 	case u.release:
 		return wait{step: api.StepReleased}

@@ -14,7 +14,6 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
 	"github.com/belay-storage/belay/test/harness"
-	"github.com/belay-storage/belay/test/sandbox"
 )
 
 func serve(t *testing.T) (*harness.Host, *client.Client, *harness.Process) {
@@ -69,7 +68,7 @@ func TestManifestDoesWhatItDoesOnTheCommandLine(t *testing.T) {
 	if left := h.Mounts(); len(left) > 0 {
 		t.Errorf("still mounted: %v", left)
 	}
-	sandbox.Eventually(t, h.Leftovers) // the journal's last write follows the answer
+	h.WantNothingLeft()
 }
 
 func TestCreateVolumeRefusesAMissingClass(t *testing.T) {

@@ -33,6 +33,10 @@ const (
 	storage     = "/apis/storage.k8s.io/v1"
 )
 
+// kubelet's defaults for looking at its containers, and for reporting its
+// status, which an attached volume waits for. The rig would shorten the second.
+const relistPeriod, statusPeriod = time.Second, 10 * time.Second
+
 func kubeNode(args ...string) *exec.Cmd {
 	return exec.Command(harness.Module()+"/test/rigs/kube-node", args...)
 }
@@ -49,8 +53,8 @@ func run(b *testing.B, cmd *exec.Cmd) string {
 // runs itself again on the node.
 func BenchmarkKubernetes(b *testing.B) {
 	if os.Getenv(nodeVar) != "" {
-		b.Run("request", func(b *testing.B) { newKubernetes(b, "request", false).measure(size(20, 2)) })
-		b.Run("attach", func(b *testing.B) { newKubernetes(b, "attach", true).measure(size(8, 1)) })
+		b.Run("request", func(b *testing.B) { newKubernetes(b, "request", false).measure(size(20, 2), relistPeriod) })
+		b.Run("attach", func(b *testing.B) { newKubernetes(b, "attach", true).measure(size(8, 1), statusPeriod) })
 		return
 	}
 	sandbox.NeedRoot(b)
@@ -62,6 +66,7 @@ func BenchmarkKubernetes(b *testing.B) {
 		b.Fatal(err)
 	}
 	dir := sandbox.Dir(b)
+	b.Setenv("KUBE_NODE_STATUS", statusPeriod.String())
 	run(b, kubeNode("up", dir))
 	defer run(b, kubeNode("down", dir))
 	results{About: []string{run(b, kubeNode("exec", dir, "kubelet", "--version"))}}.keep(b)
@@ -132,12 +137,11 @@ func (k *kubernetes) until(path, part string) {
 	})
 }
 
-// dally keeps the requests out of step with kubelet's timers, of which the
-// slowest on this path is the rig's node status, every 2 s.
-func dally(most time.Duration) { time.Sleep(rand.N(most)) }
+// dally keeps the requests out of step with a timer of kubelet's.
+func dally(period time.Duration) { time.Sleep(rand.N(period)) }
 
 // measure gives each round a volume of its own, so that none waits for a detach.
-func (k *kubernetes) measure(rounds int) {
+func (k *kubernetes) measure(rounds int, period time.Duration) {
 	workloads := k.provision(k.row, 1+rounds, 1)
 	for _, w := range workloads {
 		k.call(http.MethodPost, "/api/v1/persistentvolumes", `{metadata: {name: %[1]s}, spec: {capacity: {storage: 1Gi},
@@ -150,7 +154,7 @@ func (k *kubernetes) measure(rounds int) {
 	}
 	k.cycle("", k, workloads[:1])
 	for _, w := range workloads[1:] {
-		dally(2 * time.Second)
+		dally(period)
 		k.cycle(k.row+"-kubernetes", k, request{w})
 	}
 	k.finish()
@@ -170,7 +174,7 @@ func (k *kubernetes) up(requests ...request) error {
 	}
 	k.await(testdriver.Publish, requests) // asking sooner would load the API server
 	k.until(pods+"/"+name, `"phase":"Running"`)
-	dally(time.Second)
+	dally(relistPeriod)
 	return nil
 }
 

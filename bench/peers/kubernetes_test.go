@@ -53,8 +53,8 @@ func run(b *testing.B, cmd *exec.Cmd) string {
 // runs itself again on the node.
 func BenchmarkKubernetes(b *testing.B) {
 	if os.Getenv(nodeVar) != "" {
-		b.Run("request", func(b *testing.B) { newKubernetes(b, "request", false).measure(size(20, 2), relistPeriod) })
-		b.Run("attach", func(b *testing.B) { newKubernetes(b, "attach", true).measure(size(8, 1), statusPeriod) })
+		b.Run("request", func(b *testing.B) { newKubernetes(b, "request", false).measure(size(12, 2), relistPeriod) })
+		b.Run("attach", func(b *testing.B) { newKubernetes(b, "attach", true).measure(size(6, 1), statusPeriod) })
 		return
 	}
 	sandbox.NeedRoot(b)

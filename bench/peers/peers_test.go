@@ -48,13 +48,13 @@ func BenchmarkAttach(b *testing.B) {
 // BenchmarkBurst is 1,000 workloads with two volumes each, and a request for each workload.
 func BenchmarkBurst(b *testing.B) {
 	s := newBelay(newRig(b, noAttach))
-	besideFloor(s, "burst", size(5, 2), slices.Collect(slices.Chunk(s.bound("many", size(1000, 50), 2), 1))...)
+	besideFloor(s, "burst", size(3, 2), slices.Collect(slices.Chunk(s.bound("many", size(1000, 50), 2), 1))...)
 }
 
 // BenchmarkBatch is the same in one request, which leaves the floor two commits in all.
 func BenchmarkBatch(b *testing.B) {
 	s := newBelay(newRig(b, noAttach))
-	besideFloor(s, "batch", size(5, 2), s.bound("many", size(1000, 50), 2))
+	besideFloor(s, "batch", size(3, 2), s.bound("many", size(1000, 50), 2))
 }
 
 // besideCrowd times one workload without a crowd and with it, in alternate blocks.

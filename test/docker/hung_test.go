@@ -3,8 +3,10 @@
 package docker
 
 import (
-	"syscall"
+	"os"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/test/fusetest"
 	"github.com/belay-storage/belay/test/sandbox"
@@ -42,7 +44,20 @@ func TestRestartedContainerGetsANewMountForOneThatDied(t *testing.T) {
 	container := h.contain(h.ok("Mount", "db", "a").Mountpoint)
 	filesystem.Kill()
 	container.Kill()
-	h.Must(syscall.Unmount(dir, syscall.MNT_DETACH))
+	h.Must(unix.Unmount(dir, unix.MNT_DETACH))
 	fusetest.Mount(t, dir)
 	h.WantFile(h.ok("Mount", "db", "a").Mountpoint+"/"+fusetest.File, fusetest.Contents)
+}
+
+func TestRestartedContainerGetsAFailedDiskMountedAnew(t *testing.T) {
+	sandbox.NeedRoot(t)
+	h := served(t)
+	canary := h.Write(h.use("db", "a", "class=disk", "size=64Mi")+"/canary", "alive")
+	file, err := os.Open(canary)
+	h.Must(err)
+	const ext4Shutdown = 0x8004587d
+	h.Must(unix.IoctlSetPointerInt(int(file.Fd()), ext4Shutdown, 0))
+	h.Must(file.Close())
+	h.ok("Mount", "db", "a")
+	h.WantFile(canary, "alive")
 }

@@ -203,10 +203,10 @@ func TestMountInsideAVolumeOutlastsAReleaseThatFails(t *testing.T) {
 	h.WantFile(dir+"/inner/canary", "alive")
 }
 
-func TestCommandOfBelayRunPinsNoDockerVolume(t *testing.T) {
+func TestCommandOfBelayRunHasNoDockerVolume(t *testing.T) {
 	h := served(t)
-	h.use("db", "a")
-	h.Start("run", "-v", "other:"+h.Dir+"/mnt", "--", "sh", "-c", "echo running; exec sleep 600").Await("running")
+	path := h.use("db", "a")
+	h.Start("run", "-v", "other:"+h.Dir+"/mnt", "--", "sh", "-ec", `test ! -e "$0"; echo running; exec sleep 600`, path).Await("running")
 	h.ok("Unmount", "db", "a")
 	h.awaitReleased("db")
 }

@@ -10,6 +10,9 @@ import (
 	"github.com/belay-storage/belay/client"
 )
 
+// relistEvery spares a cluster's store, which is asked once for each claim.
+const relistEvery = 10
+
 var errLeased = inUse("a container may be about to start with it")
 
 // releaseIdle is release, unless a container may be on its way. It needs the turn.
@@ -43,8 +46,13 @@ func (p *plugin) keepAuditing() {
 	a := auditor{plugin: p}
 	ticker := time.NewTicker(p.Audit / 2)
 	defer ticker.Stop()
-	for {
-		a.audit()
+	for round := 0; ; round++ {
+		ctx, cancel := context.WithTimeout(p.ctx, longCall)
+		a.audit(ctx)
+		if round%relistEvery == 0 {
+			p.relist(ctx)
+		}
+		cancel()
 		select {
 		case <-p.ctx.Done():
 			return
@@ -53,10 +61,7 @@ func (p *plugin) keepAuditing() {
 	}
 }
 
-func (a *auditor) audit() {
-	ctx, cancel := context.WithTimeout(a.ctx, shortCall)
-	defer cancel()
-	defer a.relist(ctx)
+func (a *auditor) audit(ctx context.Context) {
 	if a.leases.inherited() {
 		return
 	}

@@ -88,6 +88,7 @@ func (d *docker) lifetime() {
 	d.try("volume create -d belay -o class=dsik db").Want(1, `"dsik"`, "dir, disk")
 	d.try("volume create -d belay -o sise=1Gi db").Want(1, `"sise"`, "class and size")
 	d.do("volume create -d belay -o class=disk -o size=64Mi db")
+	d.do("volume create -d belay -o class=dir db") // Docker does not pass this on
 	d.try("volume inspect db").Want(0, `"class": "disk"`, `"size": "64Mi"`)
 	d.try("run --rm -v db:/data "+image+" sh -c", "printf alive >/data/canary; df /data").Want(0, "/dev/loop")
 	d.awaitNothingLeft()

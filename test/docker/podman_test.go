@@ -61,7 +61,8 @@ func TestPodmanSharesPrunesAndShadows(t *testing.T) {
 	p.do("run --rm -v notes:/data " + image + " true")
 	p.Run("doctor", p.Root).Want(1, "error volume-shadowed "+p.Dir+"/podman/volumes/notes/_data")
 	p.do("volume rm notes")
-	p.do("volume create --driver belay notes")
+	p.do("volume create --driver belay -o class=disk notes")
+	p.OK("get", "claim", "notes").Want(0, "dir")
 	p.OK("doctor", p.Root)
 }
 
@@ -74,9 +75,7 @@ func TestPodmanStartsNothingOnAPathThatItRemembers(t *testing.T) {
 	p.try("stop -t 0 app")
 	p.serve()
 	p.awaitNothingLeft()
-	if r := p.try("start app"); r.Code == 0 {
-		t.Fatal("it started without its volume:", r)
-	}
+	p.try("start app").Want(125, "not a directory")
 	wantNoWrites(t, path)
 	p.do("volume unmount db")
 	p.do("start app")

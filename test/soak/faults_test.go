@@ -14,7 +14,11 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/mounts"
 	"github.com/belay-storage/belay/test/fusetest"
+	"github.com/belay-storage/belay/test/harness"
+	"github.com/belay-storage/belay/test/sandbox"
 	"github.com/belay-storage/belay/test/testdriver"
 )
 
@@ -142,8 +146,20 @@ func (a actor) hang() error {
 		return startsWith(filepath.Join(now.path, fusetest.File), fusetest.Contents)
 	}
 	l.step("up", func() error {
-		return errors.Join(l.ready(workload.Name), readable(), unix.Unmount(dir, unix.MNT_DETACH))
+		if _, err := l.apply(l.namespace, l.manifest(workload.Name)); err != nil {
+			return err
+		}
+		// The first mount counts as use, and would hold up the unstage that follows a lie.
+		sandbox.Eventually(a.t, func() error {
+			_, err := harness.MountID(layout.Point{Volume: layout.VolumeID(attaching, handle)}.Mount(a.Root))
+			return err
+		})
+		return errors.Join(unix.Unmount(dir, unix.MNT_DETACH), l.ready(workload.Name), readable())
 	})
+	if m, _, _ := mounts.At(now.path); m.Type != fusetest.Type {
+		l.down(workload.Name) // it was staged again, and cannot hang
+		return l.end()
+	}
 	// The longest outlasts a probe. The round's end does not cut it short.
 	wait := func() { time.Sleep(time.Duration(a.Int64N(int64(min(8*time.Second, a.length/2)) + 1))) }
 	switch first := now; a.IntN(3) {

@@ -54,7 +54,9 @@ func TestNothingIsDoneOrAnsweredBeforeTheStoreIsSynced(t *testing.T) {
 			}
 
 			r.server.Kill()
-			<-answer
+			if err := <-answer; err == nil {
+				t.Fatal("a request succeeded that was never stored")
+			}
 			r.Must(os.Remove(stall))
 			r.serve()
 			r.Must(r.ready(workloadRef("db")))

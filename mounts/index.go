@@ -113,14 +113,14 @@ func (x *Index) fromCopy(keep func(*Mount) bool) (Table, bool) {
 		return nil, false
 	}
 	found := map[uint64]Mount{}
-	for i := 0; i < len(chosen); i++ {
+	for i, kept := 0, len(chosen); i < len(chosen); i++ {
 		if _, done := found[chosen[i]]; done {
 			continue
 		}
 		switch m, parent, err := statWithParent(chosen[i]); {
 		case err == nil:
 			found[chosen[i]], chosen = m, append(chosen, parent)
-		case !errors.Is(err, unix.ENOENT):
+		case i < kept || !errors.Is(err, unix.ENOENT): // one that has just gone may have left a bind
 			return nil, false
 		}
 	}

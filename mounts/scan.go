@@ -65,8 +65,10 @@ var scans = shared[*Scan]{run: scan, patience: time.Second}
 // finds a namespace that is bound to a file in its own.
 //
 // It cannot see, and does not count as incomplete: processes outside the PID
-// namespace of /proc, a namespace that only a descriptor keeps alive, and the
-// part of the caller's namespace that is outside the caller's own chroot.
+// namespace of /proc, a namespace that only a descriptor keeps alive, the part of
+// the caller's namespace that is outside the caller's own chroot, and a thread
+// that has left its process's namespace and still shares its root directory,
+// which some kernels allow through a pidfd.
 func ScanNamespaces(ctx context.Context) (*Scan, error) {
 	own, err := self.namespace()
 	if err != nil {

@@ -37,6 +37,8 @@ type Task struct {
 	Run func(context.Context) error
 	// Commits says that Run does nothing but commit to the store.
 	Commits bool
+	// Looks says that Run changes nothing, and so need not wait for the store.
+	Looks bool
 	// Done, if set, takes the outcome into the planner's state.
 	Done func(error)
 }

@@ -117,7 +117,7 @@ func (l *Loop) run(call *Call, barrier func(context.Context) error) {
 	ctx, cancel := context.WithTimeout(l.ctx, CallDeadline)
 	defer cancel()
 	var err error
-	if barrier != nil && !call.Commits {
+	if barrier != nil && !call.Commits && !call.Looks {
 		err = barrier(ctx)
 	}
 	if err == nil {

@@ -30,7 +30,7 @@ func (h *Host) free(ctx context.Context, request node.FreeRequest) error {
 	if err != nil {
 		return err
 	}
-	result, err := conclusive(h.index.Scan(ctx, h.mayShow(request.Filesystems)))
+	result, err := conclusive(h.index.Scan(ctx, h.mayShow(request.Volume, request.Filesystems)))
 	if err != nil {
 		return err
 	}
@@ -62,18 +62,24 @@ func (h *Host) free(ctx context.Context, request node.FreeRequest) error {
 }
 
 // mayShow chooses from the index all the mounts that free has to see. A rename
-// can have brought any foreign bind's source into a volume that is a directory,
-// so only belay's own mounts are passed over for what their root once was.
-func (h *Host) mayShow(filesystems []node.Filesystem) func(*mounts.Mount) bool {
+// can have moved a volume that is a directory, or brought any bind's source into
+// it, so only other volumes' points are passed over for what their root once was.
+func (h *Host) mayShow(volume string, filesystems []node.Filesystem) func(*mounts.Mount) bool {
 	staging, workloads := path.Join(h.root, layout.Staging)+"/", path.Join(h.root, layout.Workloads)+"/"
 	raw := slices.ContainsFunc(filesystems, func(f node.Filesystem) bool { return f.Raw })
+	isAnothers := func(at string) bool {
+		rest, ok := strings.CutPrefix(at, workloads)
+		if !ok {
+			rest, ok = strings.CutPrefix(at, staging)
+		}
+		return ok && !strings.HasPrefix(rest, volume) && strings.Count(rest, "/") == 1
+	}
 	return func(m *mounts.Mount) bool {
 		if raw {
 			return true
 		}
 		for i := range filesystems {
-			if f := &filesystems[i]; m.Device == f.Device && (strings.HasPrefix(m.Root, f.Root) || m.Root == "/" ||
-				!strings.HasPrefix(m.Path, workloads) && !strings.HasPrefix(m.Path, staging)) {
+			if f := &filesystems[i]; m.Device == f.Device && (strings.HasPrefix(m.Root, f.Root) || m.Root == "/" || !isAnothers(m.Path)) {
 				return true
 			}
 		}

@@ -44,11 +44,12 @@ const hashLength = 24
 // Hash is a short name for a sequence of strings. Stored paths and keys are
 // made with it, so it can never change.
 func Hash(parts ...string) string {
-	sum := sha256.New()
+	text := make([]byte, 0, 256)
 	for _, part := range parts {
-		sum.Write([]byte(strconv.Itoa(len(part)) + ":" + part))
+		text = append(append(strconv.AppendInt(text, int64(len(part)), 10), ':'), part...)
 	}
-	return hex.EncodeToString(sum.Sum(nil))[:hashLength]
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:hashLength/2])
 }
 
 // IsHash reports whether Hash could have returned s.

@@ -97,7 +97,7 @@ func (n *Node) probeTask(id string, chosen func(target) bool) []engine.Task {
 	}
 	sightings := make([]Sighting, 0, len(targets))
 	return []engine.Task{{
-		Step: "probe", Lane: "probe",
+		Step: "probe", Lane: "probe", Looks: true,
 		Run: func(ctx context.Context) error {
 			for _, t := range targets {
 				sighting, err := n.config.Host.Probe(ctx, t.verified(id, r))

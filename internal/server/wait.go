@@ -61,14 +61,14 @@ func (s *Service) wait(ctx context.Context, refs []api.Ref, report func(api.Prog
 		defer s.hub.forget(&all[i].interest)
 	}
 	var (
-		gap        <-chan time.Time
-		reported   []api.Pending
-		first      int // the search for what is pending goes on from here
-		unreported bool
+		gap               <-chan time.Time
+		pending, reported []api.Pending
+		first             int // the search for what is pending goes on from here
+		unreported        bool
 	)
 	for {
 		// Until a report is due, one object that is pending is all there is to know.
-		var pending []api.Pending
+		pending = pending[:0]
 		for n, from := 0, first; n < len(all) && (gap == nil || len(pending) == 0); n++ {
 			if first = (from + n) % len(all); gap == nil {
 				first = n

@@ -70,7 +70,10 @@ type Address struct {
 
 // Parse reads a key. The kind is empty if it is not one of this format's.
 func Parse(key string) Address {
-	parts := strings.Split(key, "/")
+	parts := make([]string, 0, 5) // on the stack: every event is parsed several times
+	for part := range strings.SplitSeq(key, "/") {
+		parts = append(parts, part)
+	}
 	switch n := len(parts); {
 	case key == ClusterKey:
 		return Address{Ref: api.Ref{Kind: KindCluster}}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"maps"
+	"strings"
 
 	"github.com/belay-storage/belay/internal/store"
 )
@@ -60,7 +61,7 @@ func (s *Store) flush() error {
 	}
 	if err := s.disk.Persist(entries, revision, true); err != nil {
 		// Even if this attempt left no trace, a later one will write these commits.
-		return errors.New(err.Error())
+		return errors.New(strings.TrimPrefix(err.Error(), store.ErrRefused.Error()+": "))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -37,10 +37,10 @@ func (c *Client) WaitDrained(ctx context.Context, nodes []api.Ref, progress func
 	return c.wait(ctx, "wait/drained", nodes, progress)
 }
 
-// Restored says that the cluster's store was restored from a backup, or lost.
-// Nothing is attached, detached or reclaimed from then until every node has
-// reported its holds again or is fenced.
-func (c *Client) Restored(ctx context.Context) error {
+// DeclareRestored says that the cluster's store was restored from a backup, or
+// lost. Nothing is attached, detached or reclaimed from then until every node
+// has reported its holds again or is fenced.
+func (c *Client) DeclareRestored(ctx context.Context) error {
 	_, err := call[struct{}](ctx, c, request{http.MethodPost, "cluster/restored", nil, nil})
 	return err
 }

@@ -85,7 +85,7 @@ fenced. "belay get nodes" shows which have yet to report.`,
 		Args:    takes(0, 0, "no arguments"),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			err := a.converge(cmd.Context(), timeout(defaultTimeout), 0, func(ctx context.Context, c *client.Client, _ func(api.Progress)) error {
-				return c.Restored(ctx)
+				return c.DeclareRestored(ctx)
 			})
 			if err == nil {
 				a.say("a new epoch has begun; `belay get nodes` shows which nodes have yet to report their holds")

@@ -31,9 +31,9 @@ func Marked() bool {
 	})
 }
 
-// Host returns the table of PID 1 if that is in another mount namespace, as it
+// hostTable returns the table of PID 1 if that is in another mount namespace, as it
 // is from a container that has the host's PID namespace. Otherwise it is nil.
-func Host() mounts.Table {
+func hostTable() mounts.Table {
 	own, err := os.Readlink("/proc/self/ns/mnt")
 	if first, _ := os.Readlink("/proc/1/ns/mnt"); err != nil || own == first {
 		return nil

@@ -17,7 +17,7 @@ const hostPIDNamespace = "pid:[4026531836]"
 // Lacks says which of the options that belay needs its container was started
 // without, as far as can be told. The root has no symlinks, and is shared.
 func Lacks(root string) []string {
-	host := Host()
+	host := hostTable()
 	pids, _ := os.Readlink("/proc/self/ns/pid")
 	if host == nil && (pids == hostPIDNamespace || !Marked() && os.Getpid() != 1) {
 		return nil
@@ -42,7 +42,7 @@ type Sight struct{ Own, Host mounts.Table }
 
 // Look returns nil unless the host's table can be read, and is another.
 func Look() (*Sight, error) {
-	host := Host()
+	host := hostTable()
 	if host == nil {
 		return nil, nil
 	}

@@ -90,7 +90,7 @@ func TestItemsOfATypedListNeedNoKind(t *testing.T) {
 
 func TestOnlyInputWithNoDocumentIsEmpty(t *testing.T) {
 	for _, text := range []string{"", " \n", "# note", "---\n---\n", byteOrderMark} {
-		if _, err := Parse("f", []byte(text), ""); !errors.Is(err, ErrEmpty) {
+		if _, err := Parse("f", []byte(text), ""); !errors.Is(err, errEmpty) {
 			t.Errorf("%q: got %v", text, err)
 		}
 	}

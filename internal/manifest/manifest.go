@@ -24,8 +24,8 @@ const (
 	stdinName    = "<stdin>"
 )
 
-// ErrEmpty is input with no document at all.
-var ErrEmpty = errors.New("holds no manifest")
+// errEmpty is input with no document at all.
+var errEmpty = errors.New("holds no manifest")
 
 // Set is what some manifests declare.
 type Set struct {
@@ -138,7 +138,7 @@ func (s *Set) parse(name string, data []byte) error {
 
 func (s *Set) finish(name string) (*Set, error) {
 	if s.documents == 0 {
-		return nil, fmt.Errorf("%s: %w", name, ErrEmpty)
+		return nil, fmt.Errorf("%s: %w", name, errEmpty)
 	}
 	// Each object has passed alone, so what is left to find is a repeated name.
 	err := validate.Objects(&s.Objects)

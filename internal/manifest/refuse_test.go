@@ -134,7 +134,7 @@ func TestLocateFindsTheLineOfARefusedChange(t *testing.T) {
 	if got, ok := errors.AsType[*api.Error](err); !ok || got.Field != field || !errors.Is(err, refusal) {
 		t.Errorf("the refusal is lost in %#v", err)
 	}
-	for _, other := range []error{nil, ErrEmpty, &api.Error{Ref: api.Ref{Kind: api.KindClaim, Name: "x"}}} {
+	for _, other := range []error{nil, errEmpty, &api.Error{Ref: api.Ref{Kind: api.KindClaim, Name: "x"}}} {
 		equal(t, set.Locate(other), other)
 	}
 }
@@ -153,7 +153,7 @@ func FuzzParse(f *testing.F) {
 		set, err := Parse("f", data, "")
 		if err != nil {
 			_, typed := errors.AsType[*api.Error](err)
-			if !typed && !errors.Is(err, ErrEmpty) || !strings.HasPrefix(err.Error(), "f:") || strings.ContainsFunc(err.Error(), isControl) {
+			if !typed && !errors.Is(err, errEmpty) || !strings.HasPrefix(err.Error(), "f:") || strings.ContainsFunc(err.Error(), isControl) {
 				t.Fatalf("malformed error %q", err)
 			}
 			return

@@ -14,8 +14,8 @@ import (
 	"github.com/belay-storage/belay/internal/layout"
 )
 
-// Format is the version of the identity file that this package writes.
-const Format = 1
+// identityFormat is the version of the identity file that this package writes.
+const identityFormat = 1
 
 // Identity is what a root remembers of itself.
 type Identity struct {
@@ -56,8 +56,8 @@ func ReadIdentity(dir string) (Identity, error) {
 	// A newer format may give a field another type, so it is checked first.
 	var identity Identity
 	err = json.Unmarshal(data, &identity)
-	if identity.Format > Format {
-		return Identity{}, fmt.Errorf("%s has format %d, and this belay reads up to %d; use a newer belay", path, identity.Format, Format)
+	if identity.Format > identityFormat {
+		return Identity{}, fmt.Errorf("%s has format %d, and this belay reads up to %d; use a newer belay", path, identity.Format, identityFormat)
 	}
 	if err == nil && identity.Format < 1 {
 		err = errors.New("it has no format")
@@ -71,7 +71,7 @@ func ReadIdentity(dir string) (Identity, error) {
 // SetIdentity replaces what the root remembers. It writes nothing if that is
 // unchanged, so that belay starts on a full disk.
 func (r *Root) SetIdentity(identity Identity) error {
-	identity.Format = Format
+	identity.Format = identityFormat
 	data, err := json.MarshalIndent(identity, "", "  ")
 	if err != nil {
 		return err

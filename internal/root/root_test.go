@@ -178,7 +178,7 @@ func TestIdentityIsKeptOnFullDisk(t *testing.T) {
 	if _, err := r.Identity(); !errors.Is(err, fs.ErrNotExist) {
 		t.Fatal(err)
 	}
-	want := Identity{Format: Format, Root: "r", Node: "n", Cluster: "c", Store: "s", Etcd: Etcd{Endpoints: []string{"e"}}}
+	want := Identity{Format: identityFormat, Root: "r", Node: "n", Cluster: "c", Store: "s", Etcd: Etcd{Endpoints: []string{"e"}}}
 	must(t, r.SetIdentity(want))
 	for i := 0; os.Mkdir(r.Path+"/"+strconv.Itoa(i), 0o700) == nil; i++ {
 		continue

@@ -47,10 +47,10 @@ func (s *Service) Handler() http.Handler {
 	all.post("volumes/destroy", 0, serveVolume(s.DestroyVolume), "namespace", "name")
 	all.post("volumes/release", 0, serveVolume(s.ReleaseVolume), "namespace", "name")
 	all.post("volumes/accept", 0, serveVolume(s.acceptVolume), "namespace", "name")
-	all.post("nodes/drain", 0, s.serveNode(Drain), "name")
-	all.post("nodes/resume", 0, s.serveNode(Resume), "name")
-	all.post("nodes/fence", 0, s.serveNode(Fence), "name", "by")
-	all.post("nodes/forget", 0, s.serveNode(Forget), "name")
+	all.post("nodes/drain", 0, s.serveNode(drainNode), "name")
+	all.post("nodes/resume", 0, s.serveNode(resumeNode), "name")
+	all.post("nodes/fence", 0, s.serveNode(fenceNode), "name", "by")
+	all.post("nodes/forget", 0, s.serveNode(forgetNode), "name")
 	all.post("cluster/restored", 0, func(x *exchange) error { return answer(x, struct{}{}, s.Restored(x.r.Context())) })
 	all.get("path", s.servePath, "namespace", "workload", "volume")
 	s.Workloads().register(all)
@@ -120,9 +120,9 @@ func (s *Service) servePath(x *exchange) error {
 	return answer(x, volume, err)
 }
 
-func (s *Service) serveNode(action NodeAction) func(*exchange) error {
+func (s *Service) serveNode(action nodeAction) func(*exchange) error {
 	return func(x *exchange) error {
-		node, err := s.ChangeNode(x.r.Context(), action, x.query.Get("name"), x.query.Get("by"))
+		node, err := s.changeNode(x.r.Context(), action, x.query.Get("name"), x.query.Get("by"))
 		return answer(x, node, err)
 	}
 }

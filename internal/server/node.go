@@ -23,30 +23,29 @@ type Cluster interface {
 	Restored(ctx context.Context) error
 }
 
-// NodeAction is something that an operator does to a node.
-type NodeAction string
+// nodeAction is something that an operator does to a node.
+type nodeAction string
 
-// The actions.
 const (
-	Drain  NodeAction = "drain"
-	Resume NodeAction = "resume"
-	Fence  NodeAction = "fence"
-	Forget NodeAction = "forget"
+	drainNode  nodeAction = "drain"
+	resumeNode nodeAction = "resume"
+	fenceNode  nodeAction = "fence"
+	forgetNode nodeAction = "forget"
 )
 
-// ChangeNode acts on the named node, or else on this one, and returns which.
+// changeNode acts on the named node, or else on this one, and returns which.
 // A fence is recorded as the word of by.
-func (s *Service) ChangeNode(ctx context.Context, action NodeAction, name, by string) (api.Ref, error) {
+func (s *Service) changeNode(ctx context.Context, action nodeAction, name, by string) (api.Ref, error) {
 	ref, err := checkRef(api.Ref{Kind: api.KindNode, Name: cmp.Or(name, s.config.Node)})
 	switch now := s.config.Now().UTC(); {
 	case err != nil:
-	case action == Drain:
+	case action == drainNode:
 		err = cluster.Drain(ctx, s.config.Store, ref.Name)
-	case action == Resume:
+	case action == resumeNode:
 		err = cluster.Resume(ctx, s.config.Store, ref.Name)
 	case ref.Name == s.config.Node:
 		err = refuse(api.CodeConflict, ref, "is the node that was asked, so it is not off; %s it from another node", action)
-	case action == Fence:
+	case action == fenceNode:
 		err = cluster.Fence(ctx, s.config.Store, ref.Name, cmp.Or(by, "an operator")+" on node "+s.config.Node, now)
 	default:
 		err = cluster.Forget(ctx, s.config.Store, ref.Name, now)

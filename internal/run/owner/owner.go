@@ -47,14 +47,8 @@ type Verdict struct {
 	Err   error
 }
 
-// Alive reports whether the owner's namespace has a process. It says false
-// without an error only when that is proven.
-func Alive(owner api.Owner) (bool, error) {
-	verdict := Check([]api.Owner{owner})[0]
-	return verdict.Alive, verdict.Err
-}
-
-// Check is Alive for many owners, with one look at /proc for all of them.
+// Check says whether each owner's namespace has a process, with one look at
+// /proc for all. A verdict is dead without an error only when that is proven.
 func Check(owners []api.Owner) []Verdict {
 	verdicts := make([]Verdict, len(owners))
 	boot, err := root.BootID()

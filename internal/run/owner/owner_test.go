@@ -92,13 +92,13 @@ func TestOwnerOfAnotherBootOrAnEarlierNamespaceIsDead(t *testing.T) {
 
 func TestOwnerOutOfSightIsUnknown(t *testing.T) {
 	cmd, o, begin := start(t, unix.CLONE_NEWPID, "")
-	if alive, err := Alive(o); !alive || err != nil {
+	if alive, err := checkOne(o); !alive || err != nil {
 		t.Fatalf("in a PID namespace beneath this one: %v, %v", alive, err)
 	}
 	begin()
 	must(t, cmd.Wait())
 	for _, o := range []api.Owner{o, {}} {
-		if _, err := Alive(o); err == nil {
+		if _, err := checkOne(o); err == nil {
 			t.Errorf("%+v has a verdict", o)
 		}
 	}
@@ -114,7 +114,7 @@ func TestProcessThatKeepsForkingAndExitingIsNeverTakenForDead(t *testing.T) {
 	defer os.Remove(alive)
 	begin()
 	for range 200 {
-		if alive, err := Alive(o); !alive && err == nil {
+		if alive, err := checkOne(o); !alive && err == nil {
 			t.Fatal("proven dead while it runs")
 		}
 	}
@@ -139,7 +139,12 @@ func TestProcessWhoseFirstThreadExitedIsAlive(t *testing.T) {
 		}
 		return nil
 	})
-	if alive, err := Alive(o); !alive || err != nil {
+	if alive, err := checkOne(o); !alive || err != nil {
 		t.Fatalf("got %v, %v", alive, err)
 	}
+}
+
+func checkOne(o api.Owner) (alive bool, err error) {
+	verdict := Check([]api.Owner{o})[0]
+	return verdict.Alive, verdict.Err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/belay-storage/belay/internal/settings"
+	"github.com/belay-storage/belay/internal/spelling"
 )
 
 const rootVariable = "BELAY_ROOT"
@@ -85,8 +86,8 @@ func isRootless(cmd *cobra.Command) bool {
 }
 
 func suggestVariable(name string, variables []string) string {
-	near := slices.MinFunc(variables, func(x, y string) int { return distance(name, x) - distance(name, y) })
-	if distance(name, near) > 2 {
+	near := slices.MinFunc(variables, func(x, y string) int { return spelling.Distance(name, x) - spelling.Distance(name, y) })
+	if spelling.Distance(name, near) > 2 {
 		return ""
 	}
 	return "; did you mean " + near + "?"

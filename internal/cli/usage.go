@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/spelling"
 	"github.com/belay-storage/belay/internal/validate"
 )
 
@@ -143,7 +144,7 @@ func didYouMean(word string) string { return fmt.Sprintf("; did you mean %q?", w
 func suggest(word string, choices []string) string {
 	best, least := "", 3
 	for _, choice := range choices {
-		edits := distance(strings.ToLower(word), choice)
+		edits := spelling.Distance(strings.ToLower(word), choice)
 		if len(word) > 2 && strings.HasPrefix(choice, word) {
 			edits = 1
 		}
@@ -155,28 +156,6 @@ func suggest(word string, choices []string) string {
 		return ""
 	}
 	return didYouMean(best)
-}
-
-// distance counts the insertions, deletions, replacements and swaps from a to b.
-func distance(a, b string) int {
-	var older, old []int
-	for i := range len(a) + 1 {
-		row := make([]int, len(b)+1)
-		for j := range row {
-			switch {
-			case i == 0 || j == 0:
-				row[j] = i + j
-			case a[i-1] == b[j-1]:
-				row[j] = old[j-1]
-			case i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1]:
-				row[j] = 1 + min(older[j-2], old[j], row[j-1])
-			default:
-				row[j] = 1 + min(old[j-1], old[j], row[j-1])
-			}
-		}
-		older, old = old, row
-	}
-	return old[len(b)]
 }
 
 // choice is a flag that takes one of a few words.

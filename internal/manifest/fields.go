@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/belay-storage/belay/internal/spelling"
 )
 
 // only refuses any field but those named, which are separated by spaces.
@@ -82,34 +84,11 @@ func nearest(word string, names []string) string {
 		if len(word) > len(name)+allowed || len(word) < len(name)-allowed {
 			continue
 		}
-		if d := distance(word, strings.ToLower(strings.ReplaceAll(name, "-", ""))); d <= allowed && d < least {
+		if d := spelling.Distance(word, strings.ToLower(strings.ReplaceAll(name, "-", ""))); d <= allowed && d < least {
 			best, least = name, d
 		}
 	}
 	return best
-}
-
-// distance counts the insertions, deletions, changes and swaps from a to b.
-func distance(a, b string) int {
-	before, last, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		before, last, row = last, row, before
-		row[0] = i + 1
-		for j := range len(b) {
-			change := last[j]
-			if a[i] != b[j] {
-				change++
-			}
-			row[j+1] = min(change, row[j]+1, last[j+1]+1)
-			if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
-				row[j+1] = min(row[j+1], before[j-1]+1)
-			}
-		}
-	}
-	return row[len(b)]
 }
 
 // showKey makes a key fit for a message. It stops at a colon or an equals sign,

@@ -17,6 +17,7 @@ import (
 	"github.com/belay-storage/belay/internal/container"
 	"github.com/belay-storage/belay/internal/expected"
 	"github.com/belay-storage/belay/internal/finding"
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -158,7 +159,9 @@ func newExam(ctx context.Context, options Options) (*exam, error) {
 	for i, path := range e.Paths {
 		resolved, err := resolve(e.own, path)
 		// A path may be the process's, or where a disk is missing.
-		known := e.PID != 0 || slices.ContainsFunc(e.configured, func(m expected.Mount) bool { return within(path, m.Point) || within(m.Point, path) })
+		known := e.PID != 0 || slices.ContainsFunc(e.configured, func(m expected.Mount) bool {
+			return pathtext.Contains(m.Point, path) || pathtext.Contains(path, m.Point)
+		})
 		if err != nil && !known {
 			return nil, err
 		}
@@ -204,12 +207,12 @@ func (e *exam) skip(format string, args ...any) {
 
 // named reports whether a path is beneath one that the user gave.
 func (e *exam) named(path string) bool {
-	return slices.ContainsFunc(e.Paths, func(dir string) bool { return within(path, dir) })
+	return slices.ContainsFunc(e.Paths, func(dir string) bool { return pathtext.Contains(dir, path) })
 }
 
 // touches reports whether a path is above or beneath one that is examined.
 func (e *exam) touches(path string) bool {
-	return len(e.Paths) == 0 || slices.ContainsFunc(e.Paths, func(dir string) bool { return within(path, dir) || within(dir, path) })
+	return len(e.Paths) == 0 || slices.ContainsFunc(e.Paths, func(dir string) bool { return pathtext.Contains(dir, path) || pathtext.Contains(path, dir) })
 }
 
 // covers reports whether a mount of the doctor's or the host's is examined.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/expected"
 	"github.com/belay-storage/belay/internal/finding"
+	"github.com/belay-storage/belay/internal/pathtext"
 )
 
 func checkExpected(_ context.Context, e *exam) {
@@ -25,7 +26,7 @@ func checkExpected(_ context.Context, e *exam) {
 			e.skip("%s was not checked: %v", want.Point, err)
 			continue
 		}
-		inUse := slices.ContainsFunc(e.Paths, func(path string) bool { return within(path, point) })
+		inUse := slices.ContainsFunc(e.Paths, func(path string) bool { return pathtext.Contains(point, path) })
 		if mounted(point) || reported[point] || !e.touches(point) && !e.touches(want.Point) || want.Manual && !inUse || systemPath(point) {
 			continue
 		}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/expected"
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -64,7 +65,7 @@ func list(options ListOptions) ([]Item, error) {
 		}
 	}
 	holder := v.holding(path)
-	listed := func(m *mounts.Mount) bool { return m != nil && (m == holder || within(m.Path, path)) }
+	listed := func(m *mounts.Mount) bool { return m != nil && (m == holder || pathtext.Contains(path, m.Path)) }
 	children := map[*mounts.Mount][]*mounts.Mount{}
 	for m := range v.all() {
 		if parent := v.parent(m); listed(m) && listed(parent) {

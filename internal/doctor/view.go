@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -155,11 +156,6 @@ func upward(name string) iter.Seq[string] {
 	}
 }
 
-func within(name, dir string) bool {
-	rest, ok := strings.CutPrefix(name, dir)
-	return ok && (rest == "" || rest[0] == '/' || dir == "/")
-}
-
 // kernelTypes hold nobody's files, and cannot hang.
 var kernelTypes = []string{
 	"autofs", "binder", "binfmt_misc", "bpf", "cgroup", "cgroup2", "configfs", "debugfs", "devpts", "devtmpfs", "efivarfs",
@@ -189,5 +185,5 @@ func plumbing(m *mounts.Mount) bool {
 }
 
 func systemPath(name string) bool {
-	return within(name, "/proc") || within(name, "/sys") || name == "/dev" || runtimeOwner(name).Kind != ""
+	return pathtext.Contains("/proc", name) || pathtext.Contains("/sys", name) || name == "/dev" || runtimeOwner(name).Kind != ""
 }

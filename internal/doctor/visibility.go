@@ -9,6 +9,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/expected"
 	"github.com/belay-storage/belay/internal/finding"
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -91,7 +92,7 @@ func (s *sightline) hop(source, receiver *mounts.Mount) error {
 	}
 	// Each is asked about as if it were alone, since the host's mount now covers the path.
 	root := source.Root
-	if within(receiver.Root, root) {
+	if pathtext.Contains(root, receiver.Root) {
 		root = receiver.Root
 	}
 	alone := func(ns *mounts.Namespace, m *mounts.Mount) (*mounts.Namespace, string) {

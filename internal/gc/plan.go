@@ -3,6 +3,7 @@ package gc
 import (
 	"slices"
 
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/internal/treeuse"
 	"github.com/belay-storage/belay/mounts"
 )
@@ -141,12 +142,12 @@ func (p *unmountPlan) receivers(m mounts.Mount) (found []mounts.Entry) {
 func (p *unmountPlan) counterparts(m mounts.Mount, parents []mounts.Entry) (found []mounts.Entry) {
 	point, _ := p.byID[m.Parent].Mount.Place(m.Path)
 	for _, parent := range parents {
-		within, ok := treeuse.Beneath(parent.Mount.Root, point.Path)
+		within, ok := pathtext.Beneath(parent.Mount.Root, point.Path)
 		if !ok {
 			continue
 		}
 		for _, child := range p.children[parent.Mount.ID] {
-			if at, _ := treeuse.Beneath(parent.Mount.Path, child.Mount.Path); at == within {
+			if at, _ := pathtext.Beneath(parent.Mount.Path, child.Mount.Path); at == within {
 				found = append(found, child)
 			}
 		}
@@ -212,6 +213,6 @@ func (p *unmountPlan) outlasting(dir string, unmounted []string) (kept []Kept) {
 
 // show returns the path of a step as the user would write it.
 func (p *unmountPlan) show(m mounts.Mount) string {
-	within, _ := treeuse.Beneath(p.tree.Path, m.Path)
+	within, _ := pathtext.Beneath(p.tree.Path, m.Path)
 	return p.shown + within
 }

@@ -4,11 +4,10 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
+	"github.com/belay-storage/belay/internal/driver/loop"
 	"github.com/belay-storage/belay/internal/treeuse"
 	"github.com/belay-storage/belay/mounts"
 )
@@ -49,7 +48,7 @@ func (s *sight) look(ctx context.Context) (*view, error) {
 	if usage.Incomplete != nil {
 		s.incomplete = usage.Incomplete
 	}
-	s.latest = &view{scan: scan, usage: usage, loops: loopFiles(), taken: time.Now()}
+	s.latest = &view{scan: scan, usage: usage, loops: loop.Files(), taken: time.Now()}
 	return s.latest, nil
 }
 
@@ -60,17 +59,6 @@ func (s *sight) unseen() string {
 		return ""
 	}
 	return s.incomplete.Error()
-}
-
-func loopFiles() map[string]string {
-	loops := map[string]string{}
-	names, _ := filepath.Glob("/sys/block/loop*/loop/backing_file") // the pattern is well formed
-	for _, name := range names {
-		if file, err := os.ReadFile(name); err == nil {
-			loops["/dev/"+filepath.Base(filepath.Dir(filepath.Dir(name)))] = strings.TrimSuffix(string(file), "\n")
-		}
-	}
-	return loops
 }
 
 // isOwn recognises the files that this process's own walks and unmounts have open.

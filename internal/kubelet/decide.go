@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -187,6 +188,6 @@ func (l *look) plan(s *site) (steps []step) {
 func (s *site) isDrivers(m mounts.Mount) bool {
 	return slices.ContainsFunc(s.points, func(p *point) bool {
 		covered := slices.ContainsFunc(s.mounts, func(top mounts.Mount) bool { return top.Path == p.path })
-		return m.Path == p.path || s.pod == "" && !covered && within(p.path, m.Path)
+		return m.Path == p.path || s.pod == "" && !covered && pathtext.Contains(p.path, m.Path)
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/finding"
+	"github.com/belay-storage/belay/internal/pathtext"
 )
 
 // The codes of the findings.
@@ -129,7 +130,7 @@ func (l *look) diagnose(s *site) (found []finding.Finding) {
 	}
 	for _, dir := range s.scratch {
 		for _, m := range s.mounts {
-			if strings.Contains(dir, "/"+emptyDir+"/") && m.Path != dir && within(dir, m.Path) {
+			if strings.Contains(dir, "/"+emptyDir+"/") && m.Path != dir && pathtext.Contains(dir, m.Path) {
 				add(mountInEmptyDir, finding.Error, m.Path, "unmount it before the pod is deleted",
 					"%s (type %s) is mounted inside an emptyDir; kubelet deletes every file on it when it removes the pod", m.Source, m.Type)
 			}
@@ -142,7 +143,7 @@ func (l *look) diagnose(s *site) (found []finding.Finding) {
 // drivers keep at a staging path, and that a newer kubelet may keep for a pod.
 func (l *look) isBareVolume(s *site, path string) bool {
 	if s.pod != "" {
-		return within(s.path+"/volumes", path)
+		return pathtext.Contains(s.path+"/volumes", path)
 	}
 	for _, pod := range l.publishers(s.points[0]) {
 		for _, m := range pod.mounts {

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/treeuse"
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/internal/treewalk"
 )
 
@@ -56,7 +56,7 @@ func (d *disk) open(path string, flags uint64) (*os.File, error) {
 	var fd int
 	var err error = unix.ENOENT
 	for base, at := range d.bases {
-		if rest, ok := treeuse.Beneath(base, path); ok {
+		if rest, ok := pathtext.Beneath(base, path); ok {
 			how := unix.OpenHow{Flags: flags | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_SYMLINKS}
 			err = treewalk.Retry(func() (err error) {
 				fd, err = unix.Openat2(at, "."+rest, &how)

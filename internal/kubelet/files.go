@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/internal/treewalk"
 	"github.com/belay-storage/belay/rmtree"
 )
@@ -46,7 +47,7 @@ func moveToQuarantine(root string, s *site, path string) (string, error) {
 	}
 	text := "belay found these files where only a mount should have been. It never deletes them.\nfrom: " + path + "\n"
 	for _, p := range s.points {
-		if within(p.path, path) {
+		if pathtext.Contains(p.path, path) {
 			text += fmt.Sprintf("driver: %s\nhandle: %s\n", p.driver, p.handle)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -312,10 +313,10 @@ func (sc *scanner) addMounts(table mounts.Table) {
 		if s := owners[dir]; s != nil {
 			s.mounts = append(s.mounts, m)
 			for _, p := range s.points {
-				p.mounted = p.mounted || within(p.path, m.Path)
+				p.mounted = p.mounted || pathtext.Contains(p.path, m.Path)
 			}
 			// A driver that mounts below the path may keep files of its own beside that.
-			s.strays = slices.DeleteFunc(s.strays, func(stray string) bool { return within(stray, m.Path) })
+			s.strays = slices.DeleteFunc(s.strays, func(stray string) bool { return pathtext.Contains(stray, m.Path) })
 		}
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/belay-storage/belay/internal/treeuse"
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -95,13 +95,8 @@ type site struct {
 	unreadable error
 }
 
-func within(dir, path string) bool {
-	_, ok := treeuse.Beneath(dir, path)
-	return ok
-}
-
 func withinAny(dirs []string, path string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return within(dir, path) })
+	return slices.ContainsFunc(dirs, func(dir string) bool { return pathtext.Contains(dir, path) })
 }
 
 func later(a, b time.Time) time.Time {

@@ -14,6 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/driver/loop"
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/internal/treewalk"
 	"github.com/belay-storage/belay/mounts"
 )
@@ -99,8 +101,8 @@ func (s *site) mayDetach(m mounts.Mount, sites []*site) bool {
 	ofVolume := func(other *site) bool {
 		return slices.ContainsFunc(other.points, func(p *point) bool {
 			// A subPath can outlast every other mount of its volume.
-			return within(other.path+"/volume-subpaths/"+p.pv, m.Path) ||
-				slices.ContainsFunc(other.mounts, func(own mounts.Mount) bool { return own.Device == m.Device && within(p.path, own.Path) })
+			return pathtext.Contains(other.path+"/volume-subpaths/"+p.pv, m.Path) ||
+				slices.ContainsFunc(other.mounts, func(own mounts.Mount) bool { return own.Device == m.Device && pathtext.Contains(p.path, own.Path) })
 		})
 	}
 	return slices.Contains(s.bare, m.Path) && !slices.ContainsFunc(sites, ofVolume)
@@ -160,19 +162,19 @@ func openExactly(dir string) (string, error) {
 
 // releasePin detaches the loop devices with which kubelet keeps a raw volume open.
 func releasePin(pin string) error {
-	for device, file := range loopFiles() {
+	for device, file := range loop.Files() {
 		if file != pin {
 			continue
 		}
-		loop, err := os.Open(device)
+		opened, err := os.Open(device)
 		if err != nil {
 			return err
 		}
 		// An open device cannot be given to another file.
-		if loopFiles()[device] == pin {
-			err = unix.IoctlSetInt(int(loop.Fd()), unix.LOOP_CLR_FD, 0)
+		if loop.Files()[device] == pin {
+			err = unix.IoctlSetInt(int(opened.Fd()), unix.LOOP_CLR_FD, 0)
 		}
-		if err := errors.Join(err, loop.Close()); err != nil {
+		if err := errors.Join(err, opened.Close()); err != nil {
 			return err
 		}
 	}

@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/driver/loop"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -54,7 +53,7 @@ func see(ctx context.Context, s *site) (*sight, error) {
 	if err := cmp.Or(usage.Incomplete, scan.Incomplete); err != nil {
 		return nil, fmt.Errorf("cannot tell whether it is in use: %w", err)
 	}
-	v := &sight{namespaces: scan.Namespaces, usage: usage, loops: loopFiles(), devices: map[int]uint64{}}
+	v := &sight{namespaces: scan.Namespaces, usage: usage, loops: loop.Files(), devices: map[int]uint64{}}
 	for _, m := range s.mounts {
 		var stat unix.Stat_t
 		// Only these filesystems are sure to answer, and only if no other leads to them.
@@ -64,17 +63,6 @@ func see(ctx context.Context, s *site) (*sight, error) {
 		}
 	}
 	return v, nil
-}
-
-func loopFiles() map[string]string {
-	loops := map[string]string{}
-	names, _ := filepath.Glob("/sys/block/loop*/loop/backing_file") // the pattern is well formed
-	for _, name := range names {
-		if file, err := os.ReadFile(name); err == nil {
-			loops["/dev/"+strings.Split(name, "/")[3]] = strings.TrimSuffix(string(file), "\n")
-		}
-	}
-	return loops
 }
 
 // located is a mount with the place that it is mounted on, which its copies in

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/belay-storage/belay/internal/expected"
+	"github.com/belay-storage/belay/internal/pathtext"
 )
 
 // checkMounted refuses a path that is meant to be on a disk which is missing:
@@ -14,7 +15,7 @@ func checkMounted(path, fstab string) error {
 		if want.Manual {
 			continue
 		}
-		if point := expected.Toward(want.Point, path); within(path, point) && !expected.IsMounted(point) {
+		if point := expected.Toward(want.Point, path); pathtext.Contains(point, path) && !expected.IsMounted(point) {
 			return fmt.Errorf("%s mounts %s at %s, but nothing is mounted there; mount it (mount %[3]s) and try again",
 				fstab, want.Source, point)
 		}

@@ -9,11 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/pathtext"
 )
 
 // ErrLocked is returned by Lock while another holds the root.
@@ -94,7 +94,7 @@ var systemDirs = []string{
 }
 
 func belongsToSystem(path string) bool {
-	return slices.Contains(systemDirs, path) || within(path, "/proc") || within(path, "/sys")
+	return slices.Contains(systemDirs, path) || pathtext.Contains("/proc", path) || pathtext.Contains("/sys", path)
 }
 
 func makeIfNew(path, fstab string) error {
@@ -173,10 +173,6 @@ func resolveAfter(path string, links int) (string, error) {
 		target = filepath.Join(parent, target)
 	}
 	return resolveAfter(target, links+1)
-}
-
-func within(path, dir string) bool {
-	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
 }
 
 // plainError keeps a cause for errors.Is, and its wording from the user.

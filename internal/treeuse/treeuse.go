@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/internal/treewalk"
 	"github.com/belay-storage/belay/mounts"
 )
@@ -33,7 +34,7 @@ const (
 // Use is one mount's dependence on the tree.
 type Use struct {
 	Kind Kind
-	// Within is the part of the tree, as Beneath gives it.
+	// Within is the part of the tree, as pathtext.Beneath gives it.
 	Within string
 	mounts.Entry
 }
@@ -75,21 +76,11 @@ func Locate(scan *mounts.Scan, at int, name string) (*Tree, error) {
 	return nil, mounts.ErrUnlisted
 }
 
-// Beneath returns what follows dir in a clean path: "" for dir itself, and
-// otherwise a string that starts with a slash.
-func Beneath(dir, path string) (within string, ok bool) {
-	if path == dir {
-		return "", true
-	}
-	within, ok = strings.CutPrefix(path, strings.TrimSuffix(dir, "/"))
-	return within, ok && strings.HasPrefix(within, "/")
-}
-
 // Uses returns the uses by kind, and within a kind those of the caller's namespace first.
 func (t *Tree) Uses() []Use {
 	var uses []Use
 	for _, e := range t.Scan.MountsOf(t.Place) {
-		within, _ := Beneath(t.Place.Path, e.Mount.Root)
+		within, _ := pathtext.Beneath(t.Place.Path, e.Mount.Root)
 		uses = append(uses, Use{Source, within, e})
 	}
 	parents := map[int]mounts.Mount{}
@@ -112,7 +103,7 @@ func (t *Tree) Uses() []Use {
 			kind = Mounted
 		}
 		point, _ := parent.Place(e.Mount.Path)
-		within, _ := Beneath(t.Place.Path, point.Path)
+		within, _ := pathtext.Beneath(t.Place.Path, point.Path)
 		uses = append(uses, Use{kind, within, e})
 	}
 	slices.SortStableFunc(uses, func(a, b Use) int { return cmp.Compare(a.Kind, b.Kind) })
@@ -132,7 +123,7 @@ func (t *Tree) overlays(ns *mounts.Namespace) (uses []Use) {
 		}
 		for _, layer := range layers(m) {
 			for _, view := range views {
-				if within, ok := Beneath(view, layer); ok {
+				if within, ok := pathtext.Beneath(view, layer); ok {
 					uses = append(uses, Use{Source, within, mounts.Entry{Namespace: ns, Mount: m}})
 					break
 				}

@@ -9,6 +9,7 @@ import (
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/expected"
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -45,7 +46,7 @@ func checkMounts(path string, required bool) error {
 
 // concerns leaves out a disk beneath the path that is mounted only now and then.
 func concerns(want expected.Mount, path string) bool {
-	return want.Point != "/" && (within(path, want.Point) || within(want.Point, path) && !want.Manual)
+	return want.Point != "/" && (pathtext.Contains(want.Point, path) || pathtext.Contains(path, want.Point) && !want.Manual)
 }
 
 func missing(want expected.Mount, where string) error {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/driver/mount"
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -47,7 +47,7 @@ func (g *rootGuard) check(source *os.File) error {
 }
 
 func checkOverlap(name, path, root string) error {
-	if within(root, path) || within(path, filepath.Join(root, layout.Workloads)) || within(path, filepath.Join(root, layout.Staging)) {
+	if pathtext.Contains(path, root) || pathtext.Contains(filepath.Join(root, layout.Workloads), path) || pathtext.Contains(filepath.Join(root, layout.Staging), path) {
 		return base.Errorf(driver.Rejected, "%s overlaps belay's root %s, and would keep other volumes in use: name a narrower path", name, root)
 	}
 	return nil
@@ -75,8 +75,4 @@ func (g *rootGuard) currentAliases() ([]string, error) {
 	}
 	g.aliases, g.expires = aliases, time.Now().Add(aliasLife)
 	return aliases, nil
-}
-
-func within(path, dir string) bool {
-	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/belay-storage/belay/internal/expected"
 	"github.com/belay-storage/belay/internal/host"
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -57,7 +58,7 @@ func (i Identity) allows(found Identity) bool {
 		return false
 	default:
 		// It is new at each mount, so all that can be told is that it is missing.
-		return found.Point == i.Point || found.Point == "" || !within(i.Point, found.Point)
+		return found.Point == i.Point || found.Point == "" || !pathtext.Contains(found.Point, i.Point)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/expected"
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/internal/root"
 )
 
@@ -109,7 +110,7 @@ func Accept(dir, top string) ([]api.Acceptance, error) {
 			unread = err // it may be another path's
 			continue
 		}
-		if !within(m.Path, top) && !within(expected.Toward(m.Path, resolved), resolved) {
+		if !pathtext.Contains(top, m.Path) && !pathtext.Contains(resolved, expected.Toward(m.Path, resolved)) {
 			continue
 		}
 		now, err := identifyPath(m.Path, m.Inside)

@@ -61,7 +61,7 @@ func Start(ctx context.Context, config Config) (stop func(), err error) {
 	if err := root.MakeDir(filepath.Join(config.Root, layout.Docker)); err != nil {
 		return nil, err
 	}
-	// Half an audit of grace, and a look every half, make one audit.
+	// Half an audit of grace, or two looks half an audit apart, end within one audit.
 	p := &plugin{Config: config, node: identity.Node, leases: newLeases(max(config.Audit/2, minGrace), time.Now)}
 	p.found = openPoints(config.Root)
 	for name := range p.found {

@@ -143,16 +143,22 @@ func (p point) plug() { _ = mount.MakePoint(p.cover, false) }
 // forget removes the plug.
 func (p point) forget() { _ = unix.Unlink(p.cover) }
 
+// unused fails if the kernel shows a user, or cannot be asked.
+func (p point) unused(ctx context.Context) (watch, error) {
+	scan, err := mounts.ScanNamespaces(ctx)
+	if err != nil {
+		return watch{}, err
+	}
+	w := p.watch(scan.Namespaces[0].Mounts)
+	return w, w.users(scan, false)
+}
+
 // withdraw takes the path away, unless something uses the volume. It looks
 // before, so as to leave alone the path of a volume that has a user, and again
 // after, when a container that was just missed can no longer come.
 func (p point) withdraw(ctx context.Context) error {
-	scan, err := mounts.ScanNamespaces(ctx)
+	w, err := p.unused(ctx)
 	if err != nil {
-		return err
-	}
-	w := p.watch(scan.Namespaces[0].Mounts)
-	if err := w.users(scan, false); err != nil {
 		return err
 	}
 	if w.cover != 0 {

@@ -40,6 +40,8 @@ type auditor struct {
 	*plugin
 	// said maps a volume to the failure that was last logged for it.
 	said sync.Map
+	// idle holds the volumes that had no user at their last look.
+	idle sync.Map
 }
 
 func (p *plugin) keepAuditing() {
@@ -62,9 +64,6 @@ func (p *plugin) keepAuditing() {
 }
 
 func (a *auditor) audit(ctx context.Context) {
-	if a.leases.inherited() {
-		return
-	}
 	names := openPoints(a.Root)
 	workloads, _ := a.Client.Workloads().List(ctx, client.Query{Namespace: api.DefaultNamespace}) // the next audit asks again
 	for _, w := range workloads.Items {
@@ -72,6 +71,12 @@ func (a *auditor) audit(ctx context.Context) {
 			names[w.Spec.Volumes[0].Claim] = true
 		}
 	}
+	a.idle.Range(func(name, _ any) bool {
+		if !names[name.(string)] {
+			a.idle.Delete(name)
+		}
+		return true
+	})
 	// Side by side, they share one scan of the namespaces, and none waits for another.
 	for name := range names {
 		if done, _ := a.turns.try(name); done != nil {
@@ -86,10 +91,28 @@ func (a *auditor) audit(ctx context.Context) {
 func (a *auditor) look(name string) {
 	ctx, cancel := context.WithTimeout(a.ctx, longCall)
 	defer cancel()
-	err := a.releaseIdle(ctx, name)
+	err := a.releaseStillIdle(ctx, name)
 	if err == nil || errors.As(err, new(inUse)) || a.ctx.Err() != nil {
 		a.said.Delete(name)
 	} else if before, _ := a.said.Swap(name, err.Error()); before != err.Error() {
 		a.Log.Warn("a Docker volume is kept", "volume", name, "error", silence(err))
+	}
+}
+
+// releaseStillIdle wants two looks in a row that find no user. Podman restarts a
+// container without an Unmount or a Mount, and one look could fall between its runs.
+func (a *auditor) releaseStillIdle(ctx context.Context, name string) error {
+	if _, err := a.point(name).unused(ctx); err != nil {
+		a.idle.Delete(name)
+		return err
+	}
+	switch _, before := a.idle.Swap(name, true); {
+	case a.leases.keeps(name) || a.leases.inherited():
+		return errLeased
+	case !before:
+		a.Log.Debug("no container has a Docker volume", "volume", name)
+		return errLeased
+	default:
+		return a.release(ctx, name)
 	}
 }

@@ -47,6 +47,23 @@ func TestLostUnmountLeaksNothing(t *testing.T) {
 	h.awaitNothingLeft()
 }
 
+// Podman restarts a container with no Unmount and no Mount.
+func TestAuditBetweenTwoRunsOfAContainerReleasesNothing(t *testing.T) {
+	h := served(t, "--audit", "8s", "--log-level", "debug")
+	first := h.contain(h.use("db", "a"))
+	path := h.ok("Path", "db").Mountpoint
+	h.Write(path+"/canary", "alive")
+	h.outlastLeases()
+	first.Kill()
+	h.belay.Await(`no container has a Docker volume" volume=db`)
+	second := h.contain(path)
+	h.ok("Unmount", "db", "stranger") // it waits for an audit that is in progress
+	h.wantKept("db")
+	h.WantFile(path+"/canary", "alive")
+	second.Kill()
+	h.awaitNothingLeft()
+}
+
 func TestKilledBelayKeepsWhatIsUsedOrPromisedAndNoMore(t *testing.T) {
 	h := served(t)
 	used, promised := h.contain(h.use("used", "a")), h.use("promised", "b")

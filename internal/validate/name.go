@@ -41,7 +41,8 @@ var (
 	word       = newSyntax(wordPattern, 63, "letters, digits, '-', '_' and '.'"+atEachEnd)
 	labelKey   = newSyntax(`(`+subdomainPattern+`/)?`+wordPattern, 317, "letters, digits, '-', '_' and '.', after an optional DOMAIN/")
 	dataKey    = newSyntax(`\.?[-\w][-\w.]*`, 253, "letters, digits, '-', '_' and '.', not starting with '..'")
-	// A claim is also a Docker volume, so it takes Docker's names.
+	// A claim is also a Docker volume, so it takes Docker's names. So does a
+	// workload, which may be named after its claim.
 	claimName = newSyntax(`[A-Za-z0-9][-\w.]*`, 253, "letters, digits, '-', '_' and '.', starting with a letter or digit")
 )
 
@@ -74,9 +75,9 @@ func (c *checker) identity(ref api.Ref) {
 	}
 	const field = "metadata.name"
 	switch ref.Kind {
-	case api.KindClaim:
+	case api.KindClaim, api.KindWorkload:
 		c.name(field, ref.Name, claimName)
-	case api.KindWorkload, api.KindVolume, api.KindClass, api.KindSecret, api.KindConfigMap, api.KindNode:
+	case api.KindVolume, api.KindClass, api.KindSecret, api.KindConfigMap, api.KindNode:
 		c.name(field, ref.Name, subdomain)
 	case api.KindDriver:
 		c.name(field, ref.Name, driverName)

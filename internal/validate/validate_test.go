@@ -56,6 +56,7 @@ func TestFaultsAreRefusedByField(t *testing.T) {
 		{"{'claims': [{'name': '../x'}]}", "metadata.name"},
 		{"{'claims': [{'name': 'x', 'namespace': 'a.b'}]}", "metadata.namespace"},
 		{"{'claims': [{'name': 'x'}, {'name': 'x', 'spec': {'size': 1}}]}", "metadata.name"},
+		{"{'workloads': [{'name': '_x'}]}", "metadata.name"},
 		{"{'classes': [{'name': 'dir'}]}", "metadata.name"},
 		{"{'drivers': [{'name': 'nfs'}]}", "metadata.name"},
 		{"{'secrets': [{'name': 'x', 'values': {'..data': ''}}]}", "data"},

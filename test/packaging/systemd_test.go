@@ -135,13 +135,28 @@ func TestServiceNeverStartsWithoutItsVolume(t *testing.T) {
 	m.want("systemctl is-active app || true", "inactive")
 	m.sh("belay volume create db; systemctl start app")
 
-	m.start("systemctl start belay-volume@A_b").Wait().Want(1)
-	m.sh("grep 'A_b cannot name a workload' /srv/log")
+	for _, name := range []string{"a:b", "_a", strings.Repeat("a", 213)} {
+		m.start("systemctl start belay-volume@" + name).Wait().Want(1)
+		m.sh("grep '^" + name + " is not a valid name' /srv/log")
+	}
 
 	// With belay stopped, nothing mends the mount.
 	m.sh("systemctl stop belay; umount /run/belay-volumes/db/")
 	m.start("systemctl try-restart app").Wait().Want(1)
 	m.sh("grep 'is not a mountpoint' /srv/log")
+}
+
+func TestServiceCanHaveAClaimThatDockerNamed(t *testing.T) {
+	m := newMachine(t)
+	m.install()
+	for i, claim := range []string{"Shop_db.", "shop_db.", strings.Repeat("a", 212)} {
+		service := fmt.Sprint("app", i)
+		m.addWriter(service, claim)
+		m.sh("belay volume create " + claim + "; systemctl start " + service)
+		m.want("grep -c nobody /run/belay-volumes/"+claim+"/beats", "1")
+	}
+	m.sh("systemctl stop app0 app1 app2")
+	m.await("! grep /belay/workloads/ /proc/1/mountinfo")
 }
 
 func TestServiceStartsOnceAnUnfinishedReleaseHasEnded(t *testing.T) {

@@ -140,8 +140,8 @@ func TestServiceNeverStartsWithoutItsVolume(t *testing.T) {
 		m.sh("grep '^" + name + " is not a valid name' /srv/log")
 	}
 
-	// With belay stopped, nothing mends the mount.
-	m.sh("systemctl stop belay; umount /run/belay-volumes/db/")
+	// With belay stopped, nothing mends the mount. Only the guard can refuse a directory that takes writes.
+	m.sh("systemctl stop belay; umount /run/belay-volumes/db/; chmod 777 /run/belay-volumes/db/")
 	m.start("systemctl try-restart app").Wait().Want(1)
 	m.sh("grep 'is not a mountpoint' /srv/log")
 }

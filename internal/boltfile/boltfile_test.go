@@ -224,7 +224,7 @@ func TestNewerFormatIsRefusedAndUntouched(t *testing.T) {
 		newer, err := os.ReadFile(f.path)
 		must(t, err)
 		_, _, openErr := Open(f.path, Options{Salvage: true})
-		if _, err := Count(f.path); !errors.Is(err, ErrNewer) || !errors.Is(openErr, ErrNewer) {
+		if _, err := Count(f.path); !errors.Is(err, errNewer) || !errors.Is(openErr, errNewer) {
 			t.Errorf("open: %v; count: %v", openErr, err)
 		}
 		wantUntouched(t, f.path, newer)

@@ -18,8 +18,8 @@ import (
 	"github.com/belay-storage/belay/internal/fault"
 )
 
-// ErrNewer is a file that a later belay wrote. It is left untouched.
-var ErrNewer = errors.New("run the newer belay that wrote it")
+// errNewer is a file that a later belay wrote. It is left untouched.
+var errNewer = errors.New("run the newer belay that wrote it")
 
 // Options says how to open a file.
 type Options struct {

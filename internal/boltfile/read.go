@@ -95,7 +95,7 @@ func (c *contents) readCommit(p *pages, m meta, headerOnly bool) error {
 	header, _ := readBucket(p, buckets[headerBucket])
 	switch version, _ := strconv.Atoi(string(header[formatKey])); {
 	case version > format:
-		return fmt.Errorf("has format %d, and this belay reads only up to %d: %w", version, format, ErrNewer)
+		return fmt.Errorf("has format %d, and this belay reads only up to %d: %w", version, format, errNewer)
 	case version < 1:
 		p.damaged("it has no format version")
 	}

@@ -5,13 +5,13 @@ import (
 	"errors"
 )
 
-// ErrStalled is an engine that has stopped taking events. A stuck volume is not that.
-var ErrStalled = errors.New("the engine does not answer")
+// errStalled is an engine that has stopped taking events. A stuck volume is not that.
+var errStalled = errors.New("the engine does not answer")
 
-// Responsive returns ErrStalled unless the engine takes a turn before ctx ends.
-func (d *Daemon) Responsive(ctx context.Context) error {
+// responsive returns errStalled unless the engine takes a turn before ctx ends.
+func (d *Daemon) responsive(ctx context.Context) error {
 	if !d.loop.Turn(ctx) {
-		return ErrStalled
+		return errStalled
 	}
 	return nil
 }

@@ -22,7 +22,7 @@ type ownFile interface{ Writable() error }
 func (d *Daemon) Healthy(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, healthPatience)
 	defer cancel()
-	if err := d.Responsive(ctx); err != nil {
+	if err := d.responsive(ctx); err != nil {
 		return err
 	}
 	if _, err := d.checks.Ask(ctx, "helper", healthPatience, func() (struct{}, error) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/node"
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -150,7 +151,7 @@ func ownerOf(m mounts.Mount, byID map[int]*mounts.Mount, home home, volume strin
 	}
 	// Find the mount that the point's directory is on, beneath any stack.
 	parent := byID[m.Parent]
-	for hops := 0; parent != nil && within(parent.Path, dir) && hops < len(byID); hops++ {
+	for hops := 0; parent != nil && pathtext.Contains(dir, parent.Path) && hops < len(byID); hops++ {
 		parent = byID[parent.Parent]
 	}
 	if parent != nil {

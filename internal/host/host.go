@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -210,9 +209,4 @@ func names(dir string) ([]string, error) {
 	list, err := file.Readdirnames(-1)
 	slices.Sort(list)
 	return list, err
-}
-
-func within(path, dir string) bool {
-	rest, ok := strings.CutPrefix(path, strings.TrimSuffix(dir, "/"))
-	return ok && (rest == "" || rest[0] == '/')
 }

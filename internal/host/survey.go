@@ -7,6 +7,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/node"
+	"github.com/belay-storage/belay/internal/pathtext"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -55,7 +56,7 @@ func Survey(root string) ([]node.Found, error) {
 	shown := make(map[layout.Point]mounts.Mount, len(points))
 	for _, m := range table.Under(root) {
 		point, ok := layout.ParsePoint(strings.TrimPrefix(m.Path, root+"/"))
-		if !ok || !within(m.Path, point.Mount(root)) {
+		if !ok || !pathtext.Contains(point.Mount(root), m.Path) {
 			continue
 		}
 		// The top of a stack comes first, and is kept.

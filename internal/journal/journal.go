@@ -4,11 +4,6 @@ package journal
 
 import "github.com/belay-storage/belay/internal/boltfile"
 
-// ErrFull is a write that the disk has no room for, and that left no trace.
-// The same write without its new records, and those that grew much, can use
-// the reserve.
-var ErrFull = boltfile.ErrFull
-
 // Loaded is what a journal held when it was opened. After damage, Records has
 // those that passed their checksums; any may be missing or out of date.
 type Loaded = boltfile.Loaded

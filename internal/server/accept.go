@@ -9,13 +9,6 @@ import (
 	"github.com/belay-storage/belay/api"
 )
 
-// Acceptor is a Local that remembers the filesystems of hostPath and local volumes.
-type Acceptor interface {
-	// Accept expects from now on the filesystems that are at, or beneath, a path.
-	// It returns nothing if nothing was ever published from there.
-	Accept(ctx context.Context, path string) ([]api.Acceptance, error)
-}
-
 // acceptVolume takes an absolute path, or the name of a volume or of its claim.
 func (s *Service) acceptVolume(ctx context.Context, namespace, nameOrPath string) (done []api.Acceptance, err error) {
 	top := path.Clean(nameOrPath)
@@ -26,8 +19,8 @@ func (s *Service) acceptVolume(ctx context.Context, namespace, nameOrPath string
 	default:
 		top, err = s.pathOfVolume(ctx, api.Ref{Kind: api.KindClaim, Namespace: cmp.Or(namespace, api.DefaultNamespace), Name: nameOrPath})
 	}
-	if node, ok := s.config.Local.(Acceptor); ok && err == nil {
-		done, err = node.Accept(ctx, top)
+	if err == nil {
+		done, err = s.config.Local.Accept(ctx, top)
 	}
 	if err == nil && len(done) == 0 {
 		err = refuse(api.CodeNotFound, api.Ref{}, "this root has published nothing from %s, so there is no disk to replace; check the path and the root", top)

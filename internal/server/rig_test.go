@@ -81,6 +81,8 @@ func (l *local) Check(_ context.Context, workload api.Ref) error { return l.chec
 func (l *local) Drivers() []api.Driver                           { return l.drivers }
 func (l *local) Warnings() []string                              { return l.warnings }
 
+func (l *local) Accept(context.Context, string) ([]api.Acceptance, error) { return nil, nil }
+
 func (l *local) Release(_ context.Context, namespace, name string) ([]api.Ref, error) {
 	return []api.Ref{{Kind: api.KindWorkload, Namespace: namespace, Name: name}}, nil
 }

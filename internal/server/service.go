@@ -30,6 +30,9 @@ type Local interface {
 	Check(ctx context.Context, workload api.Ref) error
 	// Release tears down mounts that no source explains, and says what to await.
 	Release(ctx context.Context, namespace, nameOrPath string) ([]api.Ref, error)
+	// Accept expects from now on the filesystems that are at, or beneath, a path.
+	// It returns nothing if nothing was ever published from there.
+	Accept(ctx context.Context, path string) ([]api.Acceptance, error)
 	// Drivers gives the name and status of each built-in driver and each socket.
 	Drivers() []api.Driver
 	// Warnings says what is wrong with the node or its store as a whole.

@@ -177,8 +177,11 @@ func TestRootWithRecordsIsLeftWhole(t *testing.T) {
 
 func TestRefusesDirectoriesThatHoldNoSandboxes(t *testing.T) {
 	enterExpired(t, "dir/"+layout.Identity, "dir/volumes/db/canary")
+	tt.Make(t, "kubelet/pods/idle/canary", "kubelet/plugins/", "kubelet/plugins_registry/")
 	tt.Must(t, os.Symlink("/", "top"))
-	for _, dir := range []string{"/", "top", "dir", "dir/volumes", "missing", "dir/volumes/db/canary"} {
+	for _, dir := range []string{
+		"/", "top", "dir", "dir/volumes", "missing", "dir/volumes/db/canary", "kubelet", "kubelet/pods", "kubelet/plugins",
+	} {
 		// A dry run, since a fault here would cost the machine.
 		if report, err := (&Collector{Dir: dir, DryRun: true}).Run(t.Context()); err == nil || len(report.Sandboxes) > 0 {
 			t.Errorf("%s: got %+v, %v", dir, report, err)

@@ -120,12 +120,17 @@ func checkDir(fd int, shown string) error {
 		var stat unix.Stat_t
 		return unix.Lstat(path.Join(dir, layout.Identity), &stat) == nil
 	}
+	isKubelet := func(dir string) bool {
+		return unix.Access(path.Join(dir, "pods"), unix.F_OK) == nil && unix.Access(path.Join(dir, "plugins_registry"), unix.F_OK) == nil
+	}
 	switch base := path.Base(resolved); {
 	case resolved == "/":
 		return fmt.Errorf("%s is the root directory; give the directory that holds the sandboxes", shown)
 	case isRoot(resolved), isRoot(path.Dir(resolved)) &&
 		(base == layout.Volumes || base == layout.Staging || base == layout.Workloads):
 		return fmt.Errorf("%s is belay's own state, not sandboxes; use \"belay delete\" and \"belay volume destroy\" there", shown)
+	case isKubelet(resolved), isKubelet(path.Dir(resolved)) && (base == "pods" || base == "plugins"):
+		return fmt.Errorf("%s is a kubelet's, where age does not tell an orphan from an idle pod; use \"belay doctor --fix\" there", shown)
 	default:
 		return nil
 	}

@@ -26,7 +26,7 @@ func (a *app) rmCommand() *cobra.Command {
 Mount points are kept, also those of other mount namespaces, and so is the source of a
 bind mount. Each is named with the reason, and the exit status is then 1.
 It needs no belay root, no daemon and, but for --unmount, no root rights.`,
-		Example: `  belay rm -rf /var/lib/kubelet
+		Example: `  belay rm -rf /srv/builds/1041
   belay rm --unmount --dry-run /srv/chroot`,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if len(paths) == 0 && !force {

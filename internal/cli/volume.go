@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -19,6 +18,9 @@ func (a *app) volumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "volume",
 		Short: "Create, destroy or release a volume, or accept a new disk for one",
+		Long: `Create, destroy or release a volume, or accept a new disk for one.
+
+"belay get volumes" lists them.`,
 		Example: `  belay volume create db --class disk --size 10Gi
   belay volume destroy db`,
 	}
@@ -69,10 +71,7 @@ func (s *sizeFlag) String() string { return size(int64(*s)) }
 func (s *sizeFlag) Type() string   { return "SIZE" }
 
 func (s *sizeFlag) Set(text string) error {
-	bytes, err := manifest.ParseSize(text)
-	if err == nil && bytes <= 0 {
-		err = errors.New("give a size above zero, such as 10Gi")
-	}
+	bytes, err := manifest.ParseClaimSize(text)
 	*s = sizeFlag(bytes)
 	return err
 }

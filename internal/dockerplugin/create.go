@@ -24,11 +24,8 @@ func parseOptions(options map[string]string) (spec api.ClaimSpec, err error) {
 		case "class":
 			spec.Class = &value
 		case "size":
-			if spec.Size, err = manifest.ParseSize(value); err != nil {
+			if spec.Size, err = manifest.ParseClaimSize(value); err != nil {
 				return spec, fmt.Errorf("option size: %w", err)
-			}
-			if spec.Size <= 0 {
-				return spec, fmt.Errorf("option size: %.64q is no size at all; give one above zero, such as 10Gi", value)
 			}
 		default:
 			return spec, fmt.Errorf("%.64q is not an option; the options are class and size, as in -o class=disk -o size=10Gi", key)

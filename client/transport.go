@@ -31,7 +31,13 @@ type Client struct {
 
 // New returns a client of the belay that serves root. It connects on first use.
 func New(root string) *Client {
-	return NewWithDialer(func(ctx context.Context) (net.Conn, error) { return dialRoot(ctx, root) })
+	return NewWithDialer(func(ctx context.Context) (net.Conn, error) {
+		conn, err := dialRoot(ctx, root)
+		if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ECONNREFUSED) {
+			err = fmt.Errorf("%w; start `belay serve` on that root", err)
+		}
+		return conn, err
+	})
 }
 
 // NewWithDialer returns a client whose connections are made by dial.

@@ -1,5 +1,5 @@
-# A volume from a CSI driver: here the one in test/testdriver. For another, put
-# its name in provisioner and its socket, or a link to it, in <root>/drivers.
+# A volume from a CSI driver: here the one in test/testdriver.
+# docs/drivers.md says how to start it, or another.
 #   belay apply -f examples/csi.yaml
 #   belay path csi-demo data
 apiVersion: storage.k8s.io/v1

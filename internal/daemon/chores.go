@@ -16,7 +16,8 @@ import (
 
 const (
 	defaultAudit = time.Minute
-	screenLimit  = 5 * time.Second
+	// choreLimit bounds an audit's calls to the helper.
+	choreLimit = 5 * time.Second
 )
 
 // startChores begins the work that no change in the store calls for.
@@ -43,6 +44,7 @@ func (d *Daemon) startChores(ctx context.Context) {
 		sweeper.sweep()
 		d.every(interval, sweeper.sweep)
 	})
+	d.background.Go(func() { d.every(interval, d.sweepImages) })
 }
 
 func (d *Daemon) audit() {
@@ -62,7 +64,7 @@ func (d *Daemon) screen() map[string]bool {
 	if len(all) == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(d.ctx, screenLimit)
+	ctx, cancel := context.WithTimeout(d.ctx, choreLimit)
 	defer cancel()
 	passed, _ := d.helper.Screen(ctx, all)
 	healthy := make(map[string]bool, len(passed))
@@ -71,6 +73,12 @@ func (d *Daemon) screen() map[string]bool {
 		healthy[all[i].Point.Volume] = ok && (others || !seen)
 	}
 	return healthy
+}
+
+func (d *Daemon) sweepImages() {
+	ctx, cancel := context.WithTimeout(d.ctx, choreLimit)
+	defer cancel()
+	_ = d.helper.SweepImages(ctx) // the next audit tries again
 }
 
 // every calls fn at about that interval, so that nodes do not fall into step.

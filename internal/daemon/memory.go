@@ -12,7 +12,7 @@ import (
 // may grow by headroom, or a burst of work would be spent collecting.
 const (
 	leastPercent = 25
-	headroom     = 8 << 20
+	headroom     = 4 << 20
 	// leastHeap is the size that Go's pacer takes any smaller heap for.
 	leastHeap = 4 << 20
 )
@@ -41,7 +41,7 @@ type trimmer struct{ allocated, trimmed uint64 }
 // trim is called every few seconds. It collects after an interval with next to no
 // allocation, if there is enough to be had.
 func (t *trimmer) trim() {
-	const quiet, worthwhile = 64 << 10, 4 << 20
+	const quiet, worthwhile = 64 << 10, 1 << 20
 	before := t.allocated
 	if t.allocated = read("/gc/heap/allocs:bytes"); t.allocated-before < quiet && t.allocated-t.trimmed > worthwhile {
 		debug.FreeOSMemory()

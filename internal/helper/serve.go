@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"strconv"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,6 +22,8 @@ const (
 	// processName is the helper's argv[0], which no child inherits.
 	processName = "belay-helper"
 	socketFD    = 3
+	// restAfter is how long after its last call the helper gives memory back.
+	restAfter = 3 * time.Second
 )
 
 // Main returns at once, unless this process was started as the helper. Then it
@@ -68,11 +71,13 @@ type server struct {
 // serve returns when the parent has gone.
 func (s *server) serve(socket io.ReadWriter) {
 	decoder, encoder := json.NewDecoder(socket), json.NewEncoder(socket)
+	atRest := time.AfterFunc(restAfter, debug.FreeOSMemory)
 	for {
 		var message request
 		if decoder.Decode(&message) != nil {
 			return
 		}
+		atRest.Reset(restAfter)
 		if message.Method == "" {
 			s.cancel(message.ID)
 			continue

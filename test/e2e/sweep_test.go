@@ -129,3 +129,21 @@ func TestLateWriteToAnUnmountedTargetIsKept(t *testing.T) {
 	h.WantNothingLeft()
 	wantQuarantined(t, h, filepath.Dir(path))
 }
+
+// The mkfs of a create that was killed can outlive the sweep of the next create.
+func TestServeSweepsAnImageThatWasNeverFinished(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t)
+	h.Serve("--audit=20ms")
+	images := filepath.Join(h.Root, "volumes", "disk")
+	finished := h.Write(images+"/data.img", "data")
+	dying, err := os.Open(h.Write(images+"/unlocked", "half made"))
+	h.Must(err)
+	h.Must(unix.Flock(int(dying.Fd()), unix.LOCK_EX))
+	h.Must(os.Rename(dying.Name(), images+"/.new-1"))
+	awaitAbsent(t, h.Write(images+"/.new-2", "half made"))
+	h.WantFile(images+"/.new-1", "half made")
+	h.Must(dying.Close())
+	awaitAbsent(t, images+"/.new-1")
+	h.WantFile(finished, "data")
+}

@@ -18,6 +18,7 @@ import (
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/driver/loop"
 	"github.com/belay-storage/belay/internal/driver/mount"
+	"github.com/belay-storage/belay/internal/layout"
 )
 
 const (
@@ -76,7 +77,7 @@ func (d Driver) Delete(ctx context.Context, request driver.DeleteRequest) error 
 		return base.Errorf(driver.Busy, "%s is attached to %s, in use by %s: once it is free, run losetup -d %[2]s",
 			path, device.Name(), mount.UsersOfDevice(ctx, device.Number))
 	}
-	sweep(filepath.Dir(path))
+	d.Sweep()
 	if err := removeDurably(path); err != nil {
 		return err
 	}
@@ -159,7 +160,7 @@ func (d Driver) makeImage(ctx context.Context, path string, request driver.Creat
 	if err := base.MakeParents(path); err != nil {
 		return 0, err
 	}
-	sweep(filepath.Dir(path))
+	d.Sweep()
 	temp, err := newTemp(filepath.Dir(path))
 	if err != nil {
 		return 0, err
@@ -263,9 +264,10 @@ func newTemp(dir string) (*os.File, error) {
 	return temp, nil
 }
 
-// sweep removes the temporary images of creates that were killed. One that it
-// cannot remove waits for the next sweep.
-func sweep(dir string) {
+// Sweep removes the temporary images of creates that were killed. One that a
+// dying mkfs still has locked waits for the next sweep.
+func (d Driver) Sweep() {
+	dir := filepath.Join(d.Root, layout.Volumes, driver.Disk)
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if !strings.HasPrefix(entry.Name(), tempPrefix) {

@@ -86,13 +86,19 @@ Exit status: 0 done, 1 not done, 2 wrong usage. "belay run" passes on its comman
 		Example: `  belay run -v notes:/mnt/notes -- sh -c 'date >> /mnt/notes/log'
   belay apply -f db.yaml
   belay get workloads`,
-		Version:           version().String(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		PersistentPreRunE: a.checkGlobals,
 	})
-	root.SetVersionTemplate("{{.Version}}\n")
-	root.Flags().Bool("version", false, "say what was built")
+	// cobra's own --version would take a template; see packaging/build.
+	wantsVersion, usage := root.Flags().Bool("version", false, "say what was built"), root.RunE
+	root.RunE = func(cmd *cobra.Command, args []string) error {
+		if !*wantsVersion {
+			return usage(cmd, args)
+		}
+		_, err := fmt.Fprintln(a.stdout, version())
+		return err
+	}
 	root.SetFlagErrorFunc(explainFlag)
 
 	flags := root.PersistentFlags()

@@ -47,7 +47,7 @@ func check(err error) {
 	}
 }
 
-// Binary is the path of belay, built with the tag faults.
+// Binary is the path of belay, built as packaging/build does, and with the tag faults.
 func Binary() string { return filepath.Join(os.TempDir(), "bin", "belay") }
 
 // Module is the top directory of the source tree.
@@ -71,7 +71,7 @@ func build() error {
 		return err
 	}
 	defer lock.Close()
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-tags=faults", "-o", built, "./cmd/belay")
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-tags=faults,grpcnotrace", "-o", built, "./cmd/belay")
 	cmd.Dir, cmd.Env = module, append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("build belay: %w\n%s", err, out)

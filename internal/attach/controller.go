@@ -151,6 +151,10 @@ func (c *Controller) take(entries []store.Entry) {
 			c.resign(err)
 			return
 		}
+		// A node has brought back what the store lost, so an earlier leader knew of it.
+		if a := c.attachments[entry.Key]; a != nil && a.Held && before == nil && c.config.Elected {
+			c.unsure[entry.Key] = true
+		}
 		touched = append(append(touched, before...), c.links[entry.Key]...)
 		changed = append(append(changed, entry.Key), c.alsoAffected(entry)...)
 		if entry.Value == nil && c.planKey(entry.Key) == entry.Key {

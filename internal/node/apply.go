@@ -57,7 +57,7 @@ func (r *record) published(t *target, o outcome, now time.Time) {
 	if !o.published && r.Stage == confirmed {
 		r.Stage = uncertain // the driver may have lost the stage, or never done it
 	}
-	if o.failed {
+	if t.unverified = o.failed; o.failed {
 		if o.sighting.Health != Healthy {
 			t.sighted(o.sighting, now)
 		}
@@ -94,6 +94,8 @@ func applyProbe(r *record, probed target, sighting Sighting, now time.Time) *rec
 		if next.Stage == confirmed {
 			next.Stage = uncertain
 		}
+	} else if sighting.Health == Wrong && t.unverified {
+		t.Phase, t.health = uncertain, Healthy // the next publish will judge it
 	}
 	return next
 }

@@ -81,6 +81,8 @@ type target struct {
 	refresh bool
 	// bare is set while the mount point may have been open to writes with no mount on it.
 	bare bool
+	// unverified is set while a publish that failed may have replaced the mount.
+	unverified bool
 	// confirmation names the publish that confirmed the target, so that a probe
 	// that began before it cannot overrule it.
 	confirmation uint64

@@ -232,6 +232,12 @@ func (w *world) checkDelete(v *volume) {
 		w.violate(callOrder, "%v is deleted while it is attached", v)
 	}
 	for _, m := range w.machines {
+		// A fenced node that starts offline sets up its own volumes again, which no
+		// controller can know. Their drivers run there, and refuse the call.
+		if node := stored[state.Node](w, state.NodeKey(m.name)); v.kind.local && node != nil && m.journal.read(v.id).Standing.Term < node.Term &&
+			m.journal.records[v.id] != nil {
+			continue
+		}
 		if m.showing(v, func(f *filesystem) bool { return !v.disowned && !slices.Contains(m.foreign, f) }) != nil {
 			w.violate(dataIsKept, "%v is deleted while it is mounted on %s", v, m.name)
 		}

@@ -56,6 +56,7 @@ type entry struct {
 	Stage       string
 	Targets     []entryTarget
 	Filesystems []node.Filesystem
+	Standing    struct{ Term uint64 }
 }
 
 type entryTarget struct{ ID, Phase string }

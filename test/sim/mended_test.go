@@ -201,3 +201,40 @@ func TestSecretReadBeforeARestoreIsReadAgainAfterIt(t *testing.T) {
 		s.user.rotateSecret()
 	})
 }
+
+func TestLateAttachIsUndoneThoughOnlyTheNodeRememberedTheAttachment(t *testing.T) {
+	scenario(t, 2, func(s *scene) {
+		s.leader(s.a)
+		s.backUp()
+		s.up(s.a, s.db)
+		s.store.leader.end()
+		s.b.process.lead()
+		s.without(s.before("inside Attach"), func() {
+			s.restore()
+			s.settle()
+			s.up(s.a, s.db)
+			s.user.delete(s.db.ref())
+			s.settle()
+			s.require(len(s.volume().attached) == 0, "the new leader has detached")
+		})
+		s.runFor(time.Second)
+		s.require(len(s.volume().attached) == 1, "the late attach lands")
+		s.auditAll()
+		s.require(len(s.volume().attached) == 0, "the audit undoes it")
+	})
+}
+
+func TestMountThatAFailedPublishReplacedIsNotTornDown(t *testing.T) {
+	scenario(t, 1, func(s *scene) {
+		keys := s.user.addWorkload(use{kind: secretFiles})
+		s.up(s.a, keys)
+		s.user.rotateSecret()
+		s.before("Prepare")
+		s.barred["a mount event"] = true
+		s.a.unmount(s.a.points...)
+		s.script["Finish"] = failsAfter
+		s.until("the publish has failed", func() bool { return s.a.says(keys, "injected") })
+		clear(s.barred)
+		s.settle()
+	})
+}

@@ -347,3 +347,5 @@ func (l local) Release(_ context.Context, namespace, name string) ([]api.Ref, er
 
 func (l local) Drivers() []api.Driver { return nil }
 func (l local) Warnings() []string    { return nil }
+
+func (l local) Accept(context.Context, string) ([]api.Acceptance, error) { return nil, nil }

@@ -24,8 +24,12 @@ type Fencer struct {
 }
 
 // SetPresent says which nodes are in touch with the store. Until it is called,
-// none counts as silent.
+// none counts as silent. It may be called between Load and Begin.
 func (c *Controller) SetPresent(present map[string]bool) {
+	if !c.read {
+		c.present = maps.Clone(present)
+		return
+	}
 	var changed []string
 	for _, key := range slices.Sorted(maps.Keys(c.nodes)) {
 		if name := c.nodes[key].Name; c.present == nil && !present[name] || c.present != nil && c.present[name] != present[name] {

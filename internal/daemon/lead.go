@@ -133,6 +133,10 @@ func (m *member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 			if controller == nil {
 				controller = m.newController(config, batch)
 				batch.Entries = nil // a copy of the whole store, which the first plans need not keep in memory
+				// Told later, the controller would plan all that is on silent nodes twice.
+				if present, err := m.client.Present(ctx); err == nil {
+					controller.SetPresent(present)
+				}
 				m.loop.Do(func() { m.controller = m.begin(controller) })
 				m.leading.Store(true)
 				close(begun)

@@ -155,6 +155,11 @@ func (c *Controller) take(entries []store.Entry) {
 		if a := c.attachments[entry.Key]; a != nil && a.Held && before == nil && c.config.Elected {
 			c.unsure[entry.Key] = true
 		}
+		for _, link := range before {
+			if c.linked[link] == nil {
+				delete(c.foreign, link)
+			}
+		}
 		touched = append(append(touched, before...), c.links[entry.Key]...)
 		changed = append(append(changed, entry.Key), c.alsoAffected(entry)...)
 		if entry.Value == nil && c.planKey(entry.Key) == entry.Key {
@@ -179,7 +184,7 @@ func (c *Controller) take(entries []store.Entry) {
 
 // mark has the keys planned, and whatever awaits them.
 func (c *Controller) mark(keys []string) {
-	for _, key := range append(keys, c.release(keys)...) {
+	for _, key := range append(keys, c.awaits.release(keys)...) {
 		c.queue.Mark(c.planKey(key))
 		// A volume that is wanted and has no attachment yet is reached only this way.
 		if a := c.assignments[key]; a != nil {
@@ -232,7 +237,7 @@ func (c *Controller) plan(key string) []engine.Task {
 		note.Revision = c.mirror.Revision(note.key)
 		c.config.Board.Set(note.key, note.Note, c.config.Engine.Now())
 	}
-	c.await(key, d.await)
+	c.awaits.setLinks(key, d.await)
 	for _, other := range d.wake {
 		c.queue.Mark(c.planKey(other))
 	}

@@ -12,10 +12,11 @@ import (
 // graph says which keys each object refers to. It is how counts of users are
 // derived, and how a change finds the plans that it concerns without a scan.
 type graph struct {
-	links   map[string][]string
-	linked  map[string]*referrers
-	awaited map[string]map[string]struct{}
+	links  map[string][]string
+	linked map[string]*referrers
 }
+
+func newGraph() graph { return graph{links: map[string][]string{}, linked: map[string]*referrers{}} }
 
 // referrers is the set of keys that link to one. Nearly all have a few members,
 // for which a map would take ten times the memory. A nil one is empty.
@@ -122,25 +123,16 @@ func (g graph) setLinks(key string, links []string) {
 	}
 }
 
-// await makes a plan depend on keys that its object does not link to, until
-// their next change.
-func (g graph) await(key string, others []string) {
-	for _, other := range others {
-		if g.awaited[other] == nil {
-			g.awaited[other] = map[string]struct{}{}
-		}
-		g.awaited[other][key] = struct{}{}
-	}
-}
-
-// release returns the plans that await any of the keys, and forgets them.
+// release returns all that link to any of the keys, and removes all their links.
 func (g graph) release(keys []string) []string {
-	var plans []string
+	var released []string
 	for _, key := range keys {
-		plans = append(plans, slices.Sorted(maps.Keys(g.awaited[key]))...)
-		delete(g.awaited, key)
+		for _, user := range g.users(key) {
+			g.setLinks(user, nil)
+			released = append(released, user)
+		}
 	}
-	return plans
+	return released
 }
 
 func (g graph) users(key string) []string { return slices.Sorted(g.linked[key].all) }

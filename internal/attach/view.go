@@ -29,6 +29,8 @@ type view struct {
 	tombstones  map[string]*state.Tombstone
 	identity    map[string]*state.Cluster
 	graph
+	// awaits links each plan to what it last said that it waits on.
+	awaits graph
 
 	now       time.Time
 	connected map[string]*driver.Connected
@@ -60,7 +62,7 @@ func newView(cluster, node string) view {
 		workloads: map[string]*api.Workload{}, claims: map[string]*state.Claim{}, volumes: map[string]*state.Volume{},
 		classes: map[string]*api.Class{}, settings: map[string]*api.Driver{}, data: map[string]*api.Meta{},
 		nodes: map[string]*state.Node{}, assignments: map[string]*state.Assignment{}, attachments: map[string]*state.Attachment{},
-		graph:     graph{links: map[string][]string{}, linked: map[string]*referrers{}, awaited: map[string]map[string]struct{}{}},
+		graph: newGraph(), awaits: newGraph(),
 		connected: map[string]*driver.Connected{}, confirmed: map[string]bool{}, reasons: map[string]string{},
 		tombstones: map[string]*state.Tombstone{}, identity: map[string]*state.Cluster{},
 		unsure: map[string]bool{}, due: map[string]bool{}, foreign: map[string]string{}, silentSince: map[string]time.Time{},

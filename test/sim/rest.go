@@ -272,6 +272,7 @@ func (w *world) requireCleanEnd() {
 		rests = w.auditAll()
 	}
 	w.checkNothingLeft()
+	w.checkNothingRemembered()
 	if !rests {
 		w.violate(comesToRest, "a step is still being retried when nothing is left")
 	}

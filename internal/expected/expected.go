@@ -8,7 +8,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -63,7 +65,15 @@ func Read(top string) ([]Mount, error) {
 	return append(lines, units...), errors.Join(fstabErr, unitsErr)
 }
 
-var fstabEscapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+var octalEscape = regexp.MustCompile(`\\[0-3][0-7]{2}`)
+
+// unescape decodes a field of fstab as mount(8) does, where any byte may be written in octal.
+func unescape(field string) string {
+	return octalEscape.ReplaceAllStringFunc(field, func(escape string) string {
+		value, _ := strconv.ParseUint(escape[1:], 8, 8)
+		return string([]byte{byte(value)})
+	})
+}
 
 // ReadFstab reads a file in the format of fstab(5). One that is missing is empty.
 func ReadFstab(path string) ([]Mount, error) {
@@ -74,12 +84,12 @@ func ReadFstab(path string) ([]Mount, error) {
 	var list []Mount
 	for line := range strings.Lines(string(data)) {
 		fields := append(strings.Fields(line), "", "", "", "")
-		source, point, options := fields[0], fields[1], strings.Split(fields[3], ",")
-		if strings.HasPrefix(source, "#") || fields[2] == "swap" || !filepath.IsAbs(point) {
+		source, point, options := unescape(fields[0]), unescape(fields[1]), strings.Split(unescape(fields[3]), ",")
+		if strings.HasPrefix(fields[0], "#") || fields[2] == "swap" || !filepath.IsAbs(point) {
 			continue
 		}
 		list = append(list, Mount{
-			Point: filepath.Clean(fstabEscapes.Replace(point)), Source: withoutPassword(fstabEscapes.Replace(source)),
+			Point: filepath.Clean(point), Source: withoutPassword(source),
 			Manual: slices.Contains(options, "noauto"), Optional: slices.Contains(options, "nofail"),
 		})
 	}

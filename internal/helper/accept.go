@@ -5,15 +5,21 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/driver/hostpath"
+	"github.com/belay-storage/belay/internal/root"
 )
 
 type acceptRequest struct{ Root, Path string }
 
 var accept = query("accept", func(_ callee, _ context.Context, r acceptRequest) ([]api.Acceptance, error) {
-	return hostpath.Accept(r.Root, r.Path)
+	pool, err := root.AcceptPool(r.Root, r.Path)
+	if err != nil {
+		return nil, err
+	}
+	paths, err := hostpath.Accept(r.Root, r.Path)
+	return append(pool, paths...), err
 })
 
-// Accept is hostpath.Accept. Repeats at a path that hangs wait behind the first.
+// Accept is root.AcceptPool and hostpath.Accept. Repeats at a path that hangs wait behind the first.
 func (c *Client) Accept(ctx context.Context, path string) ([]api.Acceptance, error) {
 	return accept.ask(ctx, route{client: c, volume: path}, acceptRequest{c.root, path})
 }

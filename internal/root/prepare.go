@@ -3,6 +3,7 @@ package root
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -26,6 +27,10 @@ func (r *Root) Prepare() error {
 		if _, mounted, _ := mounts.At(path); mounted {
 			continue
 		}
+		// The pool may be a link to a disk that is missing, which stops only its own volumes.
+		if _, err := os.Readlink(path); err == nil && name == layout.Volumes {
+			continue
+		}
 		if err := makeDir(path, 0o700); err != nil {
 			return explain(r.Path, err)
 		}
@@ -33,6 +38,7 @@ func (r *Root) Prepare() error {
 	if err := r.share(); err != nil {
 		return explain(r.Path, err)
 	}
+	learnPool(r.Path)
 	return r.saveHome()
 }
 

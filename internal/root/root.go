@@ -3,6 +3,7 @@
 package root
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/expected"
 	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/pathtext"
 )
@@ -29,9 +31,10 @@ type Root struct {
 
 // Lock takes the root's lock without waiting. Unless create is set, it changes
 // nothing, and a root that is missing or was never used is fs.ErrNotExist.
-func Lock(dir string, create bool) (*Root, error) { return lock(dir, create, "/etc/fstab") }
+func Lock(dir string, create bool) (*Root, error) { return lock(dir, create, "/") }
 
-func lock(dir string, create bool, fstab string) (*Root, error) {
+// lock takes the mounts that are expected from the configuration beneath top.
+func lock(dir string, create bool, top string) (*Root, error) {
 	if dir == "" {
 		return nil, errors.New("the root's path is empty; give --root a directory")
 	}
@@ -40,7 +43,7 @@ func lock(dir string, create bool, fstab string) (*Root, error) {
 		return nil, explain(dir, err)
 	}
 	if create {
-		if err := makeIfNew(path, fstab); err != nil {
+		if err := makeIfNew(path, top); err != nil {
 			return nil, explain(path, err)
 		}
 	}
@@ -97,7 +100,7 @@ func belongsToSystem(path string) bool {
 	return slices.Contains(systemDirs, path) || pathtext.Contains("/proc", path) || pathtext.Contains("/sys", path)
 }
 
-func makeIfNew(path, fstab string) error {
+func makeIfNew(path, top string) error {
 	if belongsToSystem(path) {
 		return fmt.Errorf("it belongs to the system; give belay a directory of its own, such as %s", layout.DefaultRoot)
 	}
@@ -110,7 +113,8 @@ func makeIfNew(path, fstab string) error {
 			return fmt.Errorf("it has a directory %q that belay did not make; give belay a directory of its own", name)
 		}
 	}
-	if err := checkMounted(path, fstab); err != nil {
+	configured, err := expected.Read(top)
+	if err := cmp.Or(checkMounted(path, configured), err); err != nil {
 		return err
 	}
 	return makeDir(path, 0o700)

@@ -145,12 +145,13 @@ func TestSystemDirectoriesAreNoRoots(t *testing.T) {
 
 func TestNewRootWaitsForItsDisk(t *testing.T) {
 	dir := sandbox.Dir(t)
-	disk, fstab := dir+"/big disk", dir+"/fstab"
+	disk, fstab := dir+"/big disk", dir+"/etc/fstab"
+	must(t, os.Mkdir(dir+"/etc", 0o700))
 	must(t, os.Symlink("big disk", dir+"/link"))
 	must(t, os.Mkdir(disk, 0o700))
 	try := func(line, root string) error {
 		must(t, os.WriteFile(fstab, []byte(line+"\n"), 0o600))
-		r, err := lock(root, true, fstab)
+		r, err := lock(root, true, dir)
 		if err == nil {
 			defer r.Unlock()
 			err = r.SetIdentity(Identity{})
@@ -158,7 +159,7 @@ func TestNewRootWaitsForItsDisk(t *testing.T) {
 		return err
 	}
 	required := "/dev/md0 " + dir + `/big\040disk/ ext4 nofail 0 2`
-	for _, line := range []string{required, "/dev/md0 " + dir + "/link ext4"} {
+	for _, line := range []string{required, "/dev/md0 " + dir + `/\142ig\040disk ext4`, "/dev/md0 " + dir + "/link ext4"} {
 		for _, root := range []string{disk, disk + "/a/root", dir + "/link/root"} {
 			wantError(t, try(line, root), "mounts /dev/md0 at "+disk)
 		}

@@ -15,11 +15,15 @@ import (
 const maxHandle = 240
 
 // DataPath returns where a driver keeps a volume's data. No handle leads out
-// of the driver's directory, or to a name there that starts with a dot.
+// of the driver's directory, or to a name there that starts with a dot. It is
+// Busy while the pool's disk is missing.
 func DataPath(root, kind, handle string) (string, error) {
 	if handle == "" || len(handle) > maxHandle || handle[0] == '.' || strings.ContainsAny(handle, "/\x00") {
 		return "", Errorf(driver.Rejected,
 			"%q cannot name a %s volume: use 1 to %d bytes, with no slash and no dot at the start", handle, kind, maxHandle)
+	}
+	if err := usePool(root, kind); err != nil {
+		return "", err
 	}
 	if kind == driver.Disk {
 		handle += ".img"

@@ -22,12 +22,12 @@ type Driver struct {
 
 // Publish implements driver.Driver.
 func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
+	if request.Volume.Attributes[driver.AttrMemory] == "true" {
+		return publishMemory(request)
+	}
 	path, err := base.DataPath(d.Root, driver.EmptyDir, request.Volume.Handle)
 	if err != nil {
 		return err
-	}
-	if request.Volume.Attributes[driver.AttrMemory] == "true" {
-		return publishMemory(request)
 	}
 	options, err := mount.BindOptionsOf(request)
 	if err != nil {
@@ -75,11 +75,11 @@ func publishMemory(request driver.MountRequest) error {
 
 // Unpublish implements driver.Driver. KeepData cannot keep what is in memory.
 func (d Driver) Unpublish(ctx context.Context, request driver.UnmountRequest) error {
-	path, err := base.DataPath(d.Root, driver.EmptyDir, request.Handle)
-	if err != nil {
+	if err := mount.Unmount(ctx, request.Path); err != nil || request.KeepData {
 		return err
 	}
-	if err := mount.Unmount(ctx, request.Path); err != nil || request.KeepData {
+	path, err := base.DataPath(d.Root, driver.EmptyDir, request.Handle)
+	if err != nil {
 		return err
 	}
 	return base.RemoveData(ctx, path)

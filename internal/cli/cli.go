@@ -21,6 +21,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/scrub"
 	"github.com/belay-storage/belay/internal/session"
 	"github.com/belay-storage/belay/internal/settings"
 )
@@ -168,7 +169,7 @@ func prepare(cmd *cobra.Command, started *bool) {
 // report prints an error. Its further lines are indented, so that text from a
 // driver cannot pass for a message of belay's.
 func (a *app) report(err error) {
-	lines := strings.Split(strings.TrimRight(err.Error(), "\n"), "\n")
+	lines := strings.Split(strings.TrimRight(scrub.Text(err.Error()), "\n"), "\n")
 	a.say("belay: %s", lines[0])
 	for _, line := range lines[1:] {
 		a.say("  %s", strings.TrimPrefix(line, "  "))

@@ -2,7 +2,10 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,13 +27,14 @@ func (f *clusterFlags) addFlags(cmd *cobra.Command, settings *daemon.Settings) {
 	flags.StringVar(&f.etcd.CA, "etcd-ca", "", "`FILE` of the authority that signed etcd's certificate")
 	flags.StringVar(&f.etcd.Cert, "etcd-cert", "", "`FILE` of this node's client certificate")
 	flags.StringVar(&f.etcd.Key, "etcd-key", "", "`FILE` of that certificate's key")
+	flags.BoolVar(&f.etcd.AllowHTTP, "etcd-allow-http", false, "allow http to an etcd on another host, though anyone on that network can then read and change the cluster")
 	flags.DurationVar(&settings.Lease, "lease", etcd.DefaultTTL, "how long this node counts as present, and as controller, after it was last heard")
 	flags.StringVar(&settings.FenceCommand, "fence-command", "", "`CMD` that powers off the node named by its last argument, and succeeds only once that is off")
 	flags.DurationVar(&settings.FenceAfter, "fence-after", time.Minute, "how long a node must be silent before --fence-command is run")
 }
 
-func (f *clusterFlags) apply(cmd *cobra.Command, settings *daemon.Settings) (err error) {
-	for _, name := range []string{"etcd-prefix", "etcd-ca", "etcd-cert", "etcd-key"} {
+func (f *clusterFlags) apply(cmd *cobra.Command, dir string, settings *daemon.Settings) (err error) {
+	for _, name := range []string{"etcd-prefix", "etcd-ca", "etcd-cert", "etcd-key", "etcd-allow-http"} {
 		if cmd.Flags().Changed(name) && len(f.etcd.Endpoints) == 0 {
 			return usagef("--%s goes with --etcd; give all of the --etcd flags, or none to use those that the root remembers", name)
 		}
@@ -61,11 +65,35 @@ func (f *clusterFlags) apply(cmd *cobra.Command, settings *daemon.Settings) (err
 			}
 		}
 	}
-	trial, err := etcd.Open(etcd.Config(f.etcd))
+	trial, err := daemon.OpenEtcd(f.etcd)
 	if err != nil {
 		return usagef("--etcd: %w", err)
 	}
-	return trial.Close()
+	if err := trial.Close(); err != nil {
+		return err
+	}
+	return f.checkHTTP(dir)
+}
+
+// checkHTTP refuses to begin using an endpoint without TLS. One that the root
+// already uses stays in use, or an upgrade would cut the node off from its cluster.
+func (f *clusterFlags) checkHTTP(dir string) error {
+	exposed := etcd.Exposed(f.etcd.Endpoints)
+	if f.etcd.AllowHTTP || len(exposed) == 0 {
+		return nil
+	}
+	remembered, err := root.ReadIdentity(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, endpoint := range exposed {
+		if !slices.Contains(remembered.Etcd.Endpoints, endpoint) {
+			return usagef("--etcd: %s has no TLS, so anyone on that network could read and change the cluster; "+
+				"use https or, on a network that you trust, add --etcd-allow-http", endpoint)
+		}
+	}
+	f.etcd.AllowHTTP = remembered.Etcd.AllowHTTP
+	return nil
 }
 
 func (a *app) clusterCommand() *cobra.Command {

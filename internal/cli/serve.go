@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-storage/belay/internal/run"
+	"github.com/belay-storage/belay/internal/scrub"
 	"github.com/belay-storage/belay/internal/session"
 	"github.com/belay-storage/belay/internal/validate"
 )
@@ -63,7 +64,7 @@ belay, and leaves every mount as it is.`,
 			if options.Audit < minAudit {
 				return usagef("--audit is %s; give %s or more", options.Audit, minAudit)
 			}
-			if err := joining.apply(cmd, &options.Settings); err != nil {
+			if err := joining.apply(cmd, a.root, &options.Settings); err != nil {
 				return err
 			}
 			options.Root = a.root
@@ -98,7 +99,7 @@ belay, and leaves every mount as it is.`,
 
 func (a *app) logger(format, level string) *slog.Logger {
 	levels := map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}
-	options := &slog.HandlerOptions{Level: levels[level]}
+	options := &slog.HandlerOptions{Level: levels[level], ReplaceAttr: scrub.Attr}
 	if format == "json" {
 		return slog.New(slog.NewJSONHandler(jsonCleaner{a.stderr}, options))
 	}

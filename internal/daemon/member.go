@@ -12,6 +12,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/cluster"
 	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/root"
 	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/status"
 	"github.com/belay-storage/belay/internal/store"
@@ -52,11 +53,20 @@ type member struct {
 	standby  *standby
 }
 
+// OpenEtcd checks the settings of a cluster's store. It does not wait for etcd.
+func OpenEtcd(at root.Etcd) (*etcd.Client, error) {
+	return etcd.Open(etcd.Config{Endpoints: at.Endpoints, Prefix: at.Prefix, CA: at.CA, Cert: at.Cert, Key: at.Key})
+}
+
 // openCluster touches no network, so that a node starts without one.
 func (d *Daemon) openCluster() error {
-	client, err := etcd.Open(etcd.Config(d.etcd))
+	client, err := OpenEtcd(d.etcd)
 	if err != nil {
 		return err
+	}
+	if exposed := etcd.Exposed(d.etcd.Endpoints); len(exposed) > 0 && !d.etcd.AllowHTTP {
+		d.news = append(d.news, fmt.Sprintf("etcd at %s is reached without TLS, so anyone on that network can read and change the cluster; "+
+			"give belay serve https endpoints, or repeat --etcd with --etcd-allow-http", exposed[0]))
 	}
 	d.closers = append(d.closers, client.Close)
 	d.member = &member{

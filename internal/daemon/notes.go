@@ -38,6 +38,9 @@ func (d *Daemon) readNotes() map[string]status.Note {
 	if json.Unmarshal(data, &saved) != nil || saved.Format != notesFormat {
 		return nil
 	}
+	for key, note := range saved.Notes {
+		saved.Notes[key] = note.Scrubbed() // an older belay may have saved it
+	}
 	return saved.Notes
 }
 

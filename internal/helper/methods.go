@@ -104,7 +104,8 @@ func (d remoteDriver) to(handle string) route {
 }
 
 func (d remoteDriver) Create(ctx context.Context, r driver.CreateRequest) (driver.Created, error) {
-	return create.ask(ctx, d.to(r.Name), r)
+	created, err := create.ask(ctx, d.to(r.Name), r)
+	return created, scrubbed(err, r.MountOptions, r.Parameters)
 }
 
 func (d remoteDriver) Delete(ctx context.Context, r driver.DeleteRequest) error {
@@ -112,7 +113,7 @@ func (d remoteDriver) Delete(ctx context.Context, r driver.DeleteRequest) error 
 }
 
 func (d remoteDriver) Stage(ctx context.Context, r driver.MountRequest) error {
-	return stage.do(ctx, d.to(r.Volume.Handle), r)
+	return scrubbed(stage.do(ctx, d.to(r.Volume.Handle), r), r.Volume.MountOptions, r.Volume.Attributes)
 }
 
 func (d remoteDriver) Unstage(ctx context.Context, r driver.UnmountRequest) error {
@@ -120,7 +121,7 @@ func (d remoteDriver) Unstage(ctx context.Context, r driver.UnmountRequest) erro
 }
 
 func (d remoteDriver) Publish(ctx context.Context, r driver.MountRequest) error {
-	return publish.do(ctx, d.to(r.Volume.Handle), r)
+	return scrubbed(publish.do(ctx, d.to(r.Volume.Handle), r), r.Volume.MountOptions, r.Volume.Attributes)
 }
 
 func (d remoteDriver) Unpublish(ctx context.Context, r driver.UnmountRequest) error {

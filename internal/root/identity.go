@@ -41,6 +41,8 @@ type Etcd struct {
 	CA        string   `json:"ca,omitempty"`
 	Cert      string   `json:"cert,omitempty"`
 	Key       string   `json:"key,omitempty"`
+	// AllowHTTP is the operator's word that the network to etcd can be trusted.
+	AllowHTTP bool `json:"allowHTTP,omitempty"`
 }
 
 // Identity returns what the root remembers, or fs.ErrNotExist.

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/scrub"
 )
 
 const (
@@ -115,7 +116,9 @@ func (x *exchange) fail(err error) {
 	if !ok || x.r.Context().Err() != nil {
 		panic(http.ErrAbortHandler)
 	}
-	line := encode(map[string]*api.Error{"error": refusal})
+	shown := *refusal
+	shown.Message = scrub.Text(shown.Message)
+	line := encode(map[string]api.Error{"error": shown})
 	// There is nobody left to tell if this fails.
 	_ = x.writeLine(cmp.Or(x.status, statusCodes[refusal.Code], http.StatusInternalServerError), "application/json", line)
 }

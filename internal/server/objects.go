@@ -2,10 +2,10 @@ package server
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/scrub"
 	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/store"
 )
@@ -57,7 +57,10 @@ func (v view) volumes(q Query) ([]api.Volume, error) {
 		case volume.Claim != api.Ref{}:
 			derived = api.StateBound
 		}
-		mask(volume.Spec.MountOptions)
+		scrub.MaskOptions(volume.Spec.MountOptions)
+		if volume.Spec.CSI != nil {
+			scrub.MaskSettings(volume.Spec.CSI.Attributes)
+		}
 		now := v.status(found.Entry, volume.Meta, derived)
 		if volume.Claim.Name != "" && !volume.Retained {
 			now.UsedBy = []api.Ref{volume.Claim}
@@ -73,7 +76,8 @@ func (v view) classes(q Query) ([]api.Class, error) {
 	// Whether dir is the default depends on all of the others.
 	classes, err := collect(v, api.KindClass, Query{}, func(found stored[api.Class]) (api.Class, error) {
 		class := found.object
-		mask(class.Spec.MountOptions)
+		scrub.MaskOptions(class.Spec.MountOptions)
+		scrub.MaskSettings(class.Spec.Parameters)
 		class.Status = v.status(found.Entry, class.Meta, api.StateReady)
 		return class, nil
 	})
@@ -117,7 +121,10 @@ func (v view) data(kind api.Kind, q Query) ([]api.Data, error) {
 				data.Values[key] = nil
 			}
 		}
-		data.Status = v.status(found.Entry, data.Meta, api.StateReady)
+		// The store gives a reason with a secret that this node cannot open.
+		if data.Status.Reason == "" || !data.Deleted.IsZero() {
+			data.Status = v.status(found.Entry, data.Meta, api.StateReady)
+		}
 		return data, nil
 	})
 }
@@ -136,13 +143,4 @@ func (v view) attachments(q Query) ([]api.Attachment, error) {
 			Status: v.status(found.Entry, api.Meta{}, cmp.Or(phaseStates[a.Phase], api.StateWaiting)),
 		}, nil
 	})
-}
-
-// sensitive runs to the end of the text, since a password may hold a comma.
-var sensitive = regexp.MustCompile(`(?is)((?:^|,)[^=,]*(?:pass|pwd|secret|key|token|cred|auth)[^=,]*=|(?:^|,)user(?:name)?=[^,%]*%).*`)
-
-func mask(mountOptions []string) {
-	for i, option := range mountOptions {
-		mountOptions[i] = sensitive.ReplaceAllString(option, "${1}***")
-	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/scrub"
 	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/status"
 )
@@ -84,6 +85,9 @@ func (v view) workload(found stored[api.Workload]) api.Workload {
 	}
 	var pending, remark string
 	for _, wanted := range workload.Spec.Volumes {
+		if wanted.CSI != nil {
+			scrub.MaskSettings(wanted.CSI.Attributes)
+		}
 		volume, atNode := findVolume(node.Volumes, wanted.Name)
 		planned, atController := findVolume(controller.Volumes, wanted.Name)
 		switch {

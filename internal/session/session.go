@@ -16,6 +16,7 @@ import (
 	"github.com/belay-storage/belay/internal/daemon"
 	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/root"
+	"github.com/belay-storage/belay/internal/scrub"
 )
 
 const (
@@ -141,11 +142,11 @@ func commandLog(mode daemon.Mode) *slog.Logger {
 	}
 	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{
 		Level: slog.LevelWarn,
-		ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
+		ReplaceAttr: func(groups []string, attr slog.Attr) slog.Attr {
 			if attr.Key == slog.TimeKey {
 				return slog.Attr{}
 			}
-			return attr
+			return scrub.Attr(groups, attr)
 		},
 	}))
 }

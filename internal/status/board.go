@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/scrub"
 	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/store"
 )
@@ -37,6 +38,18 @@ type Note struct {
 	// Volumes is, in an assignment's note, each volume that the node knows of.
 	// In a workload's note it is those that are not yet assigned.
 	Volumes []Volume `json:"volumes,omitempty"`
+}
+
+// Scrubbed returns the note without what looks like a secret.
+func (n Note) Scrubbed() Note {
+	n.Reason, n.Volumes, n.Events = scrub.Text(n.Reason), slices.Clone(n.Volumes), slices.Clone(n.Events)
+	for i := range n.Volumes {
+		n.Volumes[i].Reason = scrub.Text(n.Volumes[i].Reason)
+	}
+	for i := range n.Events {
+		n.Events[i].Message = scrub.Text(n.Events[i].Message)
+	}
+	return n
 }
 
 // Volume is a statement about one volume of a workload.
@@ -89,6 +102,7 @@ func (b *Board) Continue(earlier map[string]Note) { b.earlier = earlier }
 
 // Set files a note, and adds what it changes to the object's events.
 func (b *Board) Set(key string, note Note, now time.Time) {
+	note = note.Scrubbed()
 	old, exists := b.Get(key)
 	if !exists {
 		old = b.earlier[key]

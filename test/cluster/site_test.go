@@ -88,6 +88,8 @@ func (s *site) etcdFlags() []string {
 	flags := []string{"--etcd", strings.Join(s.etcd.Endpoints, ",")}
 	if s.etcd.CA != "" {
 		flags = append(flags, "--etcd-ca", s.etcd.CA, "--etcd-cert", s.etcd.Cert, "--etcd-key", s.etcd.Key)
+	} else {
+		flags = append(flags, "--etcd-allow-http")
 	}
 	return flags
 }

@@ -48,7 +48,7 @@ func (c client) Create(ctx context.Context, r driver.CreateRequest) (driver.Crea
 	}
 	answer, err := service.CreateVolume(ctx, request)
 	if err != nil {
-		return driver.Created{}, failure(method, err, r.Secrets, r.MountOptions)
+		return driver.Created{}, failure(method, err, r.Secrets, r.MountOptions, r.Parameters)
 	}
 	volume := answer.GetVolume()
 	if volume.GetVolumeId() == "" {
@@ -98,7 +98,7 @@ func (c client) Attach(ctx context.Context, r driver.AttachRequest) (map[string]
 		Secrets:          r.Secrets,
 		VolumeContext:    r.Volume.Attributes,
 	})
-	return answer.GetPublishContext(), failure(method, err, r.Secrets, r.Volume.MountOptions)
+	return answer.GetPublishContext(), failure(method, err, r.Secrets, r.Volume.MountOptions, r.Volume.Attributes)
 }
 
 func (c client) Detach(ctx context.Context, r driver.DetachRequest) error {

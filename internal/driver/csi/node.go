@@ -31,7 +31,7 @@ func (c client) Stage(ctx context.Context, r driver.MountRequest) error {
 		Secrets:           r.Secrets,
 		VolumeContext:     r.Volume.Attributes,
 	})
-	return failure(method, err, r.Secrets, r.Volume.MountOptions)
+	return failure(method, err, r.Secrets, r.Volume.MountOptions, r.Volume.Attributes, r.AttachContext)
 }
 
 func (c client) Unstage(ctx context.Context, r driver.UnmountRequest) error {
@@ -60,7 +60,7 @@ func (c client) Publish(ctx context.Context, r driver.MountRequest) error {
 		Secrets:           r.Secrets,
 		VolumeContext:     r.Volume.Attributes,
 	})
-	return failure(method, err, r.Secrets, r.Volume.MountOptions)
+	return failure(method, err, r.Secrets, r.Volume.MountOptions, r.Volume.Attributes, r.AttachContext)
 }
 
 func (c client) Unpublish(ctx context.Context, r driver.UnmountRequest) error {

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/scrub"
 )
 
 const handshakeBound = 30 * time.Second
@@ -76,7 +77,7 @@ func (p *plugin) askIdentity(ctx context.Context, identity spec.IdentityClient) 
 	if _, taken := driver.BuiltIn(info.GetName()); taken {
 		return fmt.Errorf("the name %q belongs to a built-in driver; start this one under another name", info.GetName())
 	}
-	p.name, p.version = info.GetName(), bound(printable(info.GetVendorVersion()))
+	p.name, p.version = info.GetName(), bound(scrub.Printable(info.GetVendorVersion()))
 
 	probe, err := identity.Probe(ctx, &spec.ProbeRequest{})
 	if err := failure("Probe", err, nil, nil); err != nil && !lacks(err) {

@@ -21,8 +21,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -56,6 +58,14 @@ type Config struct {
 	// CA, Cert and Key name PEM files. Without CA the system's authorities are
 	// trusted. Cert and Key are read for each connection, so they can be renewed.
 	CA, Cert, Key string
+}
+
+// Exposed returns the endpoints that are reached over a network without TLS.
+func Exposed(endpoints []string) []string {
+	return slices.DeleteFunc(slices.Clone(endpoints), func(endpoint string) bool {
+		at, err := url.Parse(endpoint)
+		return err == nil && (at.Scheme == "https" || strings.EqualFold(at.Hostname(), "localhost") || net.ParseIP(at.Hostname()).IsLoopback())
+	})
 }
 
 // Client is a connection to etcd, which is made again whenever it breaks.

@@ -12,8 +12,11 @@ import (
 // for anyone else, the removals that follow give the error.
 func unlock(fd int, d *dir) {
 	var stat unix.Stat_t
-	if unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IRWXU != unix.S_IRWXU &&
-		stat.Mode&unix.S_IFMT == unix.S_IFDIR && chmod(fd, stat.Mode|unix.S_IRWXU) == nil {
+	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IRWXU == unix.S_IRWXU || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		return
+	}
+	err := chmod(fd, stat.Mode|unix.S_IRWXU)
+	if err == nil {
 		d.State.lockedMode = stat.Mode
 	}
 }
@@ -27,7 +30,11 @@ func openLocked(at int, d *dir) (int, error) {
 	defer unix.Close(handle)
 	unlock(handle, d)
 	fd, err := treewalk.OpenDir(at, d.Name)
-	if errors.Is(err, unix.EACCES) && unix.Unlinkat(at, d.Name, unix.AT_REMOVEDIR) == nil {
+	if !errors.Is(err, unix.EACCES) {
+		return fd, err
+	}
+	notRemoved := unix.Unlinkat(at, d.Name, unix.AT_REMOVEDIR)
+	if notRemoved == nil {
 		return -1, unix.ENOENT // it was empty, so there was no need to read it
 	}
 	return fd, err

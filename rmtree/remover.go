@@ -106,8 +106,8 @@ func (r *remover) Fail(parent *dir, name string, err error) {
 		kept = KeptError{Reason: Mounted}
 	}
 	kept.Path = parent.Path(name)
-	for d := parent; d != nil && !d.State.holdsKept.Swap(true); {
-		d = d.Parent
+	for d := parent; d != nil && !d.State.holdsKept.Load(); d = d.Parent {
+		d.State.holdsKept.Store(true)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -61,7 +61,8 @@ It needs no belay root and no daemon; some checks take root, and say so.`,
 	}
 	age := func(value *time.Duration) func(string) error {
 		return func(text string) (err error) {
-			if *value = 0; text != "0" {
+			*value = 0
+			if text != "0" {
 				*value, err = gc.ParseAge(text)
 			}
 			return err

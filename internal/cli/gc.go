@@ -77,7 +77,7 @@ func (a *app) collect(ctx context.Context, collector *gc.Collector, every time.D
 		case err != nil && ctx.Err() == nil && first:
 			return err
 		case err != nil && ctx.Err() == nil:
-			printer.problem(err.Error())
+			printer.problem(err.Error(), err.Error())
 		default:
 			printer.summary(report, first)
 		}
@@ -109,26 +109,25 @@ type gcPrinter struct {
 	err          error
 }
 
-func (p *gcPrinter) isNew(key string) bool {
+// once records a problem of this pass, and calls show unless the last pass had it too.
+func (p *gcPrinter) once(key string, show func()) {
 	if p.saying == nil {
 		p.saying = map[string]bool{}
 	}
 	p.saying[key] = true
-	return !p.said[key]
+	if !p.said[key] {
+		show()
+	}
 }
 
-func (p *gcPrinter) problem(message string) {
-	if p.isNew(message) {
-		p.say("belay: %s", message)
-	}
+func (p *gcPrinter) problem(key, message string) {
+	p.once(key, func() { p.say("belay: %s", message) })
 }
 
 func (p *gcPrinter) sandbox(s gc.Sandbox) {
 	p.err = errors.Join(p.err, p.showUnmounted(s.Unmounted, p.dryRun))
 	for _, kept := range s.Kept {
-		if p.isNew(string(kept.Reason) + " " + kept.Path) {
-			p.err = cmp.Or(p.err, p.line("%s", kept.Message))
-		}
+		p.once(string(kept.Reason)+" "+kept.Path, func() { p.err = cmp.Or(p.err, p.line("%s", kept.Message)) })
 	}
 	if s.Outcome == gc.Removed {
 		verb := "removed"
@@ -140,11 +139,11 @@ func (p *gcPrinter) sandbox(s gc.Sandbox) {
 }
 
 func (p *gcPrinter) summary(report gc.Report, first bool) {
-	if report.Unseen != "" && p.isNew("unseen") {
-		p.say("belay: not every process could be checked: %s", report.Unseen)
+	if report.Unseen != "" {
+		p.problem("unseen", "not every process could be checked: "+report.Unseen)
 	}
-	if report.Short > 0 && p.isNew("short") {
-		p.say("belay: still %s short of --min-free, and nothing more can be collected", gc.FormatBytes(report.Short))
+	if report.Short > 0 {
+		p.problem("short", "still "+gc.FormatBytes(report.Short)+" short of --min-free, and nothing more can be collected")
 	}
 	counts := map[gc.Outcome]int{}
 	for _, s := range report.Sandboxes {

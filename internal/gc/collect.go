@@ -90,7 +90,8 @@ func (c *Collector) Run(ctx context.Context) (Report, error) {
 	r := &run{Collector: c, prefix: strings.TrimRight(c.Dir, "/") + "/", cutoff: time.Now().Add(-c.OlderThan)}
 	r.report.Sandboxes = []Sandbox{}
 	var err error
-	if r.dir, err = treewalk.OpenBase(c.Dir); err != nil {
+	r.dir, err = treewalk.OpenBase(c.Dir)
+	if err != nil {
 		return r.report, &os.PathError{Op: "open", Path: c.Dir, Err: err}
 	}
 	defer unix.Close(r.dir)

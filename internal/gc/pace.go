@@ -52,11 +52,13 @@ func (r *run) each(ctx context.Context, names []string, pace pace, work func(*ta
 func (r *run) watch(ctx context.Context, name string, patience time.Duration, work func(*task, context.Context) Sandbox, yield func()) Sandbox {
 	t := &task{run: r, name: name, path: r.prefix + name}
 	stuck := t.blocked(keep(t.path, Stuck, mounts.Process{}, "a filesystem in it does not answer"))
-	if _, working := r.working.LoadOrStore(name, true); working {
+	_, working := r.working.LoadOrStore(name, true)
+	if working {
 		return stuck
 	}
 	var err error
-	if t.at, err = unix.FcntlInt(uintptr(r.dir), unix.F_DUPFD_CLOEXEC, 0); err != nil {
+	t.at, err = unix.FcntlInt(uintptr(r.dir), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
 		r.working.Delete(name)
 		return t.blocked(keepFailed(t.path, err))
 	}

@@ -117,7 +117,8 @@ func Remove(ctx context.Context, path string, options RemoveOptions) (Removal, e
 	}
 	var plan *unmountPlan
 	if options.Unmount {
-		if plan, err = planFor(ctx, prefix, name); err != nil {
+		plan, err = planFor(ctx, prefix, name)
+		if err != nil {
 			removal.Kept = []Kept{keepFailed(path, fmt.Errorf("cannot find its mounts: %w", err))}
 			return removal, ctx.Err()
 		}

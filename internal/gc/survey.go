@@ -106,7 +106,8 @@ func (s *surveyor) measure(fd int) error {
 	}
 	// A file's space is freed only with its last name.
 	if stat.Nlink > 1 && stat.Mode&unix.S_IFMT != unix.S_IFDIR {
-		if s.links[stat.Ino]++; s.links[stat.Ino] != uint64(stat.Nlink) {
+		s.links[stat.Ino]++
+		if s.links[stat.Ino] != uint64(stat.Nlink) {
 			return nil
 		}
 	}

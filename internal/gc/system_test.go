@@ -127,7 +127,8 @@ func TestCollectsOnAFullDisk(t *testing.T) {
 	data, err := os.Create("dir/job/data")
 	tt.Must(t, err)
 	for err == nil {
-		if _, err = data.Write(make([]byte, 1024)); err == nil {
+		_, err = data.Write(make([]byte, 1024))
+		if err == nil {
 			err = data.Sync()
 		}
 	}

@@ -96,7 +96,8 @@ func (t *task) collect(ctx context.Context) Sandbox {
 	case len(kept) > 0:
 		return t.blocked(kept...)
 	}
-	if t.result.Unmounted, kept = plan.run(ctx, t.DryRun); len(kept) > 0 {
+	t.result.Unmounted, kept = plan.run(ctx, t.DryRun)
+	if len(kept) > 0 {
 		return t.blocked(kept...)
 	}
 	if t.DryRun {
@@ -109,7 +110,8 @@ func (t *task) collect(ctx context.Context) Sandbox {
 		t.found.bytes, t.found.mounts = uncovered.bytes, uncovered.mounts
 		kept = slices.Concat(uncovered.roots, uncovered.unreadable, t.lateUser(ctx, plan.tree))
 	}
-	if kept = append(kept, t.found.mounts...); len(kept) > 0 {
+	kept = append(kept, t.found.mounts...)
+	if len(kept) > 0 {
 		return t.blocked(kept...)
 	}
 	if ctx.Err() != nil {

@@ -31,7 +31,8 @@ func ParseAge(text string) (time.Duration, error) {
 	var rest time.Duration
 	if parts[3] != "" {
 		var err error
-		if rest, err = time.ParseDuration(parts[3]); err != nil {
+		rest, err = time.ParseDuration(parts[3])
+		if err != nil {
 			return 0, bad
 		}
 	}
@@ -73,7 +74,8 @@ func ParseSpace(text string) (Space, error) {
 func FormatBytes(bytes int64) string {
 	text, amount := fmt.Sprintf("%d B", bytes), float64(bytes)
 	for _, prefix := range binaryPrefixes {
-		if amount /= 1024; amount < 1 {
+		amount /= 1024
+		if amount < 1 {
 			break
 		}
 		text = fmt.Sprintf("%.1f %ciB", amount, prefix)

@@ -77,7 +77,8 @@ func (p *unmountPlan) holder(m mounts.Mount, usage *mounts.Usage) *Kept {
 	for _, e := range p.copies[m.ID] {
 		uses = append(uses, usage.OfMount(e.Mount)...)
 	}
-	if uses = slices.DeleteFunc(uses, isOwn); len(uses) == 0 {
+	uses = slices.DeleteFunc(uses, isOwn)
+	if len(uses) == 0 {
 		return nil
 	}
 	return new(keep(p.show(m), Busy, uses[0].Process, fmt.Sprintf("the mount is busy: %s; end that process first", uses[0])))
@@ -119,7 +120,8 @@ func (p *unmountPlan) unmountWithCopies(ctx context.Context, step mounts.Entry) 
 }
 
 func (p *unmountPlan) unmount(ctx context.Context, e mounts.Entry) error {
-	if _, waiting := outstanding.LoadOrStore(e.Mount.ID, true); waiting {
+	_, waiting := outstanding.LoadOrStore(e.Mount.ID, true)
+	if waiting {
 		return errStuck
 	}
 	shield, shielded := p.shield(e.Mount)

@@ -173,7 +173,8 @@ func (r *reader) findHandle(ctx context.Context, s *site, p *point, sites []*sit
 		p.volume = r.handles[p.path]
 		return nil
 	case p.pv != "":
-		if p.volume = stagedUnder(p, s, sites); p.handle != "" {
+		p.volume = stagedUnder(p, s, sites)
+		if p.handle != "" {
 			return nil
 		}
 		pv, err := get[apiVolume](ctx, r.client, volumesPath+"/"+url.PathEscape(p.pv), nil)
@@ -185,7 +186,8 @@ func (r *reader) findHandle(ctx context.Context, s *site, p *point, sites []*sit
 		}
 		return err
 	}
-	if p.adopt(volumesNamed(sites, node)) {
+	p.adopt(volumesNamed(sites, node))
+	if p.handle != "" {
 		return nil
 	}
 	if !r.listed {

@@ -112,7 +112,8 @@ func (d *disk) stat(path string) (fileInfo, error) {
 		return fileInfo{}, &fs.PathError{Op: "statx", Path: path, Err: err}
 	}
 	info := fileInfo{kind: x.Mode & unix.S_IFMT, size: x.Size, changed: time.Unix(x.Mtime.Sec, int64(x.Mtime.Nsec))}
-	if info.born = info.changed; x.Mask&unix.STATX_BTIME != 0 {
+	info.born = info.changed
+	if x.Mask&unix.STATX_BTIME != 0 {
 		info.born = time.Unix(x.Btime.Sec, int64(x.Btime.Nsec))
 	}
 	return info, nil

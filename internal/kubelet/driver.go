@@ -120,7 +120,8 @@ func pluginInfo(ctx context.Context, socket string) map[protowire.Number]string 
 func (n *nodeService) greet(ctx context.Context, name, path string) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, greetingBound)
 	defer cancel()
-	if n.conn, err = dialGRPC(path); err != nil {
+	n.conn, err = dialGRPC(path)
+	if err != nil {
 		return err
 	}
 	info, err := csi.NewIdentityClient(n.conn).GetPluginInfo(ctx, &csi.GetPluginInfoRequest{})

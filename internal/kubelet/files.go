@@ -52,7 +52,8 @@ func moveToQuarantine(root string, s *site, path string) (string, error) {
 		}
 	}
 	note, to := dir+"/ORIGIN.txt", dir+"/files"
-	if err = writeSynced(note, []byte(text)); err == nil {
+	err = writeSynced(note, []byte(text))
+	if err == nil {
 		err = inParent(root, path, func(parent int, name string) error { return unix.Renameat(parent, name, unix.AT_FDCWD, to) })
 	}
 	if err != nil {

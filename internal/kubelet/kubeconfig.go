@@ -55,7 +55,8 @@ func connect(ctx context.Context, kubeconfig string, k Kubelet) (*client, error)
 			server{Server: "https://" + net.JoinHostPort(host, port), CA: "ca.crt"}, credentials{TokenFile: "token"})
 	}
 	fromEnv, _, _ := strings.Cut(os.Getenv("KUBECONFIG"), ":")
-	if kubeconfig = cmp.Or(kubeconfig, k.ownKubeconfig(), fromEnv); kubeconfig == "" {
+	kubeconfig = cmp.Or(kubeconfig, k.ownKubeconfig(), fromEnv)
+	if kubeconfig == "" {
 		return nil, errors.New("found no kubeconfig")
 	}
 	c, err := loadKubeconfig(ctx, kubeconfig)
@@ -128,7 +129,8 @@ func newClient(ctx context.Context, dir string, s server, user credentials) (*cl
 
 	config := &tls.Config{ServerName: s.ServerName, InsecureSkipVerify: s.Insecure}
 	if len(ca) > 0 {
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(ca) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(ca) {
 			return nil, errors.New("its certificate authority holds no certificate")
 		}
 	}

@@ -54,7 +54,8 @@ func TestBadKubeconfigIsRefusedWithoutQuotingIt(t *testing.T) {
 	} {
 		write(t, path, text)
 		_, err := loadKubeconfig(t.Context(), path)
-		if wantReason(t, text, err, reason); strings.Contains(fmt.Sprint(err), "hunter2") {
+		wantReason(t, text, err, reason)
+		if strings.Contains(fmt.Sprint(err), "hunter2") {
 			t.Errorf("the error is %v", err)
 		}
 	}

@@ -98,7 +98,8 @@ func Examine(ctx context.Context, o Options) ([]finding.Finding, error) {
 }
 
 func (r *repair) annotate(f *finding.Finding, withSteps bool) {
-	if f.Repaired = r.finished; r.stopped != nil {
+	f.Repaired = r.finished
+	if r.stopped != nil {
 		f.Unrepaired = r.stopped.Error()
 	}
 	if withSteps {
@@ -115,10 +116,12 @@ func newExaminer(ctx context.Context, o Options) (_ *examiner, err error) {
 		o.Root = k.Root
 	}
 	e := &examiner{Options: o}
-	if e.Root, err = filepath.Abs(o.Root); err != nil {
+	e.Root, err = filepath.Abs(o.Root)
+	if err != nil {
 		return nil, err
 	}
-	if e.root, err = filepath.EvalSymlinks(e.Root); err != nil {
+	e.root, err = filepath.EvalSymlinks(e.Root)
+	if err != nil {
 		return nil, fmt.Errorf("kubelet root: %w", err)
 	}
 	if err := checkRoot(e.root); err != nil {
@@ -128,7 +131,8 @@ func newExaminer(ctx context.Context, o Options) (_ *examiner, err error) {
 	hostname, _ := os.Hostname() // then the cluster has no such node
 	e.Node, e.drivers.root = cmp.Or(o.Node, k.Node, strings.ToLower(hostname)), e.root
 	c, err := connect(ctx, o.Kubeconfig, k)
-	if e.noAPI = err; err == nil {
+	e.noAPI = err
+	if err == nil {
 		e.api = newReader(c, e.Node)
 		e.noAPI = e.askKubeletsCluster(ctx, k.ownKubeconfig())
 	}
@@ -174,14 +178,16 @@ func (e *examiner) lookAtDisk() (*look, error) {
 // askCluster must follow the scan: a pod is in the cluster before it is on disk,
 // so one that is on disk and then not in the list has gone.
 func (e *examiner) askCluster(ctx context.Context, l *look) {
-	if l.unknown = e.noAPI; l.unknown != nil {
+	l.unknown = e.noAPI
+	if l.unknown != nil {
 		return
 	}
 	c, err := e.api.read(ctx, l.sites)
 	if err == nil {
 		err = l.checkMembership(c, l.kubelet.machine())
 	}
-	if l.unknown = err; err == nil {
+	l.unknown = err
+	if err == nil {
 		l.cluster = c
 	}
 }
@@ -190,7 +196,8 @@ func (e *examiner) compare(ctx context.Context, l *look) []finding.Finding {
 	err, what := l.unknown, "the node with its cluster, so orphans are unknown and nothing can be fixed"
 	if err == nil {
 		var attachments []attachment
-		if attachments, err = e.api.attachments(ctx, l.cluster.node); err == nil {
+		attachments, err = e.api.attachments(ctx, l.cluster.node)
+		if err == nil {
 			return l.compareAttachments(attachments)
 		}
 		what = "the node's mounts with its attachments"

@@ -218,7 +218,8 @@ func TestFailingDriverCostsNoMetadata(t *testing.T) {
 	for reason, fault := range map[string]testdriver.Fault{
 		"did not answer": {Stall: true}, "Internal": {Code: codes.Internal}, "is still mounted": {Code: codes.NotFound},
 	} {
-		if callBound = time.Minute; fault.Stall {
+		callBound = time.Minute
+		if fault.Stall {
 			callBound = 100 * time.Millisecond
 		}
 		n := newFakeNode(t)

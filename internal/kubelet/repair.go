@@ -35,7 +35,8 @@ func (e *examiner) foresee(ctx context.Context, l *look, repairs []*repair) {
 		if !r.active() {
 			continue
 		}
-		if r.stopped = l.hold(r.first, cleared); r.stopped == nil {
+		r.stopped = l.hold(r.first, cleared)
+		if r.stopped == nil {
 			_, r.stopped = seeUnused(ctx, r.first, l.sites, cleared)
 		}
 		if r.stopped == nil && r.first.pod == "" && len(l.publishers(r.first.points[0])) == 0 {
@@ -102,7 +103,8 @@ func (e *examiner) noteVanished(repairs ...*repair) {
 func (e *examiner) advance(ctx context.Context, r *repair, final bool) {
 	for r.active() {
 		l, s, v, err := e.recheck(ctx, r)
-		if r.stopped = err; err != nil {
+		r.stopped = err
+		if err != nil {
 			e.noteVanished(r)
 			return
 		}
@@ -124,7 +126,8 @@ func (e *examiner) advance(ctx context.Context, r *repair, final bool) {
 			r.stopped = l.remembered(s)
 		default:
 			// A step may fail because kubelet took it first.
-			if r.stopped = e.take(ctx, r, l, s, v, steps[0]); r.stopped != nil {
+			r.stopped = e.take(ctx, r, l, s, v, steps[0])
+			if r.stopped != nil {
 				e.noteVanished(r)
 			}
 		}
@@ -178,12 +181,14 @@ func (e *examiner) take(ctx context.Context, r *repair, l *look, s *site, v *sig
 		err = unmountOther(ctx, s, l.sites, next.mount, v)
 	case quarantine:
 		var to string
-		if to, err = moveToQuarantine(e.root, s, next.path); err == nil {
+		to, err = moveToQuarantine(e.root, s, next.path)
+		if err == nil {
 			line += " in " + to
 		}
 	case unpublish, unstage:
 		var service *nodeService
-		if service, err = e.drivers.find(ctx, next.point.driver); err == nil {
+		service, err = e.drivers.find(ctx, next.point.driver)
+		if err == nil {
 			// The driver knows the root as kubelet spells it.
 			err = service.undo(ctx, next.verb, next.point.volume, l.kubelet.Root+next.path[len(e.root):])
 		}

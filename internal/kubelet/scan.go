@@ -73,7 +73,8 @@ func scan(root string) ([]*site, error) {
 		sc.scanPins(nil, dir)
 	}
 	table, err := mounts.Read()
-	if err = cmp.Or(sc.err, err); err != nil {
+	err = cmp.Or(sc.err, err)
+	if err != nil {
 		return nil, err
 	}
 	sc.addMounts(table.Under(root))
@@ -94,7 +95,8 @@ func (sc *scanner) note(s *site, path string) (fileInfo, bool) {
 	info, err := sc.stat(path)
 	switch {
 	case err == nil:
-		if s.changed = later(s.changed, info.changed); s.born.IsZero() || info.born.Before(s.born) {
+		s.changed = later(s.changed, info.changed)
+		if s.born.IsZero() || info.born.Before(s.born) {
 			s.born = info.born
 		}
 	case !isNoDirectory(err):
@@ -106,7 +108,8 @@ func (sc *scanner) note(s *site, path string) (fileInfo, bool) {
 // entries lists a directory of a site, or given none a directory of sites.
 func (sc *scanner) entries(s *site, dir string) []string {
 	if s != nil {
-		if info, _ := sc.note(s, dir); info.kind == unix.S_IFREG {
+		info, _ := sc.note(s, dir)
+		if info.kind == unix.S_IFREG {
 			sc.expectBare(s, dir)
 		}
 	}
@@ -116,12 +119,14 @@ func (sc *scanner) entries(s *site, dir string) []string {
 }
 
 func (sc *scanner) expectBare(s *site, path string) {
-	if _, exists := sc.note(s, path); !exists {
+	_, exists := sc.note(s, path)
+	if !exists {
 		return
 	}
 	s.bare = append(s.bare, path)
 	found, err := sc.holdsData(path)
-	if sc.fail(s, err); found {
+	sc.fail(s, err)
+	if found {
 		s.strays = append(s.strays, path)
 	}
 }
@@ -197,7 +202,8 @@ func (sc *scanner) addPoint(s *site, p point) {
 	var text []byte
 	if info.kind == unix.S_IFREG {
 		var err error
-		if text, err = sc.read(p.metadata); !errors.Is(err, fs.ErrNotExist) {
+		text, err = sc.read(p.metadata)
+		if !errors.Is(err, fs.ErrNotExist) {
 			sc.fail(s, err)
 		}
 	}
@@ -262,7 +268,8 @@ func (sc *scanner) scanBlock(top string) {
 			}
 		}
 		for _, target := range sc.entries(s, targets) {
-			if pod := sc.claim(s, target); pod != nil && !slices.Contains(users, pod) {
+			pod := sc.claim(s, target)
+			if pod != nil && !slices.Contains(users, pod) {
 				users = append(users, pod)
 			}
 		}
@@ -275,7 +282,8 @@ func (sc *scanner) scanBlock(top string) {
 
 func (sc *scanner) scanPins(staged *site, dir string) (users []*site) {
 	for _, pin := range sc.entries(staged, dir) {
-		if pod := sc.claim(staged, pin); pod != nil {
+		pod := sc.claim(staged, pin)
+		if pod != nil {
 			pod.pins, users = append(pod.pins, pin), append(users, pod)
 		}
 	}

@@ -44,12 +44,10 @@ type point struct {
 }
 
 // adopt takes the one of the candidates that the point's directory is named for.
-func (p *point) adopt(candidates []volume) bool {
-	i := slices.IndexFunc(candidates, p.is)
-	if i >= 0 {
+func (p *point) adopt(candidates []volume) {
+	if i := slices.IndexFunc(candidates, p.is); i >= 0 {
 		p.volume = candidates[i]
 	}
-	return i >= 0
 }
 
 func (p *point) is(v volume) bool {

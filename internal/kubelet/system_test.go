@@ -61,7 +61,8 @@ func TestBusyHungMountIsDetachedUnlessItIsOfACSIVolume(t *testing.T) {
 		tt.Must(t, unix.Mount(source, subPath, "", unix.MS_BIND, ""))
 		holdUnseen(t, subPath)
 		hung.Swallow()
-		if n.fix().want(t, orphanedPod, reason); reason == "" {
+		n.fix().want(t, orphanedPod, reason)
+		if reason == "" {
 			n.wantClear()
 		} else {
 			n.wantUntouched()

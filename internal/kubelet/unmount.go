@@ -146,7 +146,8 @@ func unmountHere(path, shield string, flags int) error {
 		return err
 	}
 	for range 5 {
-		if err = unix.Unmount(parent+"/"+filepath.Base(path), flags|unix.UMOUNT_NOFOLLOW); !errors.Is(err, unix.EBUSY) {
+		err = unix.Unmount(parent+"/"+filepath.Base(path), flags|unix.UMOUNT_NOFOLLOW)
+		if !errors.Is(err, unix.EBUSY) {
 			break
 		}
 		time.Sleep(100 * time.Millisecond)

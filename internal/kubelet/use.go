@@ -30,7 +30,8 @@ type sight struct {
 func seeUnused(ctx context.Context, s *site, sites []*site, cleared []string) (v *sight, err error) {
 	for try := range 3 {
 		time.Sleep(time.Duration(try) * 70 * time.Millisecond)
-		if v, err = see(ctx, s); err == nil {
+		v, err = see(ctx, s)
+		if err == nil {
 			err = v.user(s, sites, cleared)
 		}
 		if err == nil {
@@ -163,7 +164,8 @@ func (v *sight) user(s *site, sites []*site, cleared []string) error {
 			uses = append(uses, v.usage.OfMount(m.Mount)...)
 		}
 	}
-	if uses = slices.DeleteFunc(uses, s.isProbe); len(uses) > 0 {
+	uses = slices.DeleteFunc(uses, s.isProbe)
+	if len(uses) > 0 {
 		return fmt.Errorf("it is in use by %s", uses[0])
 	}
 	for _, m := range all {

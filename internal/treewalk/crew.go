@@ -77,7 +77,8 @@ func (c *crew) offer(g *group, job func()) bool {
 	if g.wake == nil {
 		g.wake = make(chan struct{}, 1)
 	}
-	if c.room.Add(-1) >= 0 {
+	room := c.room.Add(-1)
+	if room >= 0 {
 		select {
 		case c.jobs <- func() { job(); c.finish(g) }:
 			g.handed++

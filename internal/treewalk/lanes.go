@@ -99,7 +99,8 @@ func (q *queue) take(own *lane) (next entry, ok bool) {
 		return entry{}, false
 	}
 	entries := q.entries[best]
-	if q.entries[best] = entries[1:]; len(entries) == 1 {
+	q.entries[best] = entries[1:]
+	if len(entries) == 1 {
 		delete(q.entries, best)
 	}
 	return entries[0], true

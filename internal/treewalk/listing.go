@@ -60,7 +60,8 @@ func (l *listing) next() (more bool, err error) {
 			n, err = unix.Getdents(l.fd, l.buffer[:])
 			return err
 		})
-		if more = err == nil && n > 0; !more {
+		more = err == nil && n > 0
+		if !more {
 			break
 		}
 		l.parse(l.buffer[:n])

@@ -85,7 +85,8 @@ func (w *walker[S]) visit(parent *Dir[S], name string) {
 		if w.ctx.Err() != nil {
 			return
 		}
-		if err = w.visitOnce(dir); !changed(err) {
+		err = w.visitOnce(dir)
+		if !changed(err) {
 			break
 		}
 	}
@@ -121,7 +122,8 @@ func (w *walker[S]) visitOnce(dir *Dir[S]) error {
 		w.visitSubdirs(dir, w.lanes.queue(subdirs))
 	}
 	w.trail.pop()
-	if at, err = w.trail.end(); err != nil {
+	at, err = w.trail.end()
+	if err != nil {
 		return err
 	}
 	return w.visitor.Leave(at, dir)
@@ -133,7 +135,8 @@ func (w *walker[S]) visitFiles(fd int, dir *Dir[S]) (subdirs []entry, err error)
 	list := newListing(fd)
 	defer list.release()
 	for more := true; more && w.ctx.Err() == nil; {
-		if more, err = list.next(); err != nil {
+		more, err = list.next()
+		if err != nil {
 			break
 		}
 		w.count(fd, len(list.files)+len(list.subdirs))
@@ -151,7 +154,8 @@ func (w *walk[S]) count(fd, entries int) {
 	if w.crew.hired() {
 		return
 	}
-	if w.seen += entries; w.seen >= entriesBeforeCrew {
+	w.seen += entries
+	if w.seen >= entriesBeforeCrew {
 		w.lanes = findLanes(fd)
 		w.crew.hire()
 	}
@@ -200,7 +204,8 @@ func (w *walker[S]) changeLane(to *lane) {
 	if w.lane != nil {
 		w.lane.walkers.Add(-1)
 	}
-	if w.lane = to; to != nil {
+	w.lane = to
+	if to != nil {
 		to.walkers.Add(1)
 	}
 }
@@ -226,7 +231,8 @@ func (w *walker[S]) invite(group *group, dir *Dir[S], queue *queue) {
 	if err != nil {
 		return
 	}
-	if at, err = unix.FcntlInt(uintptr(at), unix.F_DUPFD_CLOEXEC, 0); err != nil {
+	at, err = unix.FcntlInt(uintptr(at), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
 		return
 	}
 	taken := w.crew.offer(group, func() {

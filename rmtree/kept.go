@@ -1,6 +1,7 @@
 package rmtree
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -20,8 +21,10 @@ const (
 	MountedElsewhere Reason = "mounted-elsewhere"
 	// MountSource is what a bind mount shows, or a layer of an overlay.
 	MountSource Reason = "mount-source"
-	// Unchecked is a tree that [ScanComplete] could not clear.
+	// Unchecked is a tree for which [ScanComplete] could not see every namespace.
 	Unchecked Reason = "unchecked"
+	// Excluded is what [Options.Keep] or [Options.KeepDir] asked to keep.
+	Excluded Reason = "excluded"
 	// Failed is what the system would not remove or list.
 	Failed Reason = "failed"
 )
@@ -33,7 +36,7 @@ type KeptError struct {
 	Reason Reason
 	// Holder is set for MountedElsewhere and MountSource.
 	Holder *Holder
-	// Err is the cause of Unchecked and Failed.
+	// Err is the cause of Unchecked and Failed, or what KeepDir returned.
 	Err error
 }
 
@@ -58,6 +61,8 @@ func (e *KeptError) Error() string {
 		why = "it is the source of the mount at " + e.Holder.describe()
 	case Unchecked:
 		why = fmt.Sprintf("cannot tell whether a mount uses it: %v", e.Err)
+	case Excluded:
+		why = cmp.Or(e.Err, errors.New("it is on the list of paths to keep")).Error()
 	default:
 		why = fmt.Sprint(e.Err)
 	}

@@ -8,11 +8,11 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// pins is the entries of a directory that mounts need, or that lead to such.
+// pins holds the entries of a directory that must stay, or that lead to one that must.
 type pins map[string]*pin
 
 type pin struct {
-	// kept, which lacks its path, is nil for a directory that only leads to a pin.
+	// kept has no path yet. It is nil for a directory that only leads to a pin.
 	kept    *KeptError
 	beneath pins
 }
@@ -28,17 +28,24 @@ func findPins(ctx context.Context, at int, name string) (pins, error) {
 	if err != nil {
 		return nil, err
 	}
-	var base pin
+	var found pins
 	for _, use := range tree.Uses() {
-		p := &base
-		for step := range strings.SplitSeq(name+use.Within, "/") {
-			p = p.child(step)
-		}
-		if p.kept == nil {
-			p.kept = keptFor(use)
-		}
+		found = found.with(name+use.Within, keptFor(use))
 	}
-	return base.beneath, scan.Incomplete
+	return found, scan.Incomplete
+}
+
+// with pins a relative path. A path that is pinned already keeps its first reason.
+func (all pins) with(path string, kept *KeptError) pins {
+	base := pin{beneath: all}
+	p := &base
+	for step := range strings.SplitSeq(path, "/") {
+		p = p.child(step)
+	}
+	if p.kept == nil {
+		p.kept = kept
+	}
+	return base.beneath
 }
 
 func (p *pin) child(name string) *pin {

@@ -19,7 +19,7 @@ const progressInterval = 100 * time.Millisecond
 type dir = treewalk.Dir[dirState]
 
 type dirState struct {
-	// pins is what mounts need of the directory's entries.
+	// pins says which of the directory's entries must stay.
 	pins pins
 	// holdsKept means that something beneath was kept and has been reported.
 	holdsKept atomic.Bool
@@ -30,6 +30,7 @@ type dirState struct {
 // remover is the visitor that deletes.
 type remover struct {
 	dryRun      bool
+	keepDir     func(fd int, name string) error
 	files, dirs atomic.Int64
 
 	mu   sync.Mutex
@@ -45,13 +46,26 @@ func (r *remover) Open(at int, d *dir) (int, error) {
 	}
 	fd, err := treewalk.OpenDir(at, d.Name)
 	if !r.dryRun && errors.Is(err, unix.EACCES) {
-		return openLocked(at, d)
-	}
-	if !r.dryRun && err == nil {
+		fd, err = openLocked(at, d)
+	} else if !r.dryRun && err == nil {
 		unlock(fd, d)
 	}
-	return fd, err
+	if err != nil || r.keepDir == nil {
+		return fd, err
+	}
+	if why := r.keepDir(fd, d.Name); why != nil {
+		unix.Close(fd)
+		relock(at, d)
+		return -1, exclusion{why}
+	}
+	return fd, nil
 }
+
+// exclusion carries the answer of KeepDir. It does not unwrap, or the walk would
+// take an errno in that answer for one of its own.
+type exclusion struct{ why error }
+
+func (e exclusion) Error() string { return e.why.Error() }
 
 func (r *remover) File(at int, parent *dir, name string) error {
 	if pin := parent.State.pins[name]; pin != nil && pin.kept != nil {
@@ -102,6 +116,8 @@ func (r *remover) Fail(parent *dir, name string, err error) {
 	kept := KeptError{Reason: Failed, Err: err}
 	if pinned, ok := errors.AsType[*KeptError](err); ok {
 		kept = *pinned
+	} else if excluded, ok := errors.AsType[exclusion](err); ok {
+		kept = KeptError{Reason: Excluded, Err: excluded.why}
 	} else if errors.Is(err, unix.EXDEV) {
 		kept = KeptError{Reason: Mounted}
 	}

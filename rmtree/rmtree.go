@@ -22,6 +22,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -47,6 +48,13 @@ type Options struct {
 	// DryRun changes nothing, and reports what would be removed and kept.
 	DryRun bool
 	Scan   Scan
+	// Keep lists paths to leave alone, with all beneath them. They are relative
+	// to the path that is removed, which is itself ".".
+	Keep []string
+	// KeepDir is shown each directory before anything in it is removed. If it
+	// returns an error, the directory is left whole for that reason. It is called
+	// from several goroutines, and must not keep, close or read from fd.
+	KeepDir func(fd int, name string) error
 	// Progress is told the totals so far, a few times a second. It is called
 	// from one other goroutine, and never after RemoveContext has returned.
 	Progress func(Result)
@@ -54,7 +62,7 @@ type Options struct {
 
 // Result counts what was removed.
 type Result struct {
-	// Files counts all but directories.
+	// Files counts every entry that is not a directory.
 	Files int64
 	Dirs  int64
 }
@@ -77,6 +85,11 @@ func RemoveContext(ctx context.Context, path string, options Options) (Result, e
 	if options.Scan < ScanBestEffort || options.Scan > ScanNone {
 		err = fmt.Errorf("%w: Options.Scan is %d, which is none of the constants", unix.EINVAL, options.Scan)
 	}
+	for _, kept := range options.Keep {
+		if !filepath.IsLocal(kept) {
+			err = fmt.Errorf("%w: Options.Keep has %q, which is not a relative path inside the tree", unix.EINVAL, kept)
+		}
+	}
 	if err != nil {
 		return Result{}, &fs.PathError{Op: "remove", Path: path, Err: err}
 	}
@@ -90,19 +103,24 @@ func RemoveContext(ctx context.Context, path string, options Options) (Result, e
 	defer unix.Close(at)
 
 	base := &dir{Name: prefix}
-	if options.Scan != ScanNone {
-		// Neither a missing path nor a mount needs the scan.
+	if options.Scan != ScanNone || len(options.Keep) > 0 {
+		// A missing path and a mount point are settled at once.
 		if err := probe(at, name); errors.Is(err, unix.ENOENT) {
 			return Result{}, nil
 		} else if errors.Is(err, unix.EXDEV) {
 			return Result{}, &KeptError{Path: prefix + name, Reason: Mounted}
 		}
+	}
+	if options.Scan != ScanNone {
 		base.State.pins, err = findPins(ctx, at, name)
 		if err != nil && options.Scan == ScanComplete && ctx.Err() == nil {
 			return Result{}, &KeptError{Path: prefix + name, Reason: Unchecked, Err: err}
 		}
 	}
-	r := &remover{dryRun: options.DryRun}
+	for _, kept := range options.Keep {
+		base.State.pins = base.State.pins.with(filepath.Join(name, kept), &KeptError{Reason: Excluded})
+	}
+	r := &remover{dryRun: options.DryRun, keepDir: options.KeepDir}
 	if options.Progress != nil {
 		defer r.reportTo(options.Progress)()
 	}

@@ -210,3 +210,23 @@ func TestKeptNamesCannotBreakALine(t *testing.T) {
 		t.Errorf("the message is %q", err)
 	}
 }
+
+func TestKeepsWhatTheCallerAsksFor(t *testing.T) {
+	tt.Enter(t, "tree/junk", "tree/a/junk", "tree/a/listed/canary", "tree/file", "tree/b/precious/deep/canary")
+	if _, err := rmtree.RemoveContext(t.Context(), "tree", rmtree.Options{Keep: []string{"/tree/file"}}); !errors.Is(err, unix.EINVAL) {
+		t.Errorf("an absolute path to keep gave %v", err)
+	}
+	tt.Intact(t, "tree/junk")
+
+	_, err := rmtree.RemoveContext(t.Context(), "tree", rmtree.Options{
+		Keep: []string{"a/listed", "file", "missing/file"},
+		KeepDir: func(_ int, name string) error {
+			if name == "precious" {
+				return unix.ENOENT // The walk must not take this for a directory that has gone.
+			}
+			return nil
+		},
+	})
+	wantKept(t, err, reasons{"tree/a/listed": rmtree.Excluded, "tree/file": rmtree.Excluded, "tree/b/precious": rmtree.Excluded})
+	tt.Only(t, "tree", "a/listed/canary", "file", "b/precious/deep/canary")
+}

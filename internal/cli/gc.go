@@ -21,11 +21,12 @@ func (a *app) gcCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "gc DIR --older-than AGE",
 		Short: "Delete the expired sandboxes in a directory",
-		Long: `Delete each child of DIR in which nothing has been modified for AGE.
+		Long: `Delete each child of DIR in which nothing has changed for AGE. Unpacking, copying or moving
+files is a change, however old their dates are.
 
 A sandbox is left whole if a process or a mount uses it, if it holds a mount, or if it holds
-a belay root that still has records. Each is named with the reason, and the exit status is
-then 1. It needs no belay root and no daemon; only root sees every process.`,
+a belay root with data or claims. Each is named with the reason, and the exit status is then 1.
+gc never deletes inside a belay volume. It needs no daemon; only root sees every process.`,
 		Example: `  belay gc /var/lib/runner/builds --older-than 7d --dry-run
   belay gc /srv/sandboxes --older-than 1h --min-free 10% --unmount --every 10m`,
 		Args: takes(1, 1, "one DIR"),
@@ -46,7 +47,7 @@ then 1. It needs no belay root and no daemon; only root sees every process.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.Func("older-than", "collect what has not been modified for `AGE`, such as 90m or 7d", func(text string) (err error) {
+	flags.Func("older-than", "collect what has not changed for `AGE`, such as 90m or 7d", func(text string) (err error) {
 		collector.OlderThan, err = gc.ParseAge(text)
 		return err
 	})
@@ -59,7 +60,7 @@ then 1. It needs no belay root and no daemon; only root sees every process.`,
 		return err
 	})
 	flags.StringArrayVar(&collector.Keep, "keep", nil, "leave the children whose name matches `GLOB`; may be repeated")
-	flags.BoolVar(&collector.Unmount, "unmount", false, "unmount what is mounted in an expired sandbox, and collect it too")
+	flags.BoolVar(&collector.Unmount, "unmount", false, "unmount what is mounted in an expired sandbox, and collect it unless a mount hides files")
 	flags.BoolVar(&collector.DryRun, "dry-run", false, "change nothing, and say what would happen")
 	return cmd
 }

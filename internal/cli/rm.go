@@ -23,9 +23,10 @@ func (a *app) rmCommand() *cobra.Command {
 		Short: "Delete directory trees, and nothing that is mounted in them",
 		Long: `Delete each PATH and all beneath it, without entering a mount or following a symlink.
 
-Mount points are kept, also those of other mount namespaces, and so is the source of a
-bind mount. Each is named with the reason, and the exit status is then 1.
-It needs no belay root, no daemon and, but for --unmount, no root rights.`,
+It keeps mount points in any mount namespace, the sources of bind mounts, and the files that
+--unmount uncovers. It keeps belay's volumes too, unless PATH is their root and that is drained.
+Each is named with the reason, and the exit status is then 1.
+It needs no daemon, and only --unmount needs root.`,
 		Example: `  belay rm -rf /srv/builds/1041
   belay rm --unmount --dry-run /srv/chroot`,
 		RunE: func(cmd *cobra.Command, paths []string) error {

@@ -38,8 +38,8 @@ const (
 type Sandbox struct {
 	Path    string  `json:"path"`
 	Outcome Outcome `json:"outcome"`
-	// Modified is the newest mtime. For a recent sandbox it is the first that
-	// was found to be too new.
+	// Modified is when anything in the sandbox last changed. For a recent sandbox
+	// it is the first change that was found to be too new.
 	Modified  time.Time `json:"modified,omitzero"`
 	Freed     int64     `json:"freedBytes"`
 	Unmounted []string  `json:"unmounted,omitempty"`
@@ -69,6 +69,8 @@ type Collector struct {
 	// Done, if set, is told of each sandbox as soon as it is settled, one at a time.
 	Done func(Sandbox)
 
+	// now replaces the clock in tests, which cannot give a file an old ctime.
+	now func() time.Time
 	// working holds the names that a goroutine, of this run or an earlier one, has yet to finish.
 	working sync.Map
 }
@@ -78,8 +80,9 @@ type run struct {
 	*Collector
 	dir    int
 	prefix string
-	cutoff time.Time
-	sight  sight
+	// What has not changed since cutoff has expired.
+	started, cutoff time.Time
+	sight           sight
 
 	mu     sync.Mutex
 	report Report
@@ -87,7 +90,12 @@ type run struct {
 
 // Run makes one pass. A sandbox that it keeps is in the report, and is no error.
 func (c *Collector) Run(ctx context.Context) (Report, error) {
-	r := &run{Collector: c, prefix: strings.TrimRight(c.Dir, "/") + "/", cutoff: time.Now().Add(-c.OlderThan)}
+	r := &run{Collector: c, prefix: strings.TrimRight(c.Dir, "/") + "/"}
+	r.started = time.Now()
+	if c.now != nil {
+		r.started = c.now()
+	}
+	r.cutoff = r.started.Add(-c.OlderThan)
 	r.report.Sandboxes = []Sandbox{}
 	var err error
 	r.dir, err = treewalk.OpenBase(c.Dir)
@@ -181,7 +189,7 @@ func (r *run) makeRoom(ctx context.Context, leftovers, names []string) error {
 
 	var mu sync.Mutex
 	expired := map[string]Sandbox{}
-	// All wait for the order to be known, so a stuck sandbox is given up sooner.
+	// Nothing is deleted until every age is known, so a stuck sandbox is given up sooner.
 	r.each(ctx, names, pace{width: sandboxesAtOnce, patience: patience / 10}, (*task).date, func(s Sandbox) {
 		if s.Outcome != Spared {
 			r.settle(s)

@@ -24,10 +24,13 @@ import (
 
 const day = 24 * time.Hour
 
-// age sets the mtime of everything in a tree.
+// later is the collector's clock. It is so far ahead that every ctime is old.
+func later() time.Time { return time.Now().Add(30 * day) }
+
+// age sets the mtime of everything in a tree, by that clock.
 func age(t *testing.T, root string, by time.Duration) {
 	t.Helper()
-	then := unix.NsecToTimeval(time.Now().Add(-by).UnixNano())
+	then := unix.NsecToTimeval(later().Add(-by).UnixNano())
 	tt.Must(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 		return errors.Join(err, unix.Lutimes(path, []unix.Timeval{then, then}))
 	}))
@@ -43,10 +46,13 @@ func enterExpired(t *testing.T, paths ...string) string {
 
 type outcomes map[string]Outcome
 
-// collect runs c on "dir" with an expiry of one day, and checks what it reports.
+// collect runs c on "dir", by default with an expiry of one day, and checks what it reports.
 func collect(t *testing.T, c *Collector, want outcomes, wantReasons reasons) Report {
 	t.Helper()
-	c.Dir, c.OlderThan = "dir", day
+	c.Dir = "dir"
+	if c.OlderThan == 0 {
+		c.OlderThan, c.now = day, later
+	}
 	report, err := c.Run(t.Context())
 	tt.Must(t, err)
 	got := outcomes{}
@@ -89,6 +95,7 @@ func TestHardLinkIsFreedOnlyWithItsLastName(t *testing.T) {
 
 func TestSandboxWithAMountIsLeftWholeUnlessUnmounted(t *testing.T) {
 	enterExpired(t, "dir/job/volume/", "dir/job/log", "dir/file-job/hosts", "dir/itself/", "data/canary")
+	tt.Must(t, os.Truncate("dir/file-job/hosts", 0))
 	tt.Bind(t, "data", "dir/job/volume")
 	tt.Bind(t, "data/canary", "dir/file-job/hosts")
 	tt.Bind(t, "data", "dir/itself")
@@ -244,7 +251,7 @@ func newTask(t *testing.T, c *Collector) *task {
 	at, err := unix.Open("dir", unix.O_PATH|unix.O_CLOEXEC, 0)
 	tt.Must(t, err)
 	t.Cleanup(func() { unix.Close(at) })
-	return &task{run: &run{Collector: c, prefix: "dir/", cutoff: time.Now()}, at: at, name: "job", path: "dir/job"}
+	return &task{run: &run{Collector: c, prefix: "dir/", cutoff: later()}, at: at, name: "job", path: "dir/job"}
 }
 
 func TestCollectsInTheDirectoryThatItOpened(t *testing.T) {

@@ -12,11 +12,11 @@ import (
 
 const (
 	sandboxesAtOnce = 8
-	// headStart is how long a sandbox may stand still before it gives up its turn.
+	// headStart is how long a sandbox may make no progress before the next one starts.
 	headStart = 500 * time.Millisecond
 )
 
-// patience is how long a sandbox may stand still before a run ends without it.
+// patience is how long a sandbox may make no progress before a run ends without it.
 var patience = time.Minute
 
 type pace struct {

@@ -48,8 +48,8 @@ func planUnmount(tree *treeuse.Tree, shown string) *unmountPlan {
 		return p
 	}
 	p.index()
-	// A mount beneath the source of a bind that stays is part of what that bind
-	// shows. Once it stays, so may more.
+	// A bind that stays also shows the mounts beneath its source, so those stay too.
+	// They may be binds themselves, so this repeats until nothing changes.
 	for count := -1; count != len(tops); {
 		count = len(tops)
 		p.include(tops)
@@ -138,7 +138,7 @@ func (p *unmountPlan) receivers(m mounts.Mount) (found []mounts.Entry) {
 	return found
 }
 
-// counterparts returns what sits on each of parents where m sits on its own.
+// counterparts returns the mounts that sit on parents at the place where m sits on its own parent.
 func (p *unmountPlan) counterparts(m mounts.Mount, parents []mounts.Entry) (found []mounts.Entry) {
 	point, _ := p.byID[m.Parent].Mount.Place(m.Path)
 	for _, parent := range parents {
@@ -155,9 +155,9 @@ func (p *unmountPlan) counterparts(m mounts.Mount, parents []mounts.Entry) (foun
 	return found
 }
 
-// shield returns the mount to make a slave of, recursively, before m is
-// unmounted. There is none for a mount on the tree's own filesystem, nor for
-// one stacked on such, whose parent no path leads to.
+// shield returns the mount that is made a slave, recursively, before m is
+// unmounted. A mount on the tree's own filesystem has none. Neither has one that
+// is stacked on such a mount, because no path leads to its parent.
 func (p *unmountPlan) shield(m mounts.Mount) (shield mounts.Mount, ok bool) {
 	shield = p.byID[m.Parent].Mount
 	for range len(p.byID) {

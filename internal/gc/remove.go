@@ -24,10 +24,12 @@ const (
 	Busy rmtree.Reason = "busy"
 	// Propagates is a mount that would take one outside the tree with it.
 	Propagates rmtree.Reason = "propagates"
-	// InUse is a sandbox that a process or a loop device uses.
+	// InUse is a sandbox that a process, a loop device or the swap uses.
 	InUse rmtree.Reason = "in-use"
-	// BelayRoot is a root that still has records.
+	// BelayRoot is a root that has volumes or records, or a part of one.
 	BelayRoot rmtree.Reason = "belay-root"
+	// HiddenFiles is a mount point that has files beneath it.
+	HiddenFiles rmtree.Reason = "hidden-files"
 	// Stuck is something whose filesystem does not answer.
 	Stuck rmtree.Reason = "stuck"
 )
@@ -58,6 +60,9 @@ func rightsAdvice(err error) string {
 }
 
 func keepAs(err *rmtree.KeptError) Kept {
+	if root, ok := errors.AsType[*rootError](err); ok {
+		return root.keep(err.Path)
+	}
 	kept := Kept{Path: err.Path, Reason: err.Reason, Message: err.Error() + rightsAdvice(err)}
 	if err.Holder != nil {
 		kept.PID, kept.Command = err.Holder.PID, err.Holder.Command
@@ -115,33 +120,145 @@ func Remove(ctx context.Context, path string, options RemoveOptions) (Removal, e
 	if err != nil {
 		return removal, err
 	}
-	var plan *unmountPlan
+	at, err := treewalk.OpenBase(prefix)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
+		return removal, nil
+	} else if err != nil {
+		removal.Kept = []Kept{keepFailed(path, err)}
+		return removal, nil
+	}
+	defer unix.Close(at)
+	if isMissing(at, name) {
+		return removal, nil
+	}
+	if kept := partOfRoot(at, prefix, name); kept != nil {
+		removal.Kept = []Kept{*kept}
+		return removal, nil
+	}
+	r := &remover{Removal: removal, options: options.Options, at: at, prefix: prefix, name: name}
 	if options.Unmount {
-		plan, err = planFor(ctx, prefix, name)
+		r.plan, err = planFor(ctx, at, prefix, name)
 		if err != nil {
-			removal.Kept = []Kept{keepFailed(path, fmt.Errorf("cannot find its mounts: %w", err))}
-			return removal, ctx.Err()
+			r.Kept = []Kept{keepFailed(path, fmt.Errorf("cannot find its mounts: %w", err))}
+			return r.Removal, ctx.Err()
+		}
+		r.Kept = r.plan.rootsInTheWay(at, true)
+		if len(r.Kept) > 0 {
+			return r.Removal, nil
 		}
 	}
-	if plan != nil {
-		removal.Unmounted, removal.Kept = plan.run(ctx, options.DryRun)
+	err = r.run(ctx)
+	return r.Removal, err
+}
+
+func isMissing(at int, name string) bool {
+	fd, err := treewalk.OpenPath(at, name)
+	if err == nil {
+		unix.Close(fd)
 	}
-	failures := removal.Kept
-	result, err := rmtree.RemoveContext(ctx, path, options.Options)
-	removal.Files, removal.Dirs = result.Files, result.Dirs
-	all := rmtree.Kept(err)
+	return errors.Is(err, unix.ENOENT)
+}
+
+// remover is the work of Remove on a tree that it may touch.
+type remover struct {
+	Removal
+	options rmtree.Options
+	// at is the tree's parent, which the user wrote as prefix.
+	at           int
+	prefix, name string
+	// plan is nil unless mounts are to be unmounted.
+	plan *unmountPlan
+}
+
+const hiddenInTree = `move what you need, since "belay rm" deletes it once the mount has gone`
+
+func (r *remover) run(ctx context.Context) error {
+	var failures, hidden []Kept
+	if r.plan != nil {
+		r.Unmounted, failures = r.plan.run(ctx, r.options.DryRun)
+	}
+	if len(r.Unmounted) > 0 && !r.options.DryRun {
+		hidden = r.plan.hiddenFiles(r.at, r.plan.stillMounted(r.Unmounted), hiddenInTree)
+	}
+	r.Kept = slices.Concat(failures, hidden)
+	all, err := r.removeTree(ctx, r.at, r.prefix, pathsOf(hidden), r.options)
 	for _, kept := range all {
 		if kept.Reason != rmtree.Mounted || !holdsAny(kept.Path, failures) {
-			removal.Kept = append(removal.Kept, restate(kept, plan, removal.Unmounted, options.DryRun)...)
+			r.Kept = append(r.Kept, restate(kept, r.plan, r.Unmounted, r.options.DryRun)...)
 		}
 	}
+	if err == nil && len(r.Unmounted) > 0 && r.options.DryRun {
+		return r.foreseeBeneath(ctx)
+	}
+	return err
+}
+
+// foreseeBeneath repeats a dry run on the tree as the unmounts would leave it.
+func (r *remover) foreseeBeneath(ctx context.Context) error {
+	bare, err := treewalk.OpenBare(r.at)
+	if err != nil {
+		r.Kept = append(r.Kept, keepUnseen(r.Path, err))
+		return nil
+	}
+	defer unix.Close(bare)
+	staying := r.plan.stillMounted(r.Unmounted)
+	r.Kept = append(r.Kept, r.plan.hiddenFiles(bare, staying, hiddenInTree)...)
+	options := r.options
+	options.Scan = rmtree.ScanNone // The first run has found what other mounts need.
+	all, err := r.removeTree(ctx, bare, treewalk.ProcPath(bare)+"/", append(staying, pathsOf(r.Kept)...), options)
+	for _, kept := range all {
+		r.Kept = append(r.Kept, keepAs(kept))
+	}
+	return err
+}
+
+// removeTree runs rmtree on the tree in the directory at, which prefix leads to.
+// It leaves the paths in skip, and returns what else it kept.
+func (r *remover) removeTree(ctx context.Context, at int, prefix string, skip []string, options rmtree.Options) ([]*rmtree.KeptError, error) {
+	for _, path := range skip {
+		options.Keep = append(options.Keep, "."+strings.TrimPrefix(path, r.prefix+r.name))
+	}
+	// Naming a drained root is the user's word that it is to go with its data.
+	if !isIdleRoot(at, r.name) {
+		options.KeepDir = keepRoots
+	}
+	result, err := rmtree.RemoveContext(ctx, prefix+r.name, options)
+	r.Files, r.Dirs = result.Files, result.Dirs
+	all := rmtree.Kept(err)
 	if len(all) > 0 {
 		err = ctx.Err()
 	}
-	return removal, err
+	for _, kept := range all {
+		kept.Path = r.prefix + strings.TrimPrefix(kept.Path, prefix)
+	}
+	return slices.DeleteFunc(all, func(kept *rmtree.KeptError) bool { return kept.Reason == rmtree.Excluded && kept.Err == nil }), err
 }
 
-// restate says what rmtree kept in the light of the unmounts, made or foreseen.
+func isIdleRoot(at int, name string) bool {
+	fd, err := treewalk.OpenDir(at, name)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	why := inspect(fd, name)
+	return why != nil && !why.undrained
+}
+
+func keepRoots(dir int, name string) error {
+	if err := inspect(dir, name); err != nil {
+		return err
+	}
+	return nil
+}
+
+func pathsOf(kept []Kept) (paths []string) {
+	for _, k := range kept {
+		paths = append(paths, k.Path)
+	}
+	return paths
+}
+
+// restate explains what rmtree kept, given the unmounts that were made or foreseen.
 func restate(kept *rmtree.KeptError, plan *unmountPlan, unmounted []string, dryRun bool) []Kept {
 	switch {
 	case plan == nil && kept.Reason == rmtree.Mounted:
@@ -160,16 +277,7 @@ func holdsAny(dir string, kept []Kept) bool {
 
 func contains(dir, path string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
 
-// planFor returns nil if the tree's parent is missing.
-func planFor(ctx context.Context, prefix, name string) (*unmountPlan, error) {
-	at, err := treewalk.OpenBase(prefix)
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(at)
+func planFor(ctx context.Context, at int, prefix, name string) (*unmountPlan, error) {
 	scan, err := mounts.ScanNamespaces(ctx)
 	if err != nil {
 		return nil, err

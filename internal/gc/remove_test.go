@@ -55,7 +55,7 @@ func wantMounted(t *testing.T, pid int, want ...string) {
 }
 
 // unmountAndRemove checks that a dry run changes no mount and foresees what is
-// kept, and then makes the real run.
+// kept and removed, and then makes the real run.
 func unmountAndRemove(t *testing.T, path string, want reasons) Removal {
 	t.Helper()
 	before := mountedIn(t, os.Getpid())
@@ -69,6 +69,9 @@ func unmountAndRemove(t *testing.T, path string, want reasons) Removal {
 	wantKept(t, removal.Kept, want)
 	if !slices.Equal(foreseen.Unmounted, removal.Unmounted) {
 		t.Errorf("foresaw unmounting %q, but unmounted %q", foreseen.Unmounted, removal.Unmounted)
+	}
+	if foreseen.Files != removal.Files || foreseen.Dirs != removal.Dirs {
+		t.Errorf("foresaw %+v, but the result is %+v", foreseen, removal)
 	}
 	return removal
 }
@@ -85,6 +88,7 @@ func TestUnmountClearsNestedStackedAndHiddenMounts(t *testing.T) {
 	tt.Tmpfs(t, "tree/stack")
 	tt.Bind(t, "data", "tree/cover/hidden")
 	tt.Tmpfs(t, "tree/cover")
+	tt.Must(t, os.Truncate("tree/file", 0))
 	tt.Bind(t, "data/canary", "tree/file")
 	tt.Bind(t, "tree/source", "tree/view")
 	tt.Bind(t, "tree", "tree")
@@ -208,7 +212,10 @@ func TestUnmountLeavesAPrivateCopyAndItsMountPoint(t *testing.T) {
 func TestMountThatCoversTheOnePlannedIsNotUnmounted(t *testing.T) {
 	tt.Enter(t, "tree/volume/")
 	tt.Tmpfs(t, "tree/volume")
-	plan, err := planFor(t.Context(), "", "tree")
+	at, err := unix.Open(".", unix.O_PATH|unix.O_CLOEXEC, 0)
+	tt.Must(t, err)
+	defer unix.Close(at)
+	plan, err := planFor(t.Context(), at, "", "tree")
 	tt.Must(t, err)
 	tt.Tmpfs(t, "tree/volume", "canary")
 	_, kept := plan.run(t.Context(), false)

@@ -7,45 +7,105 @@ import (
 	"io"
 	"os"
 	"path"
+	"regexp"
+	"slices"
 	"strings"
-	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/expected"
 	"github.com/belay-storage/belay/internal/journal"
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/store/bolt"
 	"github.com/belay-storage/belay/internal/treewalk"
 	"github.com/belay-storage/belay/mounts"
 )
 
-func keepRoot(dir, why string) Kept {
-	dir = strings.TrimSuffix(strings.ReplaceAll(dir, "/./", "/"), "/.")
-	return keep(dir, BelayRoot, mounts.Process{},
-		fmt.Sprintf("it is a belay root, and %s; drain it first: belay --root %s node drain", why, shellWord(dir)))
+// rootError says why a directory of belay's must not be deleted along with the
+// tree that it is in.
+type rootError struct {
+	why string
+	// undrained is set for a root that may still have volumes set up.
+	undrained bool
 }
 
-func shellWord(s string) string {
-	if strings.Trim(s, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+:@,") == "" {
-		return s
+func (e *rootError) Error() string { return e.why }
+
+func undrained(why string) *rootError {
+	return &rootError{why: "it is a belay root, and " + why, undrained: true}
+}
+
+func (e *rootError) keep(dir string) Kept {
+	advice := "to delete it with all its data, name it: belay rm --unmount " + expected.Quote(dir)
+	if e.undrained {
+		advice = "drain it first: belay --root " + expected.Quote(dir) + " node drain"
 	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+	return keep(dir, BelayRoot, mounts.Process{}, e.why+"; "+advice)
 }
 
-// records says why a root may still answer for volumes, or nothing if it is
-// known not to.
-func records(root int) (why string) {
+// inspect returns nil unless the directory holds volumes, or records of them.
+func inspect(dir int, name string) *rootError {
+	if isPool(dir, name) {
+		return &rootError{why: "it holds the data of belay volumes"}
+	}
+	if !isRoot(dir) {
+		return nil
+	}
+	if why := activity(dir); why != "" {
+		return undrained(why)
+	}
+	if why := holdings(dir); why != "" {
+		return &rootError{why: "it is a belay root, and " + why}
+	}
+	return nil
+}
+
+// isRoot also recognises a root that has lost its files, by its directories.
+func isRoot(dir int) bool {
+	lacks := func(name string) bool {
+		fd, err := treewalk.OpenPath(dir, name)
+		if err == nil {
+			unix.Close(fd)
+		}
+		return err != nil && !errors.Is(err, unix.EXDEV)
+	}
+	return !lacks(layout.Identity) ||
+		!slices.ContainsFunc([]string{layout.Staging, layout.Workloads, layout.Volumes, layout.Drivers, layout.Quarantine}, lacks)
+}
+
+// isVolumeName does not match the names that Kubernetes gives, which have dashes.
+var isVolumeName = regexp.MustCompile(`^pvc-[0-9a-z]{16,}(\.img)?$`).MatchString
+
+func isClassDir(name string) bool { return name == driver.Dir || name == driver.Disk }
+
+// isPool recognises the volumes of a built-in class where no root is above them,
+// as on a disk that a root's volumes directory links to.
+func isPool(dir int, name string) bool {
+	if !isClassDir(name) {
+		return false
+	}
+	names, _ := listNames(dir) // The walk reports a directory that cannot be read.
+	return slices.ContainsFunc(names, isVolumeName)
+}
+
+// activity says why a root may have volumes set up. It is empty if it has none.
+func activity(root int) (why string) {
 	for _, name := range []string{layout.Staging, layout.Workloads} {
 		if !isEmpty(root, name) {
 			return "its " + name + " directory is not empty"
 		}
 	}
-	if count, err := countJournal(root); err != nil {
+	count, err := countIn(root, layout.Journal, journal.Count)
+	if err != nil {
 		return fmt.Sprintf("its journal cannot be read (%v)", err)
-	} else if count > 0 {
+	}
+	if count > 0 {
 		return "its journal has records"
 	}
-	// A descriptor of its own, so that closing it ends the lock.
+	// The lock is taken on a descriptor of its own, so that closing that ends it.
 	fd, err := treewalk.OpenDir(root, ".")
 	if err == nil {
 		defer unix.Close(fd)
@@ -55,6 +115,35 @@ func records(root int) (why string) {
 		return "a process may be using it"
 	}
 	return ""
+}
+
+// holdings says what would be lost with an idle root. It is empty if nothing would.
+func holdings(root int) (why string) {
+	if holdsVolumes(root) {
+		return "it has the data of volumes"
+	}
+	if !isEmpty(root, layout.Quarantine) {
+		return "it has files in quarantine"
+	}
+	count, err := countIn(root, layout.Store, countClaims)
+	if err != nil {
+		return fmt.Sprintf("its store cannot be read (%v)", err)
+	}
+	if count > 0 {
+		return "it has claims or volumes"
+	}
+	return ""
+}
+
+// holdsVolumes is true unless the volumes directory is known to hold no data.
+func holdsVolumes(root int) bool {
+	volumes, err := treewalk.OpenDir(root, layout.Volumes)
+	if err != nil {
+		return !errors.Is(err, unix.ENOENT)
+	}
+	defer unix.Close(volumes)
+	names, err := listNames(volumes)
+	return err != nil || slices.ContainsFunc(names, func(name string) bool { return !isEmpty(volumes, name) })
 }
 
 func isEmpty(at int, name string) bool {
@@ -68,8 +157,9 @@ func isEmpty(at int, name string) bool {
 	return errors.Is(err, io.EOF)
 }
 
-func countJournal(root int) (int, error) {
-	fd, err := treewalk.OpenPath(root, layout.Journal)
+// countIn calls count on one of a root's files. A missing file counts as zero.
+func countIn(root int, name string, count func(path string) (int, error)) (int, error) {
+	fd, err := treewalk.OpenPath(root, name)
 	if errors.Is(err, unix.ENOENT) {
 		return 0, nil
 	} else if err != nil {
@@ -83,55 +173,76 @@ func countJournal(root int) (int, error) {
 	} else if stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		return 0, errors.New("it is not a regular file")
 	}
-	return journal.Count(treewalk.ProcPath(fd))
+	return count(treewalk.ProcPath(fd))
 }
 
-// mountedRoots finds the roots with records that a survey cannot, because a
-// mount covers them: belay binds a root onto itself unless it is shared.
-func (p *unmountPlan) mountedRoots(ctx context.Context, steps *atomic.Int64) (roots []Kept) {
-	for _, step := range p.steps {
-		m := step.Mount
-		if root := path.Dir(path.Dir(path.Dir(m.Path))); contains(p.tree.Path, root) {
-			if _, ok := layout.ParsePoint(strings.TrimPrefix(m.Path, root+"/")); ok {
-				return []Kept{keepRoot(p.show(mounts.Mount{Path: root}), "it has volumes mounted")}
-			}
-		}
-		if own, _ := p.tree.Base.Place(m.Path); own != m.Origin() {
-			continue
-		}
-		// Such a bind shows only the sandbox's own files, unless another mount covers it.
-		fd, err := procDir("/proc/thread-self").openMount(unix.AT_FDCWD, m.Path, m)
-		if err != nil {
-			continue
-		}
-		roots = append(roots, takeSurvey(ctx, fd, p.show(m)+"/", ".", time.Time{}, steps).roots...)
-		unix.Close(fd)
-	}
-	return roots
-}
-
-// checkDir refuses a directory whose children cannot be sandboxes.
-func checkDir(fd int, shown string) error {
-	resolved, err := os.Readlink(treewalk.ProcPath(fd))
+func countClaims(file string) (count int, err error) {
+	s, opened, err := bolt.Open(file, true)
 	if err != nil {
-		return fmt.Errorf("cannot tell what uses %s without /proc: %w", shown, err)
+		return 0, err
 	}
-	isRoot := func(dir string) bool {
-		var stat unix.Stat_t
-		return unix.Lstat(path.Join(dir, layout.Identity), &stat) == nil
+	defer s.Close()
+	if opened.Damage != "" {
+		return 0, errors.New("it is damaged")
 	}
-	isKubelet := func(dir string) bool {
-		return unix.Access(path.Join(dir, "pods"), unix.F_OK) == nil && unix.Access(path.Join(dir, "plugins_registry"), unix.F_OK) == nil
+	for _, kind := range []api.Kind{api.KindClaim, api.KindVolume} {
+		entries, _, err := s.List(context.Background(), state.Prefix(kind, ""))
+		if err != nil {
+			return 0, err
+		}
+		count += len(entries)
 	}
-	switch base := path.Base(resolved); {
-	case resolved == "/":
-		return fmt.Errorf("%s is the root directory; give the directory that holds the sandboxes", shown)
-	case isRoot(resolved), isRoot(path.Dir(resolved)) &&
-		(base == layout.Volumes || base == layout.Staging || base == layout.Workloads):
-		return fmt.Errorf("%s is belay's own state, not sandboxes; use \"belay delete\" and \"belay volume destroy\" there", shown)
-	case isKubelet(resolved), isKubelet(path.Dir(resolved)) && (base == "pods" || base == "plugins"):
-		return fmt.Errorf("%s is a kubelet's, where age does not tell an orphan from an idle pod; use \"belay doctor --fix\" there", shown)
-	default:
+	return count, nil
+}
+
+// rootsInTheWay returns the roots that the plan would take a mount from. With
+// named set, the user has asked for the tree itself to go, with any data in it.
+func (p *unmountPlan) rootsInTheWay(at int, named bool) []Kept {
+	for _, step := range p.steps {
+		root := path.Dir(path.Dir(path.Dir(step.Mount.Path)))
+		if _, ok := layout.ParsePoint(strings.TrimPrefix(step.Mount.Path, root+"/")); ok && contains(p.tree.Path, root) {
+			return []Kept{undrained("it has volumes mounted").keep(p.show(mounts.Mount{Path: root}))}
+		}
+	}
+	if len(p.steps) == 0 {
 		return nil
 	}
+	// belay binds a root onto itself unless it is shared, which hides it from a walk.
+	bare, err := treewalk.OpenBare(at)
+	if err != nil {
+		return nil // The walk that follows the unmounts still keeps the root's files.
+	}
+	defer unix.Close(bare)
+	seen := map[string]bool{}
+	for _, step := range p.steps {
+		for dir := step.Mount.Path; contains(p.tree.Path, dir) && !seen[dir]; dir = path.Dir(dir) {
+			seen[dir] = true
+			shown := p.show(mounts.Mount{Path: dir})
+			switch err := p.inspectBare(bare, dir); {
+			case err == nil:
+			case named && dir == p.tree.Path && !err.undrained:
+				return nil
+			default:
+				return []Kept{err.keep(shown)}
+			}
+		}
+	}
+	return nil
+}
+
+// inspectBare is inspect for a directory of the tree, seen without its mounts.
+func (p *unmountPlan) inspectBare(bare int, dir string) *rootError {
+	fd, err := treewalk.OpenDir(bare, path.Base(p.tree.Path)+dir[len(p.tree.Path):])
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(fd)
+	if err := inspect(fd, path.Base(dir)); err != nil {
+		return err
+	}
+	isPoolMount := func(step mounts.Entry) bool { return contains(dir+"/"+layout.Volumes, step.Mount.Path) }
+	if isRoot(fd) && slices.ContainsFunc(p.steps, isPoolMount) {
+		return &rootError{why: "it is a belay root, and has a filesystem mounted for its volumes"}
+	}
+	return nil
 }

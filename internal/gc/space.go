@@ -11,7 +11,7 @@ import (
 // and btrfs do that in the background.
 const freeingLag = 2 * time.Second
 
-// Space is an amount of a filesystem: the larger of the two.
+// Space is an amount of room on a filesystem. The larger of its two fields counts.
 type Space struct {
 	Bytes   int64
 	Percent float64
@@ -51,7 +51,7 @@ func (g *gauge) short(ctx context.Context, freed int64) int64 {
 			return max(0, g.want-now)
 		}
 		if ctx.Err() != nil || time.Now().After(deadline) {
-			g.start = now - freed // snapshots, or other writers, have the difference
+			g.start = now - freed // Snapshots or other writers have taken the difference.
 			return g.want - now
 		}
 	}

@@ -17,6 +17,8 @@ import (
 // procDir is a path to the calling thread's directory in /proc.
 type procDir string
 
+const ownProc procDir = "/proc/thread-self"
+
 var errMountChanged = errors.New("another mount has taken its place; try again")
 
 // makeSlave stops unmounts beneath m from spreading. It goes on receiving.
@@ -30,7 +32,7 @@ func (proc procDir) makeSlave(m mounts.Mount) error {
 }
 
 // unmount goes by a descriptor of the parent directory, so that no symlink can
-// lead it elsewhere. One of the mount itself would keep that busy.
+// lead it elsewhere. A descriptor of the mount itself would keep the mount busy.
 func (proc procDir) unmount(m mounts.Mount) error {
 	dir, name := path.Split(m.Path)
 	at, err := openPath(unix.AT_FDCWD, dir)
@@ -77,11 +79,11 @@ func openPath(at int, name string) (int, error) {
 	return unix.Openat2(at, name, &unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 }
 
-// inNamespace runs fn in a mount namespace. For another than the caller's it
-// uses up a thread, so it must have a goroutine to itself.
+// inNamespace runs fn in a mount namespace. Entering another namespace spoils the
+// thread, so the caller must be a goroutine that ends afterwards.
 func inNamespace(ns *mounts.Namespace, fn func(procDir) error) error {
 	if ns.Self {
-		return fn("/proc/thread-self")
+		return fn(ownProc)
 	}
 	runtime.LockOSThread()
 	if unix.Gettid() == os.Getpid() {
@@ -97,7 +99,10 @@ func inNamespace(ns *mounts.Namespace, fn func(procDir) error) error {
 		return err
 	}
 	defer unix.Close(proc)
-	if err := errors.Join(unix.Unshare(unix.CLONE_FS), enter(ns)); err != nil {
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return err
+	}
+	if err := enter(ns); err != nil {
 		return err
 	}
 	if err := unix.Fchdir(proc); err != nil {
@@ -118,5 +123,5 @@ func enter(ns *mounts.Namespace) error {
 			return unix.Setns(fd, unix.CLONE_NEWNS)
 		}
 	}
-	return errors.New("no process gives a way into its namespace")
+	return errors.New("its mount namespace has no process through which to enter it")
 }

@@ -137,6 +137,7 @@ func TestCollectsOnAFullDisk(t *testing.T) {
 	// No room is left in the directory for a tombstone's name.
 	want := outcomes{"job": Removed, "lost+found": Excluded}
 	for i := 0; unix.Mknod(fmt.Sprint("dir/n", i), unix.S_IFREG, 0) == nil; i++ {
+		age(t, fmt.Sprint("dir/n", i), 0)
 		want[fmt.Sprint("n", i)] = Recent
 	}
 	collect(t, &Collector{MinFree: Space{Percent: 50}}, want, nil)

@@ -31,9 +31,9 @@ type task struct {
 	// at is the task's own descriptor of the directory, since it may outlive the run.
 	at         int
 	name, path string
-	// steps grows while the task gets on.
+	// steps grows while the task makes progress.
 	steps atomic.Int64
-	// keepsTurn is set during a wait that the next sandbox could not cut short.
+	// keepsTurn is set during a wait in which starting the next sandbox would not help.
 	keepsTurn atomic.Bool
 
 	found  survey
@@ -55,22 +55,27 @@ func (t *task) blocked(kept ...Kept) Sandbox {
 	return sandbox
 }
 
+// expiry is the time after which a change keeps the sandbox. It is zero for a
+// tombstone, which goes whatever its age.
+func (t *task) expiry() time.Time {
+	if isTombstone(t.name) {
+		return time.Time{}
+	}
+	return t.cutoff
+}
+
+func (t *task) isRecent() bool { return !t.expiry().IsZero() && t.found.newest.After(t.expiry()) }
+
 // date surveys the sandbox. One that may be collected comes out as Spared.
 func (t *task) date(ctx context.Context) Sandbox {
-	cutoff := t.cutoff
-	if isTombstone(t.name) {
-		cutoff = time.Time{}
-	}
-	t.found = takeSurvey(ctx, t.at, t.prefix, t.name, cutoff, &t.steps)
+	t.found = t.survey(ctx, t.at, t.prefix, t.name)
 	switch found := t.found; {
 	case ctx.Err() != nil:
 		return t.end(vanished)
-	case !cutoff.IsZero() && found.newest.After(cutoff):
+	case t.isRecent():
 		return t.end(Recent)
-	case len(found.roots) > 0:
-		return t.blocked(found.roots...)
-	case len(found.unreadable) > 0:
-		return t.blocked(found.unreadable...)
+	case len(found.obstacles()) > 0:
+		return t.blocked(found.obstacles()...)
 	case found.newest.IsZero() && len(found.mounts) > 0:
 		return t.blocked(keep(t.path, rmtree.Mounted, mounts.Process{},
 			`it is a mount point itself, so its age is unknown; remove it with "belay rm --unmount"`))
@@ -88,11 +93,16 @@ func (t *task) collect(ctx context.Context) Sandbox {
 		return sandbox
 	}
 	plan, kept, err := t.check(ctx)
+	if err == nil && len(kept) == 0 && len(plan.steps) > 0 {
+		kept = t.surveyBeneath(ctx, plan)
+	}
 	switch {
 	case ctx.Err() != nil:
 		return t.end(vanished)
 	case err != nil:
 		return t.blocked(keepAs(&rmtree.KeptError{Path: t.path, Reason: rmtree.Unchecked, Err: err}))
+	case t.isRecent():
+		return t.end(Recent)
 	case len(kept) > 0:
 		return t.blocked(kept...)
 	}
@@ -105,10 +115,12 @@ func (t *task) collect(ctx context.Context) Sandbox {
 		return t.end(Removed)
 	}
 	if len(plan.steps) > 0 {
-		// The unmounts have uncovered more.
-		uncovered := takeSurvey(ctx, t.at, t.prefix, t.name, time.Time{}, &t.steps)
-		t.found.bytes, t.found.mounts = uncovered.bytes, uncovered.mounts
-		kept = slices.Concat(uncovered.roots, uncovered.unreadable, t.lateUser(ctx, plan.tree))
+		// Unmounts can be slow, and the sandbox may have come back into use meanwhile.
+		t.found = t.survey(ctx, t.at, t.prefix, t.name)
+		if t.isRecent() {
+			return t.end(Recent)
+		}
+		kept = append(t.found.obstacles(), t.lateUser(ctx, plan.tree)...)
 	}
 	kept = append(kept, t.found.mounts...)
 	if len(kept) > 0 {
@@ -126,7 +138,7 @@ func (t *task) look(ctx context.Context) (*view, error) {
 	return t.sight.look(ctx)
 }
 
-// lateUser names a process that has come during the unmounts, which can be slow.
+// lateUser names a process that began to use the sandbox during the unmounts.
 func (t *task) lateUser(ctx context.Context, tree *treeuse.Tree) []Kept {
 	view, err := t.look(ctx)
 	if err != nil {
@@ -149,7 +161,7 @@ func (t *task) check(ctx context.Context) (*unmountPlan, []Kept, error) {
 		return nil, nil, err
 	}
 	plan := planUnmount(tree, t.path)
-	if roots := plan.mountedRoots(ctx, &t.steps); len(roots) > 0 {
+	if roots := plan.rootsInTheWay(t.at, false); len(roots) > 0 {
 		return nil, roots, nil
 	}
 	if kept := view.user(tree, t.path); kept != nil {
@@ -179,7 +191,7 @@ func (t *task) check(ctx context.Context) (*unmountPlan, []Kept, error) {
 }
 
 func (t *task) remove(ctx context.Context) Sandbox {
-	// To start on the next now would take more than is needed.
+	// With --min-free the next sandbox waits, since this one may free enough.
 	t.keepsTurn.Store(t.MinFree != Space{})
 	name, err := t.bury()
 	if errors.Is(err, unix.ENOENT) {
@@ -191,6 +203,7 @@ func (t *task) remove(ctx context.Context) Sandbox {
 	// By now the directory's path may lead to another one, which was never checked.
 	pinned := treewalk.ProcPath(t.at) + "/"
 	_, err = rmtree.RemoveContext(ctx, pinned+name, rmtree.Options{
+		KeepDir:  keepRoots,
 		Progress: func(so rmtree.Result) { t.steps.Store(surveyed + so.Files + so.Dirs) },
 	})
 	if err == nil {
@@ -205,12 +218,12 @@ func (t *task) remove(ctx context.Context) Sandbox {
 	if ctx.Err() != nil {
 		return t.blocked(append(kept, keepFailed(t.prefix+name, errors.New("interrupted; the next run removes the rest")))...)
 	}
-	t.result.Freed = max(0, t.found.bytes-takeSurvey(ctx, t.at, t.prefix, name, time.Time{}, &t.steps).bytes)
+	t.result.Freed = max(0, t.found.bytes-t.surveyUntil(ctx, t.at, t.prefix, name, time.Time{}).bytes)
 	return t.blocked(kept...)
 }
 
 // bury takes the sandbox's name away, durably, and returns the one it has now.
-// Half deleted under its own name, it would pass for one just written to.
+// If it were left half deleted under its own name, it would look recently used.
 func (t *task) bury() (string, error) {
 	if isTombstone(t.name) {
 		return t.name, nil
@@ -218,7 +231,7 @@ func (t *task) bury() (string, error) {
 	tombstone := tombstonePrefix + rand.Text()
 	err := unix.Renameat(t.at, t.name, t.at, tombstone)
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
-		return t.name, nil // a full disk is when deleting matters most
+		return t.name, nil // Deleting matters most when the disk is full.
 	} else if err != nil {
 		return "", err
 	}

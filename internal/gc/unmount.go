@@ -21,8 +21,8 @@ var unmountPatience = 30 * time.Second
 
 var errStuck = errors.New("it does not answer")
 
-// outstanding holds the IDs of the mounts whose unmount has been given up and
-// has not returned, so that each costs one thread however often it is tried.
+// outstanding holds the IDs of the mounts that have a call under way, so that one
+// which hangs costs a single thread, however often it is tried.
 var outstanding sync.Map
 
 // run carries out the plan as far as it can. A mount that stays keeps those
@@ -56,7 +56,7 @@ func (p *unmountPlan) run(ctx context.Context, dryRun bool) (unmounted []string,
 		}
 		kept, staying = append(kept, *failure), append(staying, m.Path)
 		if shield, ok := p.shield(m); ok && failure.Reason == Stuck {
-			staying = append(staying, shield.Path) // its other mounts would each take as long
+			staying = append(staying, shield.Path) // Each of its other mounts would take as long.
 		}
 	}
 	return unmounted, kept
@@ -93,7 +93,7 @@ func (p *unmountPlan) explain(m mounts.Mount, err error, usage func() *mounts.Us
 			return kept
 		}
 		return new(keep(p.show(m), Busy, mounts.Process{},
-			"the mount is busy, though no process in sight holds it; look for a loop device, swap file or socket on it"))
+			"the mount is busy, though belay sees no process that holds it; look for a loop device, swap file or socket on it"))
 	case errors.Is(err, errStuck):
 		return new(keep(p.show(m), Stuck, mounts.Process{}, "its unmount does not return; revive or abort the filesystem that hangs"))
 	case errors.Is(err, unix.EPERM):
@@ -120,14 +120,9 @@ func (p *unmountPlan) unmountWithCopies(ctx context.Context, step mounts.Entry) 
 }
 
 func (p *unmountPlan) unmount(ctx context.Context, e mounts.Entry) error {
-	_, waiting := outstanding.LoadOrStore(e.Mount.ID, true)
-	if waiting {
-		return errStuck
-	}
 	shield, shielded := p.shield(e.Mount)
-	done := make(chan error, 1)
-	go func() {
-		err := inNamespace(e.Namespace, func(proc procDir) error {
+	_, err := bounded(ctx, e.Mount, func() (none struct{}, err error) {
+		err = inNamespace(e.Namespace, func(proc procDir) error {
 			if shielded {
 				if err := proc.makeSlave(shield); err != nil {
 					return err
@@ -136,18 +131,34 @@ func (p *unmountPlan) unmount(ctx context.Context, e mounts.Entry) error {
 			return proc.unmount(e.Mount)
 		})
 		if err != nil && isGone(e) {
-			err = nil
+			return none, nil
 		}
-		outstanding.Delete(e.Mount.ID)
+		return none, err
+	})
+	return err
+}
+
+// bounded makes a call that may hang on the way to m, in a goroutine that it can leave behind.
+func bounded[T any](ctx context.Context, m mounts.Mount, call func() (T, error)) (none T, _ error) {
+	_, waiting := outstanding.LoadOrStore(m.ID, true)
+	if waiting {
+		return none, errStuck
+	}
+	var value T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = call()
+		outstanding.Delete(m.ID)
 		done <- err
 	}()
 	select {
 	case err := <-done:
-		return err
+		return value, err
 	case <-time.After(unmountPatience):
-		return errStuck
+		return none, errStuck
 	case <-ctx.Done():
-		return ctx.Err()
+		return none, ctx.Err()
 	}
 }
 

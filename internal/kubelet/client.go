@@ -132,6 +132,7 @@ type (
 	}
 	apiNode struct {
 		Metadata metadata
+		Spec     struct{ Unschedulable bool }
 		Status   struct {
 			NodeInfo        machine
 			Conditions      []nodeCondition

@@ -1,8 +1,10 @@
 package kubelet
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -11,9 +13,11 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
+// settling is time enough for a kubelet that is not backing off to act. It is a
+// variable so that tests need not wait for it.
+var settling = 5 * time.Second
+
 const (
-	// settling is time enough for a kubelet that is not backing off to act.
-	settling = 5 * time.Second
 	// longestBackoff is that of kubelet's volume operations, and statusLag the
 	// time that it may take to update its Node.
 	longestBackoff = 2*time.Minute + 2*time.Second
@@ -42,9 +46,8 @@ func (l *look) checkMembership(c *cluster, here machine) error {
 	}
 }
 
-// hold returns why a site must be left alone, or nil if its repair may go on. It
-// takes the pods in cleared as gone, for a dry run. It does not know of
-// processes: see sight.user.
+// hold returns why a site must be left alone, or nil if its repair may go on. For a
+// dry run, the pods in cleared count as gone. Use by processes is left to sight.user.
 func (l *look) hold(s *site, cleared []string) error {
 	switch {
 	case l.cluster == nil:
@@ -71,6 +74,10 @@ func (l *look) hold(s *site, cleared []string) error {
 	if s.pod != "" {
 		return nil
 	}
+	if s.points[0].handle == "" && len(s.strays) > 0 {
+		return fmt.Errorf("its handle is lost, so its driver cannot be called, and %s may hold the driver's record of a device; "+
+			"release any such device, move the files away yourself, and run again", s.strays[0])
+	}
 	if wants := l.wanting(s.points[0]); len(wants) > 0 {
 		return fmt.Errorf("pod %s has the volume in its spec", wants[0].pod)
 	}
@@ -95,15 +102,29 @@ func (l *look) remembered(s *site) error {
 	return nil
 }
 
-// listsInUse reports what kubelet last said, which it says only of a volume with
-// an attach step.
+// checkUnstage fails if a running kubelet could come to use a staged volume while it is
+// taken down. kubelet has no lock to take, so only a cordon keeps a new pod from arriving
+// between the last list of pods and the end of the driver's call.
+func (l *look) checkUnstage(s *site) error {
+	return cmp.Or(l.checkCordon(s), l.remembered(s))
+}
+
+func (l *look) checkCordon(s *site) error {
+	if s.pod != "" || l.kubelet.PID == 0 || l.cluster.node.Spec.Unschedulable {
+		return nil
+	}
+	return fmt.Errorf("kubelet is running, and could stage the volume for a new pod meanwhile; run kubectl cordon %s, and run again", l.node)
+}
+
+// listsInUse reports whether kubelet's Node lists the volume as in use. It lists only
+// volumes that have an attach step.
 func (l *look) listsInUse(p *point) bool {
 	return slices.ContainsFunc(l.cluster.node.Status.VolumesInUse, func(name string) bool { return p.is(parseUniqueName(name)) })
 }
 
-// patience is how long kubelet is given to finish a site that is unblocked. It
-// can never drop a volume whose metadata has gone, and keeps it attached until
-// its own restart. A backoff is no longer than the failures that led to it.
+// patience is how long kubelet is given to finish a site once nothing blocks it. It must
+// go first, because it keeps a volume attached until its own restart if the volume's
+// metadata vanishes. Its backoff cannot be longer than the time for which it has failed.
 func (l *look) patience(s *site) time.Duration {
 	backoff := min(longestBackoff, l.now.Sub(l.kubelet.started), l.now.Sub(s.born))
 	switch {
@@ -127,6 +148,7 @@ const (
 	unmount    verb = "unmount"
 	unpin      verb = "detach the loop device of"
 	quarantine verb = "quarantine"
+	save       verb = "copy"
 	unpublish  verb = "unpublish"
 	unstage    verb = "unstage"
 	restore    verb = "restore"
@@ -147,7 +169,7 @@ func (s step) String() string {
 	return fmt.Sprintf("%s %s", s.verb, s.path)
 }
 
-// final steps are those that a running kubelet is first given time to take.
+// final reports whether a running kubelet is first given time to take the step itself.
 func (s step) final() bool { return s.verb == unstage || s.verb == remove }
 
 // plan lists the steps that clear a site, as far as they can be foreseen: an
@@ -161,11 +183,18 @@ func (l *look) plan(s *site) (steps []step) {
 			steps = append(steps, step{verb: unmount, path: m.Path, mount: m})
 		}
 	}
-	// Before the driver is called, since many delete what they find at their path.
+	var saves, besideTargets, restores, unstages []step
 	for _, path := range s.strays {
-		steps = append(steps, step{verb: quarantine, path: path})
+		switch {
+		case s.pod == "":
+			saves = append(saves, step{verb: save, path: path})
+		case s.isBesideTarget(path):
+			besideTargets = append(besideTargets, step{verb: quarantine, path: path})
+		default:
+			// These go before the driver is called, since many drivers delete what is at their target.
+			steps = append(steps, step{verb: quarantine, path: path})
+		}
 	}
-	var restores, unstages []step
 	for _, p := range s.points {
 		if p.handle == "" {
 			continue
@@ -179,12 +208,21 @@ func (l *look) plan(s *site) (steps []step) {
 			steps = append(steps, step{verb: unpublish, path: p.path, point: p})
 		}
 	}
-	// A restore sets kubelet going, so it follows the calls that kubelet's could meet.
-	return slices.Concat(steps, restores, unstages, []step{{verb: remove, path: s.trees[len(s.trees)-1]}})
+	// A restore lets kubelet resume its own teardown, so it follows the calls that could collide with that.
+	return slices.Concat(steps, besideTargets, saves, restores, unstages, []step{{verb: remove, path: s.trees[len(s.trees)-1]}})
 }
 
-// isDrivers reports whether a mount is left to a CSI driver. What a pod mounted
-// inside its volume is not. Only a stage may mount below the path that it is given.
+// isBesideTarget reports whether a path is in the directory that kubelet made for a
+// target. A driver may keep there what it needs to unpublish the volume.
+func (s *site) isBesideTarget(path string) bool {
+	return slices.ContainsFunc(s.points, func(p *point) bool {
+		return !p.block && path != p.path && filepath.Dir(path) == filepath.Dir(p.path)
+	})
+}
+
+// isDrivers reports whether it is for a CSI driver to take a mount off. That is so for a
+// mount at the path that the driver was given, and below a staging path, where some
+// drivers mount instead. It is not so for what a pod mounted inside its volume.
 func (s *site) isDrivers(m mounts.Mount) bool {
 	return slices.ContainsFunc(s.points, func(p *point) bool {
 		covered := slices.ContainsFunc(s.mounts, func(top mounts.Mount) bool { return top.Path == p.path })

@@ -25,7 +25,7 @@ const (
 
 const runFix = "see the plan with belay doctor --fix --dry-run, and then run it with --fix"
 
-// look is what was known of a node at one time. Its methods do no I/O.
+// look is what is known of a node at one moment. Its methods do no I/O.
 type look struct {
 	sites   []*site
 	kubelet Kubelet
@@ -123,7 +123,7 @@ func (l *look) diagnose(s *site) (found []finding.Finding) {
 	for _, path := range s.strays {
 		switch {
 		case abandoned:
-			add(strayFiles, finding.Error, path, fix, "nothing is mounted here, and yet there are files; they may be somebody's data, and kubelet cannot remove the directory")
+			add(strayFiles, finding.Error, path, fix, "nothing is mounted here, and yet there are files; they may be somebody's data or the driver's own, and kubelet cannot remove the directory")
 		case l.isBareVolume(s, path):
 			add(strayFiles, finding.Error, path, fix, "the volume is not mounted here, so these files are on the node's own disk")
 		}
@@ -139,8 +139,8 @@ func (l *look) diagnose(s *site) (found []finding.Finding) {
 	return found
 }
 
-// isBareVolume tells the missing mount of a volume in use from the files that
-// drivers keep at a staging path, and that a newer kubelet may keep for a pod.
+// isBareVolume reports whether stray files are what a pod wrote in place of its volume.
+// They may instead be a driver's own at a staging path, or those of a newer kubelet.
 func (l *look) isBareVolume(s *site, path string) bool {
 	if s.pod != "" {
 		return pathtext.Contains(s.path+"/volumes", path)

@@ -36,7 +36,7 @@ type drivers struct {
 type nodeService struct {
 	conn   *grpc.ClientConn
 	stages bool
-	// err spares the rest of a run the wait for a driver that did not answer.
+	// err is set once the driver has not answered, so that the run does not wait for it again.
 	err error
 }
 
@@ -129,7 +129,7 @@ func (n *nodeService) greet(ctx context.Context, name, path string) (err error) 
 		return quoted(err)
 	}
 	if info.GetName() != name {
-		return fmt.Errorf("that is %.80q", info.GetName())
+		return fmt.Errorf("the driver there is %.80q", info.GetName())
 	}
 	answer, err := csi.NewNodeClient(n.conn).NodeGetCapabilities(ctx, &csi.NodeGetCapabilitiesRequest{})
 	n.stages = slices.ContainsFunc(answer.GetCapabilities(), func(c *csi.NodeServiceCapability) bool {

@@ -18,7 +18,7 @@ import (
 	"github.com/belay-storage/belay/rmtree"
 )
 
-// quarantineName is beside pods/ and plugins/, which are all that kubelet collects.
+// quarantineName is beside pods/ and plugins/, since kubelet deletes only inside those.
 const quarantineName = "belay-quarantine"
 
 // inParent calls act with a descriptor of the directory that path is in.
@@ -106,7 +106,12 @@ func removeSite(ctx context.Context, root string, s *site) error {
 	}
 	defer d.close()
 	for _, path := range slices.Concat(s.bare, s.scratch, s.trees) {
-		if slices.Contains(s.bare, path) {
+		if s.pod == "" && slices.Contains(s.strays, path) {
+			// The driver may have added files since they were first copied.
+			if _, err := copyToQuarantine(root, s, path); err != nil {
+				return err
+			}
+		} else if slices.Contains(s.bare, path) {
 			if found, err := d.holdsData(path); found || err != nil {
 				return cmp.Or(err, fmt.Errorf("files have appeared in %s; run again", path))
 			}

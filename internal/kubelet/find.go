@@ -18,7 +18,7 @@ import (
 const (
 	defaultRoot      = "/var/lib/kubelet"
 	defaultManifests = "/etc/kubernetes/manifests"
-	// doctorName is that of the process which examines.
+	// doctorName is the name of the doctor's worker process.
 	doctorName        = "belay-doctor"
 	firstPIDNamespace = "pid:[4026531836]"
 	// clockTick is the unit of times in /proc, on every architecture that Go supports.
@@ -152,8 +152,8 @@ func startOf(pid int) (time.Time, bool) {
 	return time.Now().Add(time.Duration(ticks)*clockTick - time.Duration(uptime.Nano())), err == nil
 }
 
-// confined reports a PID namespace that is a container's and not the node's, from
-// which a stopped kubelet's containers would look stopped too.
+// confined reports whether this is a container's PID namespace and not the node's.
+// From there, kubelet and every running pod would look stopped.
 func confined() bool {
 	// PID 1 of a node is never belay, whose doctor works in a child.
 	if os.Getpid() == 1 || os.Args[0] == doctorName && os.Getppid() == 1 {

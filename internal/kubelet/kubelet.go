@@ -128,7 +128,7 @@ func newExaminer(ctx context.Context, o Options) (_ *examiner, err error) {
 		return nil, err
 	}
 	k := kubeletOf(e.Root)
-	hostname, _ := os.Hostname() // then the cluster has no such node
+	hostname, _ := os.Hostname() // Without it, the lookup of the node fails and says so.
 	e.Node, e.drivers.root = cmp.Or(o.Node, k.Node, strings.ToLower(hostname)), e.root
 	c, err := connect(ctx, o.Kubeconfig, k)
 	e.noAPI = err
@@ -154,7 +154,7 @@ func (e *examiner) askKubeletsCluster(ctx context.Context, kubeconfig string) er
 	}
 	own, err := loadKubeconfig(ctx, kubeconfig)
 	if err != nil || *own.base == *e.api.base {
-		return nil // it is only a witness, and may have expired
+		return nil // These credentials are only a cross-check, and may have expired.
 	}
 	defer own.http.CloseIdleConnections()
 	theirs, err := e.api.readNode(ctx, own)

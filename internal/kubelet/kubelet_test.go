@@ -148,10 +148,8 @@ func TestUnmountedDirectoryWithALostHandleIsRemoved(t *testing.T) {
 
 func TestFilesWhereAMountShouldBeAreQuarantined(t *testing.T) {
 	n := newFakeNode(t)
-	// These are hidden until the volume is unpublished.
 	tt.Must(t, unix.Unmount(n.target, 0))
 	tt.Make(t, n.target+"/canary")
-	tt.Bind(t, n.staging, n.target)
 	bare := []string{"volumes/kubernetes.io~nfs/share", "volume-subpaths/pv/c/0", "volumes/" + csiPlugin + "/pv/other", "unknown"}
 	for _, dir := range bare {
 		tt.Make(t, n.pod+"/"+dir+"/canary")

@@ -39,6 +39,12 @@ func (e *examiner) foresee(ctx context.Context, l *look, repairs []*repair) {
 		if r.stopped == nil {
 			_, r.stopped = seeUnused(ctx, r.first, l.sites, cleared)
 		}
+		if r.stopped == nil {
+			r.stopped = checkNothingHidden(e.root, r.first)
+		}
+		if r.stopped == nil {
+			r.stopped = l.checkCordon(r.first)
+		}
 		if r.stopped == nil && r.first.pod == "" && len(l.publishers(r.first.points[0])) == 0 {
 			r.stopped = l.remembered(r.first)
 		}
@@ -85,11 +91,11 @@ func (e *examiner) yield(ctx context.Context, repairs []*repair, patience func(*
 	}
 }
 
-// noteVanished ends the repairs of the sites that have gone without them.
+// noteVanished ends the repairs of the sites that kubelet has removed meanwhile.
 func (e *examiner) noteVanished(repairs ...*repair) {
 	sites, err := scan(e.root)
 	if err != nil {
-		return // the next step reports it
+		return // The next step meets the same error, and reports it.
 	}
 	now := look{sites: sites}
 	for _, r := range repairs {
@@ -99,7 +105,7 @@ func (e *examiner) noteVanished(repairs ...*repair) {
 	}
 }
 
-// advance takes steps until none is left, or unless final, until the final ones.
+// advance takes a repair's steps. Unless final is set, it stops before the final ones.
 func (e *examiner) advance(ctx context.Context, r *repair, final bool) {
 	for r.active() {
 		l, s, v, err := e.recheck(ctx, r)
@@ -108,7 +114,7 @@ func (e *examiner) advance(ctx context.Context, r *repair, final bool) {
 			e.noteVanished(r)
 			return
 		}
-		// Files can be uncovered where others were taken from.
+		// A quarantine may be repeated, since an unmount can uncover more files at the same path.
 		steps := slices.DeleteFunc(l.plan(s), func(next step) bool {
 			return next.verb != quarantine && slices.ContainsFunc(r.done, func(done step) bool {
 				return done.verb == next.verb && done.path == next.path && done.mount.ID == next.mount.ID
@@ -116,14 +122,14 @@ func (e *examiner) advance(ctx context.Context, r *repair, final bool) {
 		})
 		switch {
 		case len(r.done) >= mostSteps:
-			r.stopped = errors.New("it does not stop changing")
+			r.stopped = errors.New("it keeps changing while it is being repaired; find what writes there, and run again")
 		case steps[0].final() && !final:
 			if s.pod == "" {
 				r.patience = l.patience(s)
 			}
 			return
-		case steps[0].final() && l.remembered(s) != nil:
-			r.stopped = l.remembered(s)
+		case steps[0].final() && l.checkUnstage(s) != nil:
+			r.stopped = l.checkUnstage(s)
 		default:
 			// A step may fail because kubelet took it first.
 			r.stopped = e.take(ctx, r, l, s, v, steps[0])
@@ -143,12 +149,15 @@ func (e *examiner) recheck(ctx context.Context, r *repair) (*look, *site, *sight
 	}
 	s := l.site(r.first.path)
 	if s == nil {
-		return nil, nil, nil, errReplaced // unless it is still gone
+		return nil, nil, nil, errReplaced // The caller checks whether it is simply gone.
 	}
 	if s.pod == "" && s.points[0].written.After(r.first.points[0].written) && r.first.points[0].damage == "" {
 		return nil, nil, nil, errReplaced
 	}
 	v, err := seeUnused(ctx, s, l.sites, nil)
+	if err == nil {
+		err = checkNothingHidden(e.root, s)
+	}
 	if err == nil {
 		err = e.reachDrivers(ctx, r.first)
 	}
@@ -184,6 +193,12 @@ func (e *examiner) take(ctx context.Context, r *repair, l *look, s *site, v *sig
 		to, err = moveToQuarantine(e.root, s, next.path)
 		if err == nil {
 			line += " in " + to
+		}
+	case save:
+		var to string
+		to, err = copyToQuarantine(e.root, s, next.path)
+		if err == nil {
+			line += " to " + to
 		}
 	case unpublish, unstage:
 		var service *nodeService

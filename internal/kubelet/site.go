@@ -26,7 +26,7 @@ func (v volume) attachmentName(node string) string { return "csi-" + digest(v.ha
 
 // point is a path at which a CSI driver was asked to stage or publish.
 type point struct {
-	// volume has no handle while that is lost.
+	// The volume's handle is empty if it has been lost.
 	volume
 	path string
 	// pv is the name of the PersistentVolume or inline volume, and hash the digest
@@ -54,7 +54,7 @@ func (p *point) is(v volume) bool {
 	return v.handle != "" && v.driver == p.driver && (v.handle == p.handle || digest(v.handle) == p.hash)
 }
 
-// matches errs towards yes: one name in common is enough.
+// matches is satisfied by either name, since a false match only keeps a volume staged.
 func (p *point) matches(v volume, pv string) bool { return p.is(v) || pv != "" && pv == p.pv }
 
 func (p *point) String() string {
@@ -82,14 +82,14 @@ type site struct {
 	mounts mounts.Table
 	// pins are the binds of a raw device that kubelet keeps open with a loop device.
 	pins []string
-	// bare are the paths that should hold nothing while nothing is mounted on
-	// them, and strays those of them that do.
+	// bare are the paths that should be empty unless something is mounted on them.
+	// strays are those of them that hold files.
 	bare, strays []string
 	// scratch are the volumes whose files die with the pod.
 	scratch []string
 
 	born, changed time.Time
-	// unreadable is set if the above may be incomplete.
+	// unreadable is set if a part of the site could not be read.
 	unreadable error
 }
 

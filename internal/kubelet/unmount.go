@@ -63,8 +63,8 @@ func unmountOther(ctx context.Context, s *site, sites []*site, m mounts.Mount, v
 	if !errors.Is(err, unix.EBUSY) || !slices.Contains(servedTypes, kind) {
 		return err
 	}
-	// With no file open on it, it is kept busy by a call that waits for its server,
-	// as kubelet's own do, or else by a user that no scan shows.
+	// No process has a file open on it. So either a call is waiting for its server,
+	// as kubelet's own calls do, or it has a user that no scan shows.
 	if answers(m.Path) {
 		return fmt.Errorf("%w, and its filesystem answers, so something unseen uses it", err)
 	}
@@ -83,7 +83,7 @@ func unmountOther(ctx context.Context, s *site, sites []*site, m mounts.Mount, v
 	}
 }
 
-// answers leaves a thread behind until the filesystem does.
+// answers reports whether a filesystem responds. A thread stays blocked until it does.
 func answers(path string) bool {
 	result := make(chan error, 1)
 	go func() { result <- treewalk.Retry(func() error { return unix.Statfs(path, new(unix.Statfs_t)) }) }()

@@ -57,7 +57,7 @@ func see(ctx context.Context, s *site) (*sight, error) {
 	v := &sight{namespaces: scan.Namespaces, usage: usage, loops: loop.Files(), devices: map[int]uint64{}}
 	for _, m := range s.mounts {
 		var stat unix.Stat_t
-		// Only these filesystems are sure to answer, and only if no other leads to them.
+		// A stat cannot hang on these filesystems, unless the path leads through another mount.
 		direct := (m.Type == "devtmpfs" || m.Type == "tmpfs") && slices.Contains(s.trees, m.Path)
 		if direct && unix.Lstat(m.Path, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFBLK {
 			v.devices[m.ID] = stat.Rdev
@@ -66,8 +66,8 @@ func see(ctx context.Context, s *site) (*sight, error) {
 	return v, nil
 }
 
-// located is a mount with the place that it is mounted on, which its copies in
-// other namespaces share with it and a bind of it does not.
+// located is a mount and the place that it is mounted on. Its copies in other
+// namespaces have the same place, and a bind of it has another.
 type located struct {
 	mounts.Entry
 	on mounts.Place
@@ -142,8 +142,8 @@ func (v *sight) user(s *site, sites []*site, cleared []string) error {
 			shared = append(shared, m.Mount.Origin())
 		}
 	}
-	// A pod's volume may rightly be in use by another pod, whose processes cannot
-	// be told from this one's by the volume. Their other binds give them away.
+	// Use of a volume that another pod shares proves nothing about this pod. Its own
+	// containers are still found, by their binds of other files in its directory.
 	var volumes []mounts.Place
 	var uses []mounts.Use
 	var devices []uint64
@@ -185,7 +185,7 @@ func (v *sight) user(s *site, sites []*site, cleared []string) error {
 			return (other == s || slices.Contains(cleared, other.path)) && slices.Contains(other.pins, file)
 		}
 		if withinAny(s.trees, file) && !slices.ContainsFunc(sites, isPin) {
-			return fmt.Errorf("%s is behind %s", file, device)
+			return fmt.Errorf("%s is the file of the loop device %s", file, device)
 		}
 	}
 	return nil

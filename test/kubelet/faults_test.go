@@ -118,6 +118,9 @@ func (n *node) killedBeforeUnstage(t *testing.T) {
 	awaitFinding(t, "detached-while-mounted", v.staging())
 	doctor(t, n.asKubelet).want(t, "detached-while-mounted", v.staging())
 	doctor(t, "--fix", "--grace=1h").leftAlone(t, "leaked-staging", v.staging(), "--grace")
+	doctor(t, "--fix", "--dry-run").leftAlone(t, "leaked-staging", v.staging(), "kubectl cordon node")
+	// The node stays cordoned. The pods of the later cases name it, and so still arrive.
+	run(t, "kubectl", "cordon", "node")
 	fixByDaemonSet(t, "leaked-staging")
 	v.released(t)
 }

@@ -148,6 +148,21 @@ func TestDamageIsReportedAndKeptAside(t *testing.T) {
 	}
 }
 
+func TestOlderMetaPageThatMissedAWriteIsNoDamage(t *testing.T) {
+	path := newPath(t)
+	f, _ := open(t, path, Options{})
+	m, _ := (&pages{file: f.file}).newestMeta()
+	before, err := os.ReadFile(path)
+	must(t, err)
+	must(t, errors.Join(f.Write(records{"a": {}}), f.Write(records{"b": {}})))
+	missed := int64(m.txid+1) % 2 * pageSize
+	_, err = f.file.WriteAt(before[missed:][:pageSize], missed)
+	must(t, errors.Join(err, f.Close()))
+	if _, loaded := open(t, path, Options{}); loaded.Damage != "" || len(loaded.Records) != 2 {
+		t.Errorf("%+v", loaded)
+	}
+}
+
 // checkCorrupted wants no invented record, and if no damage is found, every
 // record and a file that bbolt itself finds sound.
 func checkCorrupted(t *testing.T, path string, all records, where string) {

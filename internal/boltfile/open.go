@@ -100,7 +100,10 @@ func Open(path string, options Options) (*File, Loaded, error) {
 		err = f.replace(&loaded)
 	default:
 		f.totals = found.totals
-		err = f.attach(file)
+		err = makeDurable(file)
+		if err == nil {
+			err = f.attach(file)
+		}
 	}
 	if err != nil {
 		return nil, Loaded{}, err
@@ -128,6 +131,27 @@ func stillNamed(file *os.File) bool {
 	opened, errOpened := file.Stat()
 	named, errNamed := os.Stat(file.Name())
 	return errOpened == nil && errNamed == nil && os.SameFile(opened, named)
+}
+
+// makeDurable puts on disk the commit that was just read, before anything is done
+// on its word. The last writer may have been killed before its sync. If that sync
+// failed, the kernel counts the meta page as written, so it is written again.
+func makeDurable(file *os.File) error {
+	metas := make([]byte, 2*pageSize)
+	_, err := file.ReadAt(metas, 0)
+	if err == nil {
+		_, err = file.WriteAt(metas, 0)
+	}
+	if err == nil {
+		err = unix.Fdatasync(int(file.Fd()))
+	}
+	if err == nil {
+		err = syncParent(file.Name())
+	}
+	if err != nil {
+		return fmt.Errorf("sync %s: %w; check the disk, and try again", file.Name(), err)
+	}
+	return nil
 }
 
 // attach hands a locked file to bbolt.

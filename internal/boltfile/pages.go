@@ -69,7 +69,9 @@ func (p *pages) newestMeta() (newest meta, found bool) {
 			continue
 		}
 		m := meta{native.Uint64(raw[16:]), native.Uint64(raw[32:]), native.Uint64(raw[40:]), native.Uint64(raw[48:])}
-		if found && m.txid+1 != newest.txid && m.txid != newest.txid+1 {
+		// The pages take turns. They are three commits apart if the older one missed
+		// its turn in a sync that failed, which leaves the newer one whole.
+		if apart := max(m.txid, newest.txid) - min(m.txid, newest.txid); found && apart != 1 && apart != 3 {
 			p.damaged("the meta pages are of commits %d and %d", newest.txid, m.txid)
 		}
 		if !found || m.txid > newest.txid {

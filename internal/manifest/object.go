@@ -36,8 +36,6 @@ var translators = []translator{
 	{header{storageVersion, "CSIDriver"}, api.KindDriver, readDriver},
 }
 
-var podMakers = strings.Fields("Deployment StatefulSet DaemonSet ReplicaSet ReplicationController Job CronJob PodTemplate")
-
 // add reads an object or a list of them. The items of a list such as PodList
 // may leave out their header, which is then implied.
 func (s *Set) add(file string, node *yaml.Node, implied header) error {
@@ -55,7 +53,7 @@ func (s *Set) add(file string, node *yaml.Node, implied header) error {
 	switch {
 	case h.kind == "":
 		v.get("kind").fail("is required; each object needs an apiVersion and a kind, such as v1 and Pod")
-	case isList && (itemKind == "" || i >= 0):
+	case isList && (itemKind == "" || i >= 0 || slices.Contains(podMakers, itemKind)):
 		v.only(commonFields + "items")
 		if itemKind == "" {
 			h.apiVersion = ""
@@ -80,35 +78,9 @@ func (s *Set) addItems(items value, implied header) error {
 	return items.err
 }
 
-func skip(v value, h header) {
-	// Other groups are free to have kinds that resemble these.
-	if !strings.Contains(h.apiVersion, "/") || strings.HasPrefix(h.apiVersion, "storage.k8s.io/") {
-		kinds := []string{"List"}
-		for _, t := range translators {
-			kinds = append(kinds, t.kind, t.kind+"List")
-		}
-		short := map[string]string{"pvc": "PersistentVolumeClaim", "claim": "PersistentVolumeClaim", "pv": "PersistentVolume",
-			"volume": "PersistentVolume", "sc": "StorageClass", "class": "StorageClass", "cm": "ConfigMap", "workload": "Pod"}
-		if meant := cmp.Or(short[strings.ToLower(h.kind)], nearest(h.kind, kinds)); meant != "" {
-			v.get("kind").fail("%q is not a kind; did you mean %s?", h.kind, meant)
-		}
-	}
-	if showKey(h.kind) != h.kind {
-		v.get("kind").fail("%s is not a kind; write it in plain letters, as in Pod", showKey(h.kind))
-	}
-	what := h.kind
-	if name := v.get("metadata").get("name").text(); name != "" {
-		what += " " + showKey(name)
-	}
-	if slices.Contains(podMakers, h.kind) {
-		v.notice("skipped %s: belay reads Pods only; write its template as a Pod", what)
-	} else {
-		v.notice("skipped %s: belay does not read this kind", what)
-	}
-}
-
 func (s *Set) addObject(v value, t translator) error {
 	one := t.translate(v, readMeta(v, t.as))
+	refuseUnreadAnnotations(v, t.kind)
 	if v.err != nil {
 		return v.err
 	}

@@ -102,7 +102,7 @@ func TestKubectlOutputIsTranslatedWhole(t *testing.T) {
 	}}})
 	equal(t, set.Notices, []string{
 		"f:136: workload shop/db: left out volume kube-api-access-x7k2p and its mounts: Kubernetes adds it for access to its own API",
-		"f:163: skipped Deployment web: belay reads Pods only; write its template as a Pod",
+		"f:163: skipped ControllerRevision web: belay does not read this kind",
 		"f:166: skipped Service web: belay does not read this kind",
 	})
 }

@@ -88,13 +88,15 @@ func (v value) get(name string) value {
 }
 
 // entry returns one entry of a mapping whose keys are the user's.
-func (v value) entry(key string) value { return v.lookUp(key, v.field+"["+showKey(key)+"]") }
+func (v value) entry(key string) value { return v.lookUp(key, v.entryField(key)) }
+
+func (v value) entryField(key string) string { return v.field + "[" + showKey(key) + "]" }
 
 func (v value) entries() iter.Seq2[string, value] {
 	return func(yield func(string, value) bool) {
 		for pair := range v.pairs() {
 			key := pair[0].Value
-			if v.err != nil || !yield(key, v.child(v.field+"["+showKey(key)+"]", pair[0].Line, pair[1])) {
+			if v.err != nil || !yield(key, v.child(v.entryField(key), pair[0].Line, pair[1])) {
 				return
 			}
 		}

@@ -161,7 +161,7 @@ items:
       csi: {driver: csi.example.com, fsType: ext4, volumeAttributes: {size: small}, nodePublishSecretRef: {name: key}}
   status: {phase: Running}
 - apiVersion: apps/v1
-  kind: Deployment
+  kind: ControllerRevision
   metadata: {name: web}
 - apiVersion: v1
   kind: Service

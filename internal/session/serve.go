@@ -27,7 +27,7 @@ type ServeOptions struct {
 
 // Serve holds the root and serves its API until ctx ends, which is no error.
 func Serve(ctx context.Context, options ServeOptions) (err error) {
-	locked, err := takeOver(ctx, options.Root)
+	locked, err := takeOver(ctx, options.Root, options.Log)
 	if err != nil || locked == nil {
 		return err
 	}
@@ -63,11 +63,13 @@ func Serve(ctx context.Context, options ServeOptions) (err error) {
 
 // takeOver gets the root's lock from any command that has it. It returns no
 // root if ctx ends first.
-func takeOver(ctx context.Context, dir string) (*root.Root, error) {
+func takeOver(ctx context.Context, dir string, log *slog.Logger) (*root.Root, error) {
 	command := &http.Client{Timeout: pause, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, dir, commandSocket) },
 	}}
+	holder := watchHolder(dir)
+	said := 0
 	for {
 		locked, err := root.Lock(dir, true)
 		if !errors.Is(err, root.ErrLocked) {
@@ -75,9 +77,16 @@ func takeOver(ctx context.Context, dir string) (*root.Root, error) {
 		}
 		if conn, err := dial(ctx, dir, layout.Socket); err == nil {
 			conn.Close()
+			if stopped := ifStopped(dir, holderOf(dir)); stopped != nil {
+				return nil, stopped
+			}
 			return nil, fmt.Errorf("another belay already serves %s; stop it, or use another --root", dir)
 		} else if errors.Is(err, fs.ErrPermission) {
 			return nil, errNoPermission(dir)
+		}
+		if stopped := holder.stopped(); stopped != nil && stopped.pid != said {
+			said = stopped.pid
+			log.Warn("waiting for the root", "reason", stopped)
 		}
 		if response, err := command.Post("http://belay"+yieldRoute, "", nil); err == nil {
 			response.Body.Close()

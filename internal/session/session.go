@@ -5,6 +5,7 @@ package session
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"net"
@@ -49,14 +50,23 @@ func Read(ctx context.Context, dir string, work Work) error {
 }
 
 func run(ctx context.Context, dir string, mode daemon.Mode, work Work) error {
+	holder := watchHolder(dir)
+	warned := false
 	for {
 		wait := lockRetry
 		locked, err := root.Lock(dir, mode != daemon.Passive)
 		switch {
 		case errors.Is(err, root.ErrLocked):
-			err = visit(ctx, dir, work)
+			err = visitRunning(ctx, holder, work)
 		case err == nil, mode == daemon.Passive && errors.Is(err, fs.ErrNotExist):
 			wait, err = pause, own(ctx, daemon.Config{Mode: mode, Root: locked, Log: commandLog(mode)}, work)
+		}
+		if stopped, ok := errors.AsType[*stoppedHolder](err); ok && mode == daemon.Passive {
+			if !warned {
+				fmt.Fprintf(os.Stderr, "belay: warning: %v\n", stopped)
+			}
+			warned = true
+			wait, err = pause, readUnlocked(ctx, dir, work)
 		}
 		if !errors.Is(err, client.ErrUnreachable) {
 			return err
@@ -67,6 +77,29 @@ func run(ctx context.Context, dir string, mode daemon.Mode, work Work) error {
 		case <-time.After(wait):
 		}
 	}
+}
+
+// readUnlocked reads a root as its stopped holder has left it.
+func readUnlocked(ctx context.Context, dir string, work Work) error {
+	unlocked, err := root.Unlocked(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return own(ctx, daemon.Config{Mode: daemon.Passive, Root: unlocked, Log: commandLog(daemon.Passive)}, work)
+}
+
+// visitRunning is visit, but ends with a *stoppedHolder if no answer can come.
+func visitRunning(ctx context.Context, holder *holderWatch, work Work) error {
+	if stopped := holder.stopped(); stopped != nil {
+		return stopped
+	}
+	ctx, cancel := whileHolderRuns(ctx, holder.dir)
+	defer cancel(nil)
+	err := visit(ctx, holder.dir, work)
+	if stopped, ok := errors.AsType[*stoppedHolder](context.Cause(ctx)); ok && err != nil {
+		return stopped
+	}
+	return err
 }
 
 // visit runs work against whoever holds the root.
@@ -97,10 +130,12 @@ func errNoPermission(dir string) error {
 
 // own runs work against a daemon in this process.
 func own(ctx context.Context, config daemon.Config, work Work) (err error) {
+	suspending, allowSuspension := deferSuspension()
 	unlock := func() {
 		if config.Root != nil {
 			config.Root.Unlock()
 		}
+		allowSuspension()
 	}
 	defer unlock()
 	d, err := daemon.Open(ctx, config)
@@ -109,8 +144,10 @@ func own(ctx context.Context, config daemon.Config, work Work) (err error) {
 	}
 	defer func() { err = errors.Join(err, d.Close()) }()
 
+	// Work that a yield cuts short is taken up again, with whoever holds the root then.
 	serving, yield := context.WithCancel(d.Context())
 	defer yield()
+	defer context.AfterFunc(suspending, yield)()
 	mux := http.NewServeMux()
 	front := newFront(serving, mux)
 	defer front.close()
@@ -127,7 +164,10 @@ func own(ctx context.Context, config daemon.Config, work Work) (err error) {
 	defer c.Close()
 	err = work(ctx, c)
 	if config.Mode != daemon.Passive && serving.Err() == nil {
-		d.Settle(ctx)
+		settling, stopSettling := context.WithCancel(ctx)
+		defer stopSettling()
+		defer context.AfterFunc(suspending, stopSettling)()
+		d.Settle(settling)
 	}
 	if failure := context.Cause(d.Context()); failure != nil {
 		return failure

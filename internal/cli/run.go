@@ -29,9 +29,10 @@ func (a *app) runCommand() *cobra.Command {
 		Short: "Run a command with volumes, in a mount namespace of its own",
 		Long: `Run a command with volumes, in a mount namespace of its own.
 
--v mounts the claim NAME at PATH, and makes either if it is missing. The volumes are released, and
-their data kept, once the last process in the namespace has ended. --pod adds the mounts of a
-workload that was applied, which stays as it is.
+-v mounts the claim NAME at PATH, and makes PATH if it is missing. A missing claim is created, with a
+message, unless it is mounted read-only: that is an error. The volumes are released, and their data
+kept, once the last process in the namespace has ended. --pod adds the mounts of a workload that
+was applied, which stays as it is.
 
 The exit status is the command's: 128 and the number of a signal that ended it, 126 if it
 could not be run, 127 if it was not found.`,
@@ -56,6 +57,7 @@ could not be run, 127 if it was not found.`,
 			options.Root, options.Namespace, options.Command = a.root, a.namespace, args
 			options.Claim, options.CheckClaim = claim.spec(), claim.checkClass
 			options.Report = a.report
+			options.Creating = func(ref api.Ref) { a.say("belay: creating %s, which did not exist", ref) }
 			options.Converge = func(ctx context.Context, work run.Work) error { return a.converge(ctx, limit, runQuiet, work) }
 			return exitStatus(run.Run(cmd.Context(), options))
 		},

@@ -27,6 +27,11 @@ func Inside(root string) bool {
 	return err == nil && isRoot && m.Source == coverSource
 }
 
+// Made reports whether a mount table is that of a namespace that Run made.
+func Made(table mounts.Table) bool {
+	return slices.ContainsFunc(table, func(m mounts.Mount) bool { return m.Source == coverSource })
+}
+
 // namespace is the child's mount namespace.
 type namespace struct {
 	hidden []place

@@ -11,6 +11,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/manifest"
 	"github.com/belay-storage/belay/internal/validate"
 )
 
@@ -42,10 +43,8 @@ func (j *job) plan(ctx context.Context, c *client.Client) (api.Objects, []bind, 
 			return objects, nil, err
 		}
 		objects = j.declare(claims.Items)
-		if len(objects.Claims) > 0 {
-			if err := j.CheckClaim(ctx, c); err != nil {
-				return objects, nil, err
-			}
+		if err := j.checkMissing(ctx, c, objects); err != nil {
+			return objects, nil, err
 		}
 		own, err := bindsOf(objects.Workloads[0], "")
 		if err != nil {
@@ -57,19 +56,39 @@ func (j *job) plan(ctx context.Context, c *client.Client) (api.Objects, []bind, 
 	return objects, binds, err
 }
 
-// checkExisting refuses a class that was asked for, if no claim is new and one has another.
+// checkExisting refuses a class or size that was asked for, if no claim is new and one lacks it.
 func (j *job) checkExisting(existing []api.Claim) error {
 	var other error
 	for _, mount := range j.Volumes {
 		i := slices.IndexFunc(existing, func(c api.Claim) bool { return c.Name == mount.Volume })
-		if i < 0 || j.Claim.Class == nil {
+		if i < 0 {
 			return nil
 		}
-		if class := existing[i].Status.Class; class != "" && class != *j.Claim.Class {
+		switch class, size := existing[i].Status.Class, max(existing[i].Spec.Size, existing[i].Status.Size); {
+		case j.Claim.Class != nil && class != "" && class != *j.Claim.Class:
 			other = fmt.Errorf("claim %s exists already, with class %s; leave out --class %s, or use another name", mount.Volume, class, *j.Claim.Class)
+		case size > 0 && size < j.Claim.Size:
+			other = fmt.Errorf("claim %s exists already, with size %s, and cannot grow to %s; leave out --size, or use another name",
+				mount.Volume, manifest.FormatSize(size), manifest.FormatSize(j.Claim.Size))
 		}
 	}
 	return other
+}
+
+// checkMissing refuses to create a claim that would only be read. It would be
+// empty, and a backup of it would succeed.
+func (j *job) checkMissing(ctx context.Context, c *client.Client, objects api.Objects) error {
+	if len(objects.Claims) == 0 {
+		return nil
+	}
+	for _, volume := range objects.Workloads[0].Spec.Volumes {
+		if volume.ReadOnly && slices.ContainsFunc(objects.Claims, func(claim api.Claim) bool { return claim.Name == volume.Claim }) {
+			ref := api.Ref{Kind: api.KindClaim, Namespace: j.Namespace, Name: volume.Claim}
+			return fmt.Errorf("%s does not exist, and a read-only mount creates none\n"+
+				"`belay get claims -A` lists those that do; `belay volume create` makes one, or brings back its retained data", ref)
+		}
+	}
+	return j.CheckClaim(ctx, c)
 }
 
 // declare returns the job's workload, and those of its claims that are missing.

@@ -41,6 +41,8 @@ type Options struct {
 	// before one is made.
 	Claim      api.ClaimSpec
 	CheckClaim func(context.Context, *client.Client) error
+	// Creating tells the user of a claim that was missing, whose name may be mistyped.
+	Creating func(api.Ref)
 	// Pod is a workload whose mounts are used too: all, or those of Container.
 	Pod, Container string
 
@@ -185,7 +187,8 @@ func (j *job) store(ctx context.Context, c *client.Client) error {
 	}
 	j.binds = binds
 	if j.child == nil {
-		if j.child, err = startChild(j.Command); err != nil {
+		j.child, err = startChild(j.Command)
+		if err != nil {
 			return err
 		}
 		if err := j.child.ask(ctx, order{Isolate: j.Root}, nil); err != nil {
@@ -201,6 +204,11 @@ func (j *job) store(ctx context.Context, c *client.Client) error {
 	_, err = c.Apply(ctx, objects, client.ApplyOptions{})
 	if refusal := (*api.Error)(nil); errors.As(err, &refusal) && refusal.Code != api.CodeUnavailable {
 		j.sent = sentBefore
+		return err
+	}
+	// A second try would find the claims there, so a lost answer may not keep this back.
+	for _, claim := range objects.Claims {
+		j.Creating(claim.Ref(api.KindClaim))
 	}
 	return err
 }
@@ -224,7 +232,8 @@ func (j *job) release(ctx context.Context, signals *signals) {
 	// The first signal may be a late copy of the one that ended the command.
 	count := 0
 	defer signals.onEnding(func(int) {
-		if count++; count > 1 {
+		count++
+		if count > 1 {
 			cancel()
 		}
 	})()

@@ -1,0 +1,40 @@
+package e2e
+
+import (
+	"os"
+	"testing"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/test/harness"
+)
+
+func TestRunAnnouncesANewClaimAndCreatesNoneToRead(t *testing.T) {
+	harness.BothWays(t, func(t *testing.T, h *host) {
+		h.Run("run", "-v", "backups:out", "-v", "typo:in:ro", "--", "touch", "ran").Want(1, "claim typo does not exist", "belay volume create")
+		if _, err := os.Stat(h.Dir + "/ran"); err == nil || len(harness.Get[api.Claim](h, "claims")) > 0 {
+			t.Fatal("the command ran, or a claim was made")
+		}
+		equal(t, "first run", h.OK("run", "-v", "db:mnt", "--size", "1Gi", "--", "true").Stderr, "belay: creating claim db, which did not exist\n")
+		equal(t, "second run", h.OK("run", "-v", "db:mnt:ro", "--", "true").Stderr, "")
+		h.Run("run", "-v", "db:mnt", "--size", "2Gi", "--", "true").Want(1, "size 1Gi", "cannot grow to 2Gi")
+	})
+}
+
+func TestStatefulSetIsAnErrorAndChangesNothing(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t)
+	settings := object("v1", "ConfigMap", "settings", "data: {a: b}")
+	set := object("apps/v1", "StatefulSet", "db", "spec: {volumeClaimTemplates: [{metadata: {name: data}}]}")
+	h.Run("apply", "-f", h.Write("db.yaml", settings+set)).Want(1, "db.yaml:4", "StatefulSet db")
+	equal(t, "config maps", len(harness.Get[api.Data](h, "configmaps")), 0)
+
+	// A watched file whose Pod becomes a StatefulSet keeps that Pod's volumes.
+	h.Write("watched/db.yaml", object("v1", "Pod", "db", "spec: {volumes: [{name: data, emptyDir: {}}]}"))
+	belay := h.Serve("--manifests", h.Dir+"/watched")
+	belay.Await("ready")
+	canary := h.Write(h.Path("db", "data")+"/canary", "alive")
+	h.Write("watched/db.yaml", settings+set)
+	belay.Await("StatefulSet db")
+	h.OK("get", "workloads").Want(0, "ready", "StatefulSet db")
+	h.WantFile(canary, "alive")
+}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/root"
 )
 
@@ -45,6 +46,8 @@ type catalogData struct {
 	Format  int                 `json:"format"`
 	Store   string              `json:"store"`
 	Volumes map[string]standing `json:"volumes"`
+	// Made has the UID of each claim that Docker created. Losing it only keeps data.
+	Made map[string]string `json:"made,omitempty"`
 }
 
 func openCatalog(path, store string, log *slog.Logger) (*catalog, error) {
@@ -59,10 +62,12 @@ func openCatalog(path, store string, log *slog.Logger) (*catalog, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		log.Warn("the list of Docker's volumes cannot be read, and is made again from the store", "path", path, "error", err)
 	}
-	c := &catalog{path: path, log: log, kept: catalogData{catalogFormat, store, map[string]standing{}}}
+	c := &catalog{path: path, log: log, kept: catalogData{catalogFormat, store, map[string]standing{}, map[string]string{}}}
+	maps.Copy(c.kept.Made, old.Made)
 	for name, was := range old.Volumes {
+		c.kept.Volumes[name] = was
 		// A new store's silence about a claim is not its deletion.
-		if c.kept.Volumes[name] = was; old.Store != store {
+		if old.Store != store {
 			c.kept.Volumes[name] = assumed
 		}
 	}
@@ -87,10 +92,25 @@ func (c *catalog) set(name string, now standing) {
 		return
 	}
 	c.change(func(volumes map[string]standing) {
-		if volumes[name] = now; now == "" {
+		volumes[name] = now
+		if now == "" {
 			delete(volumes, name)
 		}
 	})
+}
+
+// noteMade records that Docker created a claim.
+func (c *catalog) noteMade(claim api.Claim) {
+	c.mu.Lock()
+	c.kept.Made[claim.Name] = claim.UID
+	c.mu.Unlock()
+	c.save()
+}
+
+func (c *catalog) made(claim api.Claim) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.kept.Made[claim.Name] == claim.UID
 }
 
 // relist takes the store's word on every claim.
@@ -107,6 +127,7 @@ func (c *catalog) change(edit func(map[string]standing)) {
 	c.mu.Lock()
 	before := maps.Clone(c.kept.Volumes)
 	edit(c.kept.Volumes)
+	maps.DeleteFunc(c.kept.Made, func(name, _ string) bool { return c.kept.Volumes[name] == "" })
 	same := maps.Equal(before, c.kept.Volumes)
 	c.mu.Unlock()
 	if !same {

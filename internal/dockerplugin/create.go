@@ -24,7 +24,8 @@ func parseOptions(options map[string]string) (spec api.ClaimSpec, err error) {
 		case "class":
 			spec.Class = &value
 		case "size":
-			if spec.Size, err = manifest.ParseClaimSize(value); err != nil {
+			spec.Size, err = manifest.ParseClaimSize(value)
+			if err != nil {
 				return spec, fmt.Errorf("option size: %w", err)
 			}
 		default:
@@ -41,10 +42,10 @@ func (p *plugin) create(_ context.Context, r request) (answer, error) {
 	}
 	ctx, cancel := context.WithTimeout(p.ctx, longCall)
 	defer cancel()
-	return answer{}, silence(p.turns.take(ctx, r.Name, func() error { return p.claim(ctx, r.Name, spec) }))
+	return answer{}, silence(p.turns.take(ctx, r.Name, func() error { return p.claim(ctx, r.Name, spec, r.caller) }))
 }
 
-func (p *plugin) claim(ctx context.Context, name string, spec api.ClaimSpec) error {
+func (p *plugin) claim(ctx context.Context, name string, spec api.ClaimSpec, by caller) error {
 	if err := p.checkClass(ctx, spec.Class); err != nil {
 		return err
 	}
@@ -72,6 +73,15 @@ func (p *plugin) claim(ctx context.Context, name string, spec api.ClaimSpec) err
 	fresh := changes[0].Action == api.Created && p.catalog.of(name) != assumed
 	p.catalog.set(name, listed)
 	p.point(name).plug()
+	if changes[0].Action == api.Created {
+		// An engine creates a volume that a container names, without a word to its user.
+		p.Log.Info("created a claim for a container engine", "claim", name)
+	}
+	if fresh && by.docker {
+		if made, _ := find(ctx, p.Client.Claims(), name); made != nil {
+			p.catalog.noteMade(*made)
+		}
+	}
 	err = await(ctx, p.Client.WaitReady, claimRef(name), createPatience)
 	if errors.As(err, new(stuck)) && fresh {
 		return p.takeBack(ctx, name, err)

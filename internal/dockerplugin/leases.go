@@ -1,111 +1,192 @@
 package dockerplugin
 
 import (
+	"errors"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
 )
 
-// maxLease bounds what other volumes' slow mounts can add to a lease.
-const maxLease = 10 * time.Minute
+var errTaken = errors.New("its claim is ReadWriteOncePod, and another container has it; stop that one first")
 
-// leases keeps volumes through the time in which the kernel cannot show their
-// containers: from a Mount until the container has bound the path.
+// leases keeps volumes while the kernel cannot show their users. A caller may
+// work on the path with no container, for as long as it likes, so time ends no
+// Mount that was answered. Its Unmount does, or a container that takes over.
 type leases struct {
+	path  string
+	log   *slog.Logger
 	grace time.Duration
 	now   func() time.Time
-	// settled is when what an earlier belay promised has run out.
+	// settled is when a Mount that an earlier belay did not record has had its time.
 	settled time.Time
 
 	mu   sync.Mutex
 	live []*lease
+	// exclusive says of each mounted volume whether it is ReadWriteOncePod.
+	exclusive map[string]bool
 }
 
 type lease struct {
-	name, id string
-	state    leaseState
-	// began is when the Mount was answered.
-	began, until time.Time
+	Name  string     `json:"name"`
+	ID    string     `json:"id"`
+	State leaseState `json:"state"`
+	// Dockerd is the caller, if that is Docker. Its work on a volume ends with it.
+	Dockerd process `json:"dockerd,omitzero"`
+	// Before holds the containers that had the volume already.
+	Before []container `json:"before,omitempty"`
+	// ended is when the call did.
+	ended time.Time
 }
 
-type leaseState int
+type leaseState string
 
 const (
-	mounting leaseState = iota
-	answered
+	mounting leaseState = "mounting"
 	// unanswered is a Mount that failed or was given up on, and may be tried again.
-	unanswered
+	unanswered leaseState = "unanswered"
+	// promised is a Mount whose caller has the path.
+	promised leaseState = "promised"
+	// bound is a Mount whose container has been seen. From then on the kernel
+	// says whether the volume is used, so a lost Unmount leaks nothing.
+	bound leaseState = "bound"
 )
 
-func newLeases(grace time.Duration, now func() time.Time) *leases {
-	return &leases{grace: grace, now: now, settled: now().Add(grace)}
-}
-
-// begin covers a Mount, whose end says whether the caller was given the path.
-//
-// A container binds its first volume only once its last is mounted, and the
-// calls do not say which belong together. So the time that this one takes is
-// added to the lease of each that was answered shortly before.
-func (l *leases) begin(name, id string) (end func(given bool)) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	start := l.expire()
-	var earlier []*lease
-	for _, other := range l.live {
-		if other.state == answered {
-			other.until, earlier = other.until.Add(longCall), append(earlier, other)
-		}
-	}
-	own := &lease{name: name, id: id}
+// begin covers a Mount until its end is called.
+func (l *leases) begin(name, id string, dockerd process) *lease {
+	defer l.lock()()
+	own := &lease{Name: name, ID: id, State: mounting, Dockerd: dockerd}
 	l.live = append(l.live, own)
-	return func(given bool) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		now := l.now()
-		for _, other := range earlier {
-			other.until = other.until.Add(now.Sub(start) - longCall)
-		}
-		l.live = slices.DeleteFunc(l.live, func(other *lease) bool { return other.name == name && other.state == unanswered })
-		if own.began, own.state, own.until = now, answered, now.Add(l.grace); !given {
-			own.state, own.until = unanswered, now.Add(2*l.grace)
-		}
+	return own
+}
+
+// promise gives a Mount its volume, which those containers have now.
+func (l *leases) promise(own *lease, containers []container) error {
+	defer l.lock()()
+	defer l.save()
+	l.credit(own.Name, containers)
+	// Docker repeats a running container's ID to copy files into it.
+	mine := func(e *lease) bool { return e.ID == own.ID }
+	waiting := l.of(own.Name, promised)
+	othersWait := slices.ContainsFunc(waiting, func(e *lease) bool { return !mine(e) })
+	othersRun := len(containers) > 0 && !slices.ContainsFunc(l.of(own.Name, promised, bound), mine)
+	if l.exclusive[own.Name] && (othersWait || othersRun) {
+		return errTaken
+	}
+	if len(containers) == 0 {
+		l.remove(l.of(own.Name, bound)...)
+	}
+	own.State, own.Before, own.ended = promised, containers, l.now()
+	return nil
+}
+
+// end follows a Mount, and says whether its caller was given the path.
+func (l *leases) end(own *lease, given bool) {
+	defer l.lock()()
+	l.remove(l.of(own.Name, unanswered)...)
+	if !given {
+		own.State, own.ended = unanswered, l.now()
+		l.save()
 	}
 }
 
-// drop ends one lease, since an ID can be in use twice.
+// see takes the kernel's word on which containers have a volume.
+func (l *leases) see(name string, containers []container) {
+	defer l.lock()()
+	if l.credit(name, containers) {
+		l.save()
+	}
+}
+
+// credit binds leases to containers that have come since. Nothing says whose a
+// container is, so it does that only when there is one for every caller that waits.
+func (l *leases) credit(name string, containers []container) (changed bool) {
+	waiting := l.of(name, promised)
+	callers := map[string]bool{}
+	for _, e := range waiting {
+		callers[e.ID] = true
+	}
+	for _, e := range waiting {
+		newer := slices.DeleteFunc(slices.Clone(containers), func(c container) bool { return slices.Contains(e.Before, c) })
+		if len(newer) >= len(callers) {
+			e.State, e.Before = bound, nil
+			changed = true
+		}
+	}
+	return changed
+}
+
+// drop ends the latest lease of an ID, which can be in use twice.
 func (l *leases) drop(name, id string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.expire()
-	if i := slices.IndexFunc(l.live, func(e *lease) bool { return e.name == name && e.id == id && e.state != mounting }); i >= 0 {
-		l.live = slices.Delete(l.live, i, i+1)
+	defer l.lock()()
+	for _, e := range slices.Backward(l.of(name, unanswered, promised, bound)) {
+		if e.ID == id {
+			l.remove(e)
+			l.save()
+			return
+		}
 	}
 }
 
-// promised reports whether a container is known to be on its way to the volume.
-func (l *leases) promised(name string) bool {
-	return l.has(func(e *lease) bool { return e.name == name && e.state != unanswered })
+// revoke ends the promises of a volume that were made before a moment.
+func (l *leases) revoke(name string, moment time.Time) {
+	defer l.lock()()
+	if earlier := slices.DeleteFunc(l.of(name, promised), func(e *lease) bool { return !e.ended.Before(moment) }); len(earlier) > 0 {
+		l.remove(earlier...)
+		l.save()
+	}
 }
 
-// keeps reports whether one may be.
-func (l *leases) keeps(name string) bool {
-	return l.has(func(e *lease) bool { return e.name == name })
+// forget follows the release of a volume.
+func (l *leases) forget(name string) {
+	defer l.lock()()
+	l.remove(l.of(name, bound)...)
+	delete(l.exclusive, name)
+	l.save()
 }
+
+func (l *leases) knowsAccess(name string) bool {
+	defer l.lock()()
+	_, known := l.exclusive[name]
+	return known
+}
+
+func (l *leases) learnAccess(name string, exclusive bool) {
+	defer l.lock()()
+	l.exclusive[name] = exclusive
+}
+
+// has reports whether a volume has a lease in any of those states.
+func (l *leases) has(name string, states ...leaseState) bool {
+	defer l.lock()()
+	return len(l.of(name, states...)) > 0
+}
+
+// keeps reports whether a volume may have a user that the kernel does not show.
+func (l *leases) keeps(name string) bool { return l.has(name, mounting, unanswered, promised) }
 
 // inherited reports whether an earlier belay's Mounts may still be on their way.
 func (l *leases) inherited() bool { return l.now().Before(l.settled) }
 
-func (l *leases) has(match func(*lease) bool) bool {
+// lock also drops the leases that have run out.
+func (l *leases) lock() (unlock func()) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.expire()
-	return slices.ContainsFunc(l.live, match)
+	l.live = slices.DeleteFunc(l.live, func(e *lease) bool {
+		return e.State == unanswered && l.now().Sub(e.ended) > 2*l.grace || e.State == promised && e.Dockerd.ended()
+	})
+	return l.mu.Unlock
 }
 
-func (l *leases) expire() time.Time {
-	now := l.now()
-	l.live = slices.DeleteFunc(l.live, func(e *lease) bool {
-		return e.state != mounting && (now.After(e.until) || now.Sub(e.began) > maxLease+l.grace)
-	})
-	return now
+func (l *leases) of(name string, states ...leaseState) []*lease {
+	var found []*lease
+	for _, e := range l.live {
+		if e.Name == name && slices.Contains(states, e.State) {
+			found = append(found, e)
+		}
+	}
+	return found
+}
+
+func (l *leases) remove(ended ...*lease) {
+	l.live = slices.DeleteFunc(l.live, func(e *lease) bool { return slices.Contains(ended, e) })
 }

@@ -1,45 +1,98 @@
 package dockerplugin
 
 import (
+	"errors"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 )
 
-func TestLeaseWaitsOutTheContainersOtherMounts(t *testing.T) {
-	const grace = 30 * time.Second
-	now := time.Unix(0, 0)
-	l := newLeases(grace, func() time.Time { return now })
-	after := func(pause time.Duration, name string, want bool) {
-		t.Helper()
-		if now = now.Add(pause); l.keeps(name) != want {
-			t.Fatalf("after %v, %s is kept: %v", now.Sub(time.Unix(0, 0)), name, !want)
-		}
-	}
-	l.begin("first", "a")(true)
-	for _, slow := range []string{"second", "third"} {
-		end := l.begin(slow, "a")
-		after(3*grace, "first", true)
-		end(true)
-	}
-	after(grace-time.Second, "first", true)
-	after(2*time.Second, "first", false)
+const testGrace = 30 * time.Second
 
-	// Quick mounts add nothing, so a busy host still releases in time.
-	l.begin("leaked", "b")(true)
-	for range 30 {
-		after(time.Second, "leaked", true)
-		l.begin("busy", "c")(true)
+func testLeases(t *testing.T, path string) *leases {
+	t.Helper()
+	l, err := openLeases(path, testGrace, func(name string) bool { return name == "db" }, slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
 	}
-	after(time.Second, "leaked", false)
+	return l
+}
 
-	// Nor do failures add without end.
-	l.begin("leaked", "b")(true)
-	for range 7 {
-		end := l.begin("hung", "d")
-		now = now.Add(longCall)
-		end(false)
+func newTestLeases(t *testing.T) *leases { return testLeases(t, filepath.Join(t.TempDir(), leaseFile)) }
+
+func (l *leases) mount(id string, containers ...container) error {
+	own := l.begin("db", id, process{})
+	err := l.promise(own, containers)
+	l.end(own, err == nil)
+	return err
+}
+
+func wantKept(t *testing.T, l *leases, want bool, when string) {
+	t.Helper()
+	if l.keeps("db") != want {
+		t.Fatalf("%s, the volume is kept: %v", when, !want)
 	}
-	after(0, "leaked", false)
-	after(2*grace-time.Second, "hung", true)
-	after(2*time.Second, "hung", false)
+}
+
+func TestTimeEndsOnlyAMountThatFailed(t *testing.T) {
+	l := newTestLeases(t)
+	now := time.Now()
+	l.now = func() time.Time { return now }
+	_ = l.mount("a")
+	now = now.Add(1000 * time.Hour)
+	wantKept(t, l, true, "long after a Mount")
+	l.drop("db", "a")
+	wantKept(t, l, false, "after its Unmount")
+	l.end(l.begin("db", "a", process{}), false)
+	wantKept(t, l, true, "after a failed Mount")
+	now = now.Add(2*testGrace + time.Second)
+	wantKept(t, l, false, "when no retry has come")
+}
+
+func TestContainerTakesOverOnlyAMountThatMustBeItsOwn(t *testing.T) {
+	l := newTestLeases(t)
+	_ = l.mount("first")
+	_ = l.mount("on the host", 1)
+	_ = l.mount("second", 1)
+	l.see("db", []container{1, 2})
+	l.drop("db", "second")
+	l.see("db", []container{1})
+	wantKept(t, l, true, "while a caller has no container")
+	l.drop("db", "on the host")
+	wantKept(t, l, false, "when only a container is left")
+}
+
+func TestMountEndsWithTheDockerdThatAskedForIt(t *testing.T) {
+	daemon := exec.Command("sleep", "600")
+	if err := daemon.Start(); err != nil {
+		t.Fatal(err)
+	}
+	started, err := startOf(daemon.Process.Pid)
+	l := newTestLeases(t)
+	err = errors.Join(err, l.promise(l.begin("db", "a", process{daemon.Process.Pid, started}), nil))
+	kept := l.keeps("db")
+	_, _ = daemon.Process.Kill(), daemon.Wait()
+	if err != nil || !kept {
+		t.Fatal(kept, err)
+	}
+	wantKept(t, l, false, "after dockerd has ended")
+}
+
+func TestLeasesOfEachFormat(t *testing.T) {
+	l := testLeases(t, "testdata/mounts1.json")
+	if !l.keeps("db") || !l.exclusive["db"] || l.keeps("rebooted") {
+		t.Errorf("%+v", l)
+	}
+	newer := filepath.Join(t.TempDir(), leaseFile)
+	err := os.WriteFile(newer, []byte(`{"format": 2, "mounts": {}}`), 0o600)
+	if err == nil {
+		_, err = openLeases(newer, testGrace, nil, l.log)
+	}
+	if err == nil || !strings.Contains(err.Error(), "newer belay") {
+		t.Error(err)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +18,8 @@ const (
 	volumeName = "data"
 	// mountPatience is how long a set-up may go on failing before the caller is told.
 	mountPatience = 15 * time.Second
+	// firstLook is about the least time that a container takes to start.
+	firstLook = 100 * time.Millisecond
 )
 
 // workload names what keeps a volume mounted on this node. The hash tells apart
@@ -29,19 +32,72 @@ func (p *plugin) workload(name string) api.Ref {
 	}
 }
 
-func (p *plugin) mount(caller context.Context, r request) (answer, error) {
-	if callerUnseen(caller) {
+func (p *plugin) mount(call context.Context, r request) (answer, error) {
+	if r.caller.pid == 0 {
 		return answer{}, errors.New("belay is in a PID namespace from which it cannot see who uses a volume; run it with --pid=host")
 	}
 	ctx, cancel := context.WithTimeout(p.ctx, longCall)
 	defer cancel()
-	end := p.leases.begin(r.Name, r.ID)
+	own := p.leases.begin(r.Name, r.ID, r.caller.dockerd())
 	err := p.setUp(ctx, r.Name)
-	end(err == nil && caller.Err() == nil)
+	if err == nil {
+		err = p.promise(ctx, own)
+	}
+	p.leases.end(own, err == nil && call.Err() == nil)
 	if err != nil {
 		return answer{}, silence(err)
 	}
+	go p.lookForContainer(r.Name)
 	return answer{Mountpoint: p.point(r.Name).path()}, nil
+}
+
+// promise gives the caller a volume that is set up, unless it is another's alone.
+func (p *plugin) promise(ctx context.Context, own *lease) error {
+	if !p.leases.knowsAccess(own.Name) {
+		asking, cancel := context.WithTimeout(ctx, glance)
+		defer cancel()
+		// A volume that is mounted needs no store. The next Mount asks again.
+		if claim, _ := find(asking, p.Client.Claims(), own.Name); claim != nil {
+			p.leases.learnAccess(own.Name, slices.Contains(claim.Spec.AccessModes, api.ReadWriteOncePod))
+		}
+	}
+	return p.turns.take(ctx, own.Name, func() error {
+		containers, err := p.point(own.Name).containers(ctx)
+		if err != nil {
+			return err
+		}
+		err = p.leases.promise(own, containers)
+		if err != nil && len(containers) == 0 {
+			return fmt.Errorf("%w; %s", err, p.ifUnmountWasLost(own.Name))
+		}
+		return err
+	})
+}
+
+func (p *plugin) ifUnmountWasLost(name string) string {
+	return "if nothing uses it any more, run `belay delete workload " + p.workload(name).Name + "`"
+}
+
+// lookForContainer looks sooner than the audit, which a short run would escape.
+func (p *plugin) lookForContainer(name string) {
+	for pause := firstLook; pause < p.Audit/2; pause *= 2 {
+		select {
+		case <-p.ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		if !p.leases.has(name, promised) {
+			return
+		}
+		_ = p.turns.take(p.ctx, name, func() error { return p.seeContainers(p.ctx, name) }) // the audit looks again
+	}
+}
+
+// seeContainers needs the turn, so that no Mount is answered during its look.
+func (p *plugin) seeContainers(ctx context.Context, name string) error {
+	containers, err := p.point(name).containers(ctx)
+	p.leases.see(name, containers)
+	return err
 }
 
 // setUp has its turn only for the steps, so that no request waits behind a

@@ -153,6 +153,15 @@ func (p point) unused(ctx context.Context) (watch, error) {
 	return w, w.users(scan, false)
 }
 
+// containers returns those that have the volume now.
+func (p point) containers(ctx context.Context) ([]container, error) {
+	scan, err := mounts.ScanNamespaces(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return p.watch(scan.Namespaces[0].Mounts).containers(scan), nil
+}
+
 // withdraw takes the path away, unless something uses the volume. It looks
 // before, so as to leave alone the path of a volume that has a user, and again
 // after, when a container that was just missed can no longer come.

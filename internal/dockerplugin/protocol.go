@@ -23,6 +23,9 @@ const (
 type request struct {
 	Name, ID string
 	Opts     map[string]string
+	caller   caller
+	// empty is set if the request had no body.
+	empty bool
 }
 
 type answer struct {
@@ -52,6 +55,11 @@ func always(a answer) call {
 // named refuses a name that no claim can have, before it is used in a path.
 func named(next call) call {
 	return func(ctx context.Context, r request) (answer, error) {
+		if r.empty {
+			// Docker repeats a lost call without its body. It would take an error to mean
+			// that there is no such volume, but a lost connection only fails its command.
+			panic(http.ErrAbortHandler)
+		}
 		if refusal := (*api.Error)(nil); errors.As(validate.Ref(claimRef(r.Name)), &refusal) {
 			return answer{}, errors.New("volume name " + refusal.Message)
 		}
@@ -86,7 +94,6 @@ func (p *plugin) newServer() *http.Server {
 		}),
 		ConnContext:    noteCaller,
 		ReadTimeout:    clientPatience,
-		IdleTimeout:    time.Minute,
 		MaxHeaderBytes: maxRequest,
 		ErrorLog:       slog.NewLogLogger(p.Log.Handler(), slog.LevelDebug),
 	}
@@ -98,22 +105,25 @@ func (p *plugin) serve(w http.ResponseWriter, r *http.Request, c call) {
 	if err == nil {
 		a, err = c(r.Context(), asked)
 	}
-	switch {
-	case p.ctx.Err() != nil:
-		// Docker asks again after a lost connection, but believes an error.
-		panic(http.ErrAbortHandler)
-	case err != nil:
-		// Podman takes any 200 for success.
-		p.Log.Debug("a call of the volume plugin failed", "call", r.URL.Path, "error", err)
-		reply(w, http.StatusInternalServerError, answer{Err: err.Error()})
-	default:
+	if err == nil {
 		reply(w, http.StatusOK, a)
+		return
 	}
+	if p.ctx.Err() != nil && !errors.Is(err, errNoSuchVolume) {
+		err = fmt.Errorf("belay is stopping, so try again once it has started: %w", err)
+	}
+	// Podman takes any 200 for success.
+	p.Log.Debug("a call of the volume plugin failed", "call", r.URL.Path, "error", err)
+	reply(w, http.StatusInternalServerError, answer{Err: err.Error()})
 }
 
 func readRequest(w http.ResponseWriter, r *http.Request) (asked request, err error) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
-	if err == nil && len(body) > 0 {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		body, err = nil, nil // a part of a call says no more than none
+	}
+	asked.caller, asked.empty = callerOf(r), len(body) == 0
+	if err == nil && !asked.empty {
 		err = json.Unmarshal(body, &asked)
 	}
 	if err != nil {

@@ -31,6 +31,7 @@ func (p *plugin) release(ctx context.Context, name string) error {
 	if err := p.point(name).withdraw(ctx); err != nil {
 		return err
 	}
+	p.leases.forget(name)
 	_, err := p.Client.Delete(ctx, p.workload(name))
 	return err
 }
@@ -65,7 +66,11 @@ func (p *plugin) keepAuditing() {
 
 func (a *auditor) audit(ctx context.Context) {
 	names := openPoints(a.Root)
-	workloads, _ := a.Client.Workloads().List(ctx, client.Query{Namespace: api.DefaultNamespace}) // the next audit asks again
+	asked := time.Now()
+	workloads, err := a.Client.Workloads().List(ctx, client.Query{Namespace: api.DefaultNamespace})
+	if err == nil { // otherwise the next audit asks again
+		a.revokeDeleted(names, workloads.Items, asked)
+	}
 	for _, w := range workloads.Items {
 		if len(w.Spec.Volumes) == 1 && w.Deleted.IsZero() && w.Name == a.workload(w.Spec.Volumes[0].Claim).Name {
 			names[w.Spec.Volumes[0].Claim] = true
@@ -79,11 +84,26 @@ func (a *auditor) audit(ctx context.Context) {
 	})
 	// Side by side, they share one scan of the namespaces, and none waits for another.
 	for name := range names {
-		if done, _ := a.turns.try(name); done != nil {
+		done, _ := a.turns.try(name)
+		if done != nil {
 			go func() {
 				defer done()
 				a.look(name)
 			}()
+		}
+	}
+}
+
+// revokeDeleted takes the deletion of a volume's workload as the operator's word
+// that no Unmount will come.
+func (a *auditor) revokeDeleted(names map[string]bool, workloads []api.Workload, asked time.Time) {
+	declared := map[string]bool{}
+	for _, w := range workloads {
+		declared[w.Name] = w.Deleted.IsZero()
+	}
+	for name := range names {
+		if !declared[a.workload(name).Name] {
+			a.leases.revoke(name, asked)
 		}
 	}
 }
@@ -94,7 +114,10 @@ func (a *auditor) look(name string) {
 	err := a.releaseStillIdle(ctx, name)
 	if err == nil || errors.As(err, new(inUse)) || a.ctx.Err() != nil {
 		a.said.Delete(name)
-	} else if before, _ := a.said.Swap(name, err.Error()); before != err.Error() {
+		return
+	}
+	before, _ := a.said.Swap(name, err.Error())
+	if before != err.Error() {
 		a.Log.Warn("a Docker volume is kept", "volume", name, "error", silence(err))
 	}
 }
@@ -102,11 +125,17 @@ func (a *auditor) look(name string) {
 // releaseStillIdle wants two looks in a row that find no user. Podman restarts a
 // container without an Unmount or a Mount, and one look could fall between its runs.
 func (a *auditor) releaseStillIdle(ctx context.Context, name string) error {
+	if a.leases.has(name, promised) {
+		if err := a.seeContainers(ctx, name); err != nil {
+			return err
+		}
+	}
 	if _, err := a.point(name).unused(ctx); err != nil {
 		a.idle.Delete(name)
 		return err
 	}
-	switch _, before := a.idle.Swap(name, true); {
+	_, before := a.idle.Swap(name, true)
+	switch {
 	case a.leases.keeps(name) || a.leases.inherited():
 		return errLeased
 	case !before:

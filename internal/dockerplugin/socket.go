@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,7 +16,7 @@ import (
 // listen makes a socket that only its owner can open. Its file outlasts belay:
 // Docker waits for a plugin that refuses a connection, but makes local volumes
 // in place of one that it cannot find.
-func listen(ctx context.Context, path string) (net.Listener, error) {
+func listen(ctx context.Context, path string) (*listener, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}
@@ -26,11 +27,13 @@ func listen(ctx context.Context, path string) (net.Listener, error) {
 		failed := c.Control(func(fd uintptr) { err = unix.Fchmod(int(fd), 0o600) })
 		return errors.Join(failed, err)
 	}}
-	listener, err := config.Listen(ctx, "unix", path)
-	if err == nil {
-		listener.(*net.UnixListener).SetUnlinkOnClose(false)
+	opened, err := config.Listen(ctx, "unix", path)
+	if err != nil {
+		return nil, err
 	}
-	return listener, err
+	l := &listener{opened.(*net.UnixListener)}
+	l.SetUnlinkOnClose(false)
+	return l, nil
 }
 
 func removeStale(path string) error {
@@ -54,16 +57,33 @@ func removeStale(path string) error {
 	return errors.New("another process serves it; stop that, or give another --docker-socket")
 }
 
-type unseenKey struct{}
+// listener can be closed without losing a caller that has connected already.
+type listener struct{ *net.UnixListener }
 
-// noteCaller marks a connection from outside belay's PID namespace, for which
-// the kernel gives no PID.
-func noteCaller(ctx context.Context, conn net.Conn) context.Context {
-	var caller *unix.Ucred
-	if raw, err := conn.(*net.UnixConn).SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { caller, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	}
-	return context.WithValue(ctx, unseenKey{}, caller == nil || caller.Pid == 0)
+// refuse has the kernel turn new callers away, which Docker answers by trying
+// again. Accept ends once it has returned those that are queued.
+func (l listener) refuse() {
+	l.control(func(fd int) { _ = unix.Shutdown(fd, unix.SHUT_RD) })
+	_ = l.SetDeadline(time.Now())
 }
 
-func callerUnseen(ctx context.Context) bool { return ctx.Value(unseenKey{}) == true }
+func (l listener) Accept() (net.Conn, error) {
+	conn, err := l.UnixListener.Accept()
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		return conn, err
+	}
+	queued := -1
+	l.control(func(fd int) { queued, _, _ = unix.Accept4(fd, unix.SOCK_CLOEXEC) })
+	if queued < 0 {
+		return nil, net.ErrClosed
+	}
+	file := os.NewFile(uintptr(queued), "caller")
+	defer file.Close()
+	return net.FileConn(file)
+}
+
+func (l listener) control(use func(fd int)) {
+	if raw, err := l.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
+	}
+}

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/run"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -74,23 +76,50 @@ func (p point) watch(own mounts.Table) watch {
 	return w
 }
 
-// users returns an inUse for the first one. A copy of the point's own bind is
-// one only if it has outlasted the original: a container can still be made of it.
-func (w watch) users(scan *mounts.Scan, unbound bool) error {
-	for _, origin := range w.origins {
-		for _, found := range scan.MountsOf(origin) {
-			ns, m := found.Namespace, found.Mount
-			cover := coverOf(ns.Mounts, m)
-			switch {
-			case atBelayPoint(m.Path), cover != 0 && (cover != w.cover || !unbound):
-			case slices.Contains(w.older, sight(ns.Mounts, m)):
-			case ns.Self:
-				return inUse(fmt.Sprintf("it is in use, by a mount at %q; unmount that", m.Path))
-			case len(ns.Processes) == 0:
-				return inUse(fmt.Sprintf("it is in use at %q in mount namespace %d, which has no process; unmount that namespace's file", m.Path, ns.ID))
-			default:
-				return inUse(fmt.Sprintf("it is in use by %s, at %q; stop that container", ns.Processes[0], m.Path))
+// binds yields the mounts by which something uses the volume. A copy of the point's
+// own bind is one only if it has outlasted the original: a container can still be made of it.
+func (w watch) binds(scan *mounts.Scan, unbound bool) iter.Seq2[*mounts.Namespace, mounts.Mount] {
+	return func(yield func(*mounts.Namespace, mounts.Mount) bool) {
+		for _, origin := range w.origins {
+			for _, found := range scan.MountsOf(origin) {
+				ns, m := found.Namespace, found.Mount
+				cover := coverOf(ns.Mounts, m)
+				belays := atBelayPoint(m.Path) || cover != 0 && (cover != w.cover || !unbound)
+				if belays || slices.Contains(w.older, sight(ns.Mounts, m)) {
+					continue
+				}
+				if !yield(ns, m) {
+					return
+				}
 			}
+		}
+	}
+}
+
+// container is the ID of a mount namespace that has bound a volume.
+type container uint64
+
+// containers leaves out the host and `belay run`, for which no Mount is sent.
+func (w watch) containers(scan *mounts.Scan) []container {
+	var found []container
+	for ns := range w.binds(scan, false) {
+		if !ns.Self && !run.Made(ns.Mounts) && !slices.Contains(found, container(ns.ID)) {
+			found = append(found, container(ns.ID))
+		}
+	}
+	return found
+}
+
+// users returns an inUse for the first one.
+func (w watch) users(scan *mounts.Scan, unbound bool) error {
+	for ns, m := range w.binds(scan, unbound) {
+		switch {
+		case ns.Self:
+			return inUse(fmt.Sprintf("it is in use, by a mount at %q; unmount that", m.Path))
+		case len(ns.Processes) == 0:
+			return inUse(fmt.Sprintf("it is in use at %q in mount namespace %d, which has no process; unmount that namespace's file", m.Path, ns.ID))
+		default:
+			return inUse(fmt.Sprintf("it is in use by %s, at %q; stop that container", ns.Processes[0], m.Path))
 		}
 	}
 	// The table of a process that may not be inspected is public, and was read all the same.
@@ -103,7 +132,8 @@ func (w watch) users(scan *mounts.Scan, unbound bool) error {
 // coverOf returns the device of the cover that a mount is on, at any depth.
 func coverOf(table mounts.Table, m mounts.Mount) uint64 {
 	for hops, ok := 0, true; ok && hops < len(table); hops++ {
-		if m, ok = parentOf(table, m); m.Source == coverSource {
+		m, ok = parentOf(table, m)
+		if m.Source == coverSource {
 			return m.Device
 		}
 	}

@@ -3,8 +3,12 @@
 package docker
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
+	"io"
+	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -68,7 +72,7 @@ func TestDocker(t *testing.T) {
 		d.daemon.Wait()
 	})
 	d.importImage()
-	for _, story := range []func(){d.shadow, d.lifetime, d.compose, d.copying, d.kills, d.belayInside} {
+	for _, story := range []func(){d.shadow, d.lifetime, d.compose, d.copying, d.reclaim, d.exclusive, d.lostCall, d.kills, d.belayInside} {
 		story()
 	}
 }
@@ -144,6 +148,52 @@ func (d *docker) copying() {
 	d.WantFile(d.Dir+"/copied/stopped", "two")
 	d.WantFile(d.Dir+"/copied/canary", "alive")
 	d.awaitNothingLeft()
+}
+
+func (d *docker) reclaim() {
+	d.Apply(scratchClass)
+	d.OK("volume", "create", "theirs", "--class", "scratch")
+	d.do("volume create -d belay -o class=scratch own")
+	d.do("run --rm -v theirs:/data "+image+" sh -c", "printf alive >/data/canary")
+	d.do("volume prune -f")
+	d.OK("get", "claim", "own")
+	d.do("volume rm own")
+	d.Run("get", "claim", "own").Want(1)
+	d.try("volume rm theirs").Want(1, "belay delete claim theirs")
+	d.try("volume rm -f theirs").Want(1)
+	d.try("run --rm -v theirs:/data "+image+" cat /data/canary").Want(0, "alive")
+	d.awaitNothingLeft()
+}
+
+func (d *docker) exclusive() {
+	d.Apply(soleClaim)
+	d.do("run -d --name first -v sole:/data " + image + " sleep 600")
+	d.try("run --rm -v sole:/data "+image+" true").Want(125, "ReadWriteOncePod")
+	d.do("cp " + d.Write("note", "copied") + " first:/data/")
+	d.do("restart -t 0 first")
+	d.do("rm -f first")
+	d.try("run --rm -v sole:/data "+image+" cat /data/note").Want(0, "copied")
+	d.awaitNothingLeft()
+}
+
+// lostCall kills belay with a Get unanswered, which Docker then repeats without its body.
+func (d *docker) lostCall() {
+	d.do("volume create -d belay --label owner=shop labelled")
+	d.belay.Kill()
+	d.Must(os.Remove(d.socket))
+	dying, err := net.Listen("unix", d.socket)
+	d.Must(err)
+	dying.(*net.UnixListener).SetUnlinkOnClose(false)
+	asking := d.start(program("docker"), "volume", "inspect", "labelled")
+	call, err := dying.Accept()
+	d.Must(err)
+	request, err := http.ReadRequest(bufio.NewReader(call))
+	d.Must(err)
+	_, err = io.ReadAll(request.Body)
+	d.Must(errors.Join(err, dying.Close(), call.Close()))
+	d.serve()
+	asking.Wait().Want(1, "error while checking if volume")
+	d.try("volume inspect labelled").Want(0, `"owner": "shop"`)
 }
 
 func (d *docker) kills() {

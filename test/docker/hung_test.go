@@ -20,6 +20,7 @@ func TestHungDockerVolumeDelaysNoOtherRequest(t *testing.T) {
 	h.claimPath("hung", dir)
 	path := h.ok("Mount", "hung", "a").Mountpoint
 	container := h.contain(path)
+	h.awaitSeen("hung")
 	filesystem.Swallow()
 	go h.post(t.Context(), "VolumeDriver.Mount", body("hung", "b")) //nolint:errcheck // it ends with belay
 	h.belay.Await("not answer")

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -33,6 +34,8 @@ type host struct {
 	socket string
 	flags  []string
 	belay  *harness.Process
+	// accept is sent as the header of that name.
+	accept string
 }
 
 func newHost(t *testing.T, flags ...string) *host {
@@ -89,6 +92,7 @@ func (h *host) post(ctx context.Context, route, body string) (a answer, err erro
 	if err != nil {
 		return a, err
 	}
+	request.Header.Set("Accept", h.accept)
 	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return a, err
@@ -195,11 +199,24 @@ func (h *host) awaitReleased(name string) {
 	})
 }
 
-// outlastLeases returns once an audit has come after every lease so far: it has
-// then released a volume that was mounted later, and never used.
-func (h *host) outlastLeases() {
+// awaitSeen returns once belay has seen a container with the volume.
+func (h *host) awaitSeen(name string) {
 	h.t.Helper()
-	h.use("decoy", "nobody")
+	seen := regexp.MustCompile(`"name":"` + name + `","id":"[^"]*","state":"bound"`)
+	sandbox.Eventually(h.t, func() error {
+		if mounts, _ := os.ReadFile(h.Root + "/docker-mounts.json"); !seen.Match(mounts) {
+			return fmt.Errorf("no container of %s has been seen: %s", name, mounts)
+		}
+		return nil
+	})
+}
+
+// outlastAudits returns once audits have released another volume, whose Unmount was lost.
+func (h *host) outlastAudits() {
+	h.t.Helper()
+	container := h.contain(h.use("decoy", "nobody"))
+	h.awaitSeen("decoy")
+	container.Kill()
 	h.awaitReleased("decoy")
 }
 

@@ -4,6 +4,7 @@ package docker
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/belay-storage/belay/api"
@@ -43,7 +44,7 @@ func TestPodmanSharesPrunesAndShadows(t *testing.T) {
 	p.do("run -d --name first -v db:/data " + image + " sleep 600")
 	p.do("run -d --name second -v db:/data " + image + " sleep 600")
 	p.do("rm -f -t 0 first")
-	p.outlastLeases()
+	p.outlastAudits()
 	p.wantKept("db")
 	p.do("cp " + p.Write("canary", "alive") + " second:/data/")
 	p.do("rm -f -t 0 second")
@@ -71,6 +72,7 @@ func TestPodmanStartsNothingOnAPathThatItRemembers(t *testing.T) {
 	p.do("volume create --driver belay db")
 	p.do("run -d --name app -v db:/data "+image+" sh -c", "echo ran >>/data/log; exec sleep 600")
 	path := p.ok("Path", "db").Mountpoint
+	p.awaitSeen("db")
 	p.belay.Kill()
 	p.try("stop -t 0 app")
 	p.serve()
@@ -101,4 +103,21 @@ func TestPodmanRetryOfASlowMountSucceeds(t *testing.T) {
 	// An error must not pass for a path.
 	p.OK("delete", "claim", "db")
 	p.try("run --rm -v db:/data "+image+" true").Want(126, "no claim")
+}
+
+func TestPodmanPruneDestroysNoData(t *testing.T) {
+	p := newPodman(t)
+	p.Apply(scratchClass)
+	p.OK("volume", "create", "theirs", "--class", "scratch")
+	names := []string{"theirs", "own"}
+	for _, name := range names {
+		p.do("volume create --driver belay -o class=scratch " + name)
+		p.OK("run", "-v", name+":mnt", "--", "sh", "-c", "printf alive >mnt/canary")
+	}
+	if r := p.try("volume prune -f"); !strings.Contains(r.Stdout+r.Stderr, "belay delete claim own") {
+		t.Error(r)
+	}
+	for _, name := range names {
+		p.OK("run", "-v", name+":mnt:ro", "--", "cat", "mnt/canary").Want(0, "alive")
+	}
 }

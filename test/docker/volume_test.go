@@ -119,7 +119,7 @@ func TestRemoveKeepsDataForTheNextCreate(t *testing.T) {
 func TestRemoveRefusesAVolumeInUse(t *testing.T) {
 	h := served(t)
 	path := h.use("db", "a")
-	h.call("Remove", "db").wantErr(t, "just mounted")
+	h.call("Remove", "db").wantErr(t, "has not unmounted it")
 	container := h.contain(path)
 	h.ok("Unmount", "db", "a")
 	h.call("Remove", "db").wantErr(t, "in use by sleep")

@@ -35,7 +35,7 @@ type lease struct {
 	Dockerd process `json:"dockerd,omitzero"`
 	// Before holds the containers that had the volume already.
 	Before []container `json:"before,omitempty"`
-	// ended is when the call did.
+	// ended is when a call that is unanswered did.
 	ended time.Time
 }
 
@@ -76,7 +76,7 @@ func (l *leases) promise(own *lease, containers []container) error {
 	if len(containers) == 0 {
 		l.remove(l.of(own.Name, bound)...)
 	}
-	own.State, own.Before, own.ended = promised, containers, l.now()
+	own.State, own.Before = promised, containers
 	return nil
 }
 
@@ -93,7 +93,8 @@ func (l *leases) end(own *lease, given bool) {
 // see takes the kernel's word on which containers have a volume.
 func (l *leases) see(name string, containers []container) {
 	defer l.lock()()
-	if l.credit(name, containers) {
+	changed := l.credit(name, containers)
+	if changed {
 		l.save()
 	}
 }
@@ -128,13 +129,11 @@ func (l *leases) drop(name, id string) {
 	}
 }
 
-// revoke ends the promises of a volume that were made before a moment.
-func (l *leases) revoke(name string, moment time.Time) {
+// revoke ends the promises of a volume.
+func (l *leases) revoke(name string) {
 	defer l.lock()()
-	if earlier := slices.DeleteFunc(l.of(name, promised), func(e *lease) bool { return !e.ended.Before(moment) }); len(earlier) > 0 {
-		l.remove(earlier...)
-		l.save()
-	}
+	l.remove(l.of(name, promised)...)
+	l.save()
 }
 
 // forget follows the release of a volume.

@@ -66,11 +66,7 @@ func (p *plugin) keepAuditing() {
 
 func (a *auditor) audit(ctx context.Context) {
 	names := openPoints(a.Root)
-	asked := time.Now()
-	workloads, err := a.Client.Workloads().List(ctx, client.Query{Namespace: api.DefaultNamespace})
-	if err == nil { // otherwise the next audit asks again
-		a.revokeDeleted(names, workloads.Items, asked)
-	}
+	workloads, _ := a.Client.Workloads().List(ctx, client.Query{Namespace: api.DefaultNamespace}) // the next audit asks again
 	for _, w := range workloads.Items {
 		if len(w.Spec.Volumes) == 1 && w.Deleted.IsZero() && w.Name == a.workload(w.Spec.Volumes[0].Claim).Name {
 			names[w.Spec.Volumes[0].Claim] = true
@@ -94,20 +90,6 @@ func (a *auditor) audit(ctx context.Context) {
 	}
 }
 
-// revokeDeleted takes the deletion of a volume's workload as the operator's word
-// that no Unmount will come.
-func (a *auditor) revokeDeleted(names map[string]bool, workloads []api.Workload, asked time.Time) {
-	declared := map[string]bool{}
-	for _, w := range workloads {
-		declared[w.Name] = w.Deleted.IsZero()
-	}
-	for name := range names {
-		if !declared[a.workload(name).Name] {
-			a.leases.revoke(name, asked)
-		}
-	}
-}
-
 func (a *auditor) look(name string) {
 	ctx, cancel := context.WithTimeout(a.ctx, longCall)
 	defer cancel()
@@ -126,6 +108,7 @@ func (a *auditor) look(name string) {
 // container without an Unmount or a Mount, and one look could fall between its runs.
 func (a *auditor) releaseStillIdle(ctx context.Context, name string) error {
 	if a.leases.has(name, promised) {
+		a.revokeIfDeleted(ctx, name)
 		if err := a.seeContainers(ctx, name); err != nil {
 			return err
 		}
@@ -143,5 +126,16 @@ func (a *auditor) releaseStillIdle(ctx context.Context, name string) error {
 		return errLeased
 	default:
 		return a.release(ctx, name)
+	}
+}
+
+// revokeIfDeleted takes the deletion of a volume's workload as the operator's
+// word that no Unmount will come. It needs the turn.
+func (a *auditor) revokeIfDeleted(ctx context.Context, name string) {
+	ctx, cancel := context.WithTimeout(ctx, glance)
+	defer cancel()
+	w, err := find(ctx, a.Client.Workloads(), a.workload(name).Name)
+	if err == nil && (w == nil || !w.Deleted.IsZero()) {
+		a.leases.revoke(name)
 	}
 }

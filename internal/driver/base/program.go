@@ -23,9 +23,18 @@ const PassedFile = "/proc/self/fd/3"
 // Run runs the program with no shell. It is killed when the context ends or
 // this process dies.
 func (p Program) Run(ctx context.Context, args []string, passed ...*os.File) error {
+	output, status, err := p.Output(ctx, args, passed...)
+	if err == nil && status != 0 {
+		return fmt.Errorf("%s: exit status %d: %s", p.Name, status, strings.Join(strings.Fields(output), " "))
+	}
+	return err
+}
+
+// Output is Run for a program whose exit status is an answer, and no error.
+func (p Program) Output(ctx context.Context, args []string, passed ...*os.File) (string, int, error) {
 	path, err := p.find()
 	if err != nil {
-		return err
+		return "", 0, err
 	}
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.ExtraFiles = passed
@@ -35,12 +44,12 @@ func (p Program) Run(ctx context.Context, args []string, passed ...*os.File) err
 	defer runtime.UnlockOSThread()
 	output, err := cmd.CombinedOutput()
 	switch {
-	case err == nil || cmd.ProcessState != nil && cmd.ProcessState.Success():
-		return nil
+	case cmd.ProcessState != nil && cmd.ProcessState.Exited():
+		return string(output), cmd.ProcessState.ExitCode(), nil
 	case ctx.Err() != nil:
-		return fmt.Errorf("%s was stopped: %w", p.Name, ctx.Err())
+		return "", 0, fmt.Errorf("%s was stopped: %w", p.Name, ctx.Err())
 	default:
-		return fmt.Errorf("%s: %w: %s", p.Name, err, strings.Join(strings.Fields(string(output)), " "))
+		return "", 0, fmt.Errorf("%s: %w: %s", p.Name, err, strings.Join(strings.Fields(string(output)), " "))
 	}
 }
 

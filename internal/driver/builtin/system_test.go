@@ -17,7 +17,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/driver/disk"
 	"github.com/belay-storage/belay/test/fusetest"
 	"github.com/belay-storage/belay/test/sandbox"
 )
@@ -29,12 +28,19 @@ type diskNode struct {
 	image string
 }
 
-func newDisk(t *testing.T, request driver.CreateRequest) *diskNode {
+func newDisk(t *testing.T, request driver.CreateRequest) *diskNode { return newDiskNode(t).with(request) }
+
+func newDiskNode(t *testing.T) *diskNode {
 	sandbox.NeedRoot(t)
 	sandbox.NeedPrograms(t, "mkfs.ext4", "mkfs.xfs", "losetup")
 	n := &diskNode{node: newNode(t)}
 	n.image = n.data(driver.Disk) + ".img"
-	must(t, n.create(driver.Disk, request))
+	return n
+}
+
+func (n *diskNode) with(request driver.CreateRequest) *diskNode {
+	n.Helper()
+	must(n, n.create(driver.Disk, request))
 	n.wantLoops(0)
 	n.r = n.request(driver.Disk)
 	n.r.Volume.Block, n.r.StagingPath = request.Block, n.mkdir(n.root+"/staging/v/mount")
@@ -113,7 +119,7 @@ func TestDamagedImageIsRefusedUnchanged(t *testing.T) {
 		must(t, errors.Join(err, image.Close()))
 		before := n.checksum()
 		must(t, n.create(driver.Disk, small))
-		wantError(t, n.stage(), driver.Failed, "fsck")
+		wantError(t, n.stage(), driver.Failed, "belay volume check v --repair")
 		must(t, n.unstage())
 		if n.checksum() != before {
 			t.Fatal("the image changed")
@@ -143,14 +149,6 @@ func TestImageThatAppearsDuringAFormatIsNotReplaced(t *testing.T) {
 	t.Setenv("PATH", n.host)
 	wantErrno(t, n.create(driver.Disk, small), unix.EEXIST)
 	n.wantFile(n.image, "data\n")
-}
-
-func TestPreallocatedImageHasItsSpace(t *testing.T) {
-	n := newDisk(t, driver.CreateRequest{Size: 8 << 20, Parameters: map[string]string{disk.ParameterPreallocate: "true"}})
-	var stat unix.Stat_t
-	if must(t, unix.Stat(n.image, &stat)); stat.Blocks*512 < 8<<20 {
-		t.Fatalf("only %d sectors are allocated", stat.Blocks)
-	}
 }
 
 func TestImageAttachedUnderAnotherNameGetsNoSecondDevice(t *testing.T) {

@@ -64,9 +64,14 @@ func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
 	if err != nil {
 		return err
 	}
-	options, err := mount.BindOptionsOf(request)
+	options, err := mount.BindOptionsOf(base.Hardened(request))
 	if err != nil {
 		return err
+	}
+	if published, _ := mount.On(request.TargetPath); published != nil { // the bind reports a failure
+		if trouble := d.Displaced(request.Volume.Handle, *published); trouble != "" {
+			return errors.New(trouble)
+		}
 	}
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		return base.Errorf(driver.NotFound, "the volume's data is missing from %s: restore it, or destroy the volume to start empty", path)

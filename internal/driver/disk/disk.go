@@ -1,28 +1,26 @@
-// Package disk provides persistent volumes of a fixed size: image files on
-// loop devices, holding ext4, XFS, or whatever a raw block user writes.
+// Package disk provides persistent volumes of a fixed size. A volume has three
+// layers: an image file in the pool, a loop device that shows the image, and on
+// that a filesystem, ext4 or XFS, unless the volume is raw block.
 //
-// Images are sparse unless their class says otherwise, so the root's filesystem
-// can fill up before a volume does. Writes to the volume then fail with EIO.
+// An image's size is reserved in the pool, so a write that the volume accepts has
+// room. A thin image has no reserve, and a write that it loses is put on record.
 package disk
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
-	"os"
-	"time"
-
-	"golang.org/x/sys/unix"
+	"path/filepath"
 
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/driver/loop"
 	"github.com/belay-storage/belay/internal/driver/mount"
+	"github.com/belay-storage/belay/internal/layout"
 )
 
-// ParameterPreallocate is the class parameter that, set to "true", reserves an
-// image's space when it is made. Trimming the volume gives the space back.
+// ParameterPreallocate is the class parameter that, set to "false", makes thin
+// volumes: they take room as they are written, and give back what is deleted.
 const ParameterPreallocate = "preallocate"
 
 // Driver keeps its images beneath Root.
@@ -31,204 +29,120 @@ type Driver struct {
 	Root string
 }
 
-func openImage(path string, flag int) (*os.File, error) {
-	return os.OpenFile(path, flag|unix.O_NOFOLLOW, 0)
+func (d Driver) pool() string { return filepath.Join(d.Root, layout.Volumes, driver.Disk) }
+
+func (d Driver) volume(handle string) (Volume, error) {
+	path, err := base.DataPath(d.Root, driver.Disk, handle)
+	return Volume{Root: d.Root, Name: handle, Path: path}, err
 }
 
-// findDevice returns the device of the image at path, or nil if either is missing.
-func findDevice(path string) (*loop.Device, error) {
-	image, err := openImage(path, os.O_RDONLY)
+// Create implements driver.Driver. It formats nothing that has its final name.
+func (d Driver) Create(ctx context.Context, request driver.CreateRequest) (driver.Created, error) {
+	v, err := d.volume(request.Name)
+	if err != nil {
+		return driver.Created{}, err
+	}
+	size, err := v.checkExisting(request)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+		size, err = d.create(ctx, v, request)
 	}
 	if err != nil {
-		return nil, err
+		return driver.Created{}, err
 	}
-	defer image.Close()
-	return loop.Find(image)
+	return driver.Created{Handle: request.Name, Size: size}, base.SyncDir(v.pool())
+}
+
+func (d Driver) create(ctx context.Context, v Volume, request driver.CreateRequest) (int64, error) {
+	spec, err := specOf(request)
+	if err != nil {
+		return 0, err
+	}
+	if err := base.RefuseOtherClass(d.Root, driver.Dir, request.Name); err != nil {
+		return 0, err
+	}
+	if err := base.MakeParents(v.Path); err != nil {
+		return 0, err
+	}
+	return spec.Size, v.Make(ctx, spec)
+}
+
+// Delete implements driver.Driver.
+func (d Driver) Delete(ctx context.Context, request driver.DeleteRequest) error {
+	v, err := d.volume(request.Handle)
+	if err != nil {
+		return err
+	}
+	return v.Remove(ctx)
 }
 
 // Stage implements driver.Driver. A raw volume gets a device and no mount.
-func (d Driver) Stage(_ context.Context, request driver.MountRequest) error {
-	volume := request.Volume
-	path, err := base.DataPath(d.Root, driver.Disk, volume.Handle)
+func (d Driver) Stage(ctx context.Context, request driver.MountRequest) error {
+	v, err := d.volume(request.Volume.Handle)
 	if err != nil {
 		return err
 	}
-	options, err := mount.OptionsOf(driver.MountRequest{Volume: volume})
+	options, err := mount.OptionsOf(base.Hardened(driver.MountRequest{Volume: request.Volume}))
 	if err != nil {
 		return err
 	}
-	// A read-only filesystem still needs a writable device to replay its journal.
-	flag := os.O_RDWR
-	if volume.Block && options.ReadOnly() {
-		flag = os.O_RDONLY
+	if request.Volume.Block {
+		return v.attachRaw(options.ReadOnly())
 	}
-	image, err := openImage(path, flag)
-	if errors.Is(err, fs.ErrNotExist) {
-		return base.Errorf(driver.NotFound, "the volume's image is missing from %s: restore it, or destroy the volume to start empty", path)
-	}
-	if err != nil {
-		return err
-	}
-	defer image.Close()
-	if staged, err := mount.On(request.StagingPath); err != nil {
-		return err
-	} else if staged != nil {
-		return checkStaged(image, request.StagingPath)
-	}
-	fsType, err := checkKind(image, volume.Block, volume.FSType)
-	if err != nil {
-		return err
-	}
-	if fsType == "" && !volume.Block {
-		return fmt.Errorf("%s has a damaged superblock, and belay has not changed it: %s", path, repairAdvice)
-	}
-	device, err := loop.Attach(image)
-	if err != nil {
-		return err
-	}
-	defer device.Close()
-	switch {
-	case !device.Whole() || device.ReadOnly() != (flag == os.O_RDONLY):
-		return base.Errorf(driver.Busy, "%s is attached to %s with other settings: once it is free, run losetup -d %[2]s", path, device.Name())
-	case volume.Block:
-		return device.Keep()
-	}
-	if options.ReadOnly() {
-		options.Filesystem = append(options.Filesystem, "ro")
-	}
-	tree, err := mount.New(fsType, device.Name(), options)
-	if err != nil && driver.CodeOf(err) != driver.Rejected {
-		return fmt.Errorf("%w: see dmesg; if the mount options are right and %s is damaged, %s", err, path, repairAdvice)
-	}
-	if err != nil {
-		return err
-	}
-	defer tree.Close()
-	return tree.Attach(request.StagingPath)
-}
-
-const repairAdvice = "copy it, then repair it with fsck.ext4 or xfs_repair"
-
-// checkStaged fails unless the image's filesystem is mounted at the staging path.
-func checkStaged(image *os.File, staging string) error {
-	staged, err := mount.On(staging)
-	if err != nil {
-		return err
-	}
-	if staged == nil {
-		return fmt.Errorf("the volume is not staged: nothing is mounted on %s", staging)
-	}
-	device, err := loop.Find(image, staged.Source)
-	if err != nil {
-		return err
-	}
-	if device != nil {
-		defer device.Close()
-		if device.Number == staged.Device {
-			return nil
-		}
-	}
-	return mount.Foreign(staged)
+	return v.Mount(ctx, request.StagingPath, request.Volume.FSType, options)
 }
 
 // Publish implements driver.Driver.
 func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
-	path, err := base.DataPath(d.Root, driver.Disk, request.Volume.Handle)
+	v, err := d.volume(request.Volume.Handle)
 	if err != nil {
 		return err
 	}
-	options, err := mount.OptionsOf(request)
+	options, err := mount.OptionsOf(base.Hardened(request))
 	if err != nil {
 		return err
 	}
-	image, err := openImage(path, os.O_RDONLY)
-	if err != nil {
-		return err
-	}
-	defer image.Close()
 	if request.Volume.Block {
-		return publishDevice(image, request.TargetPath, options.ReadOnly())
+		return v.bindDevice(request.TargetPath, options.ReadOnly())
 	}
-	// Held open, the staging mount cannot be unmounted between check and bind.
-	staging, err := mount.Open(request.StagingPath, unix.O_DIRECTORY|unix.O_NOFOLLOW)
+	return v.bindFilesystem(request.StagingPath, request.TargetPath, options)
+}
+
+// Unpublish implements driver.Driver. It flushes the volume, since the workload
+// must learn of a lost write also if others keep the volume staged.
+func (d Driver) Unpublish(ctx context.Context, request driver.UnmountRequest) error {
+	v, err := d.volume(request.Handle)
 	if err != nil {
 		return err
 	}
-	defer staging.Close()
-	if err := checkStaged(image, request.StagingPath); err != nil {
-		return err
-	}
-	return mount.Bind(staging, request.TargetPath, options)
-}
-
-func publishDevice(image *os.File, target string, readOnly bool) error {
-	device, err := loop.Find(image)
+	device, err := v.deviceAt(request.Path)
 	if err != nil {
 		return err
 	}
-	if device == nil {
-		return fmt.Errorf("the volume is not staged: %s has no loop device", image.Name())
+	if device != nil {
+		v.flush(device, request.Path)
+		_ = device.Close()
 	}
-	defer device.Close()
-	var options mount.Options
-	if readOnly {
-		// A read-only mount of a device node does not stop writes to the device.
-		if !device.ReadOnly() {
-			return base.Errorf(driver.Rejected,
-				"a raw block disk is read-only for all its users or for none: make the volume itself read-only, or ask for it writable")
-		}
-		options.Set = unix.MOUNT_ATTR_RDONLY
-	}
-	return mount.Bind(device.File, target, options)
-}
-
-// Unpublish implements driver.Driver.
-func (Driver) Unpublish(ctx context.Context, request driver.UnmountRequest) error {
 	return mount.Unmount(ctx, request.Path)
 }
 
-// Unstage implements driver.Driver. It succeeds only once the image has no device.
+// Unstage implements driver.Driver. It succeeds only once the volume has no device.
 func (d Driver) Unstage(ctx context.Context, request driver.UnmountRequest) error {
-	path, err := base.DataPath(d.Root, driver.Disk, request.Handle)
+	v, err := d.volume(request.Handle)
 	if err != nil {
 		return err
 	}
-	if err := mount.Unmount(ctx, request.Path); err != nil {
-		return err
-	}
-	image, err := openImage(path, os.O_RDONLY)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	defer image.Close()
-	return detach(ctx, image)
+	return v.Unmount(ctx, request.Path)
 }
 
-// patience covers udev, which opens a device for a moment after each change.
-const patience = 200 * time.Millisecond
-
-// detach succeeds only when it has seen the image without a device, because the
-// kernel accepts the request to detach one that is still in use.
-func detach(ctx context.Context, image *os.File) error {
-	for pause := time.Duration(0); ; pause = 2*pause + time.Millisecond {
-		device, err := loop.Find(image)
-		if device == nil {
-			return err
+// Sweep removes what killed calls have left, and renews the reserves of the
+// volumes in use. A device that belay did not make, as in some containers or under
+// an older belay, lets discards through.
+func (d Driver) Sweep() {
+	sweepTemps(d.pool())
+	loop.Sweep()
+	for _, handle := range d.attached(loop.Files()) {
+		if v, err := d.volume(handle); err == nil {
+			v.renewReserve()
 		}
-		if err := mount.RefuseBound(ctx, device.File); err != nil {
-			return errors.Join(err, device.Close())
-		}
-		if err := device.Release(); err != nil && !errors.Is(err, unix.EBUSY) {
-			return fmt.Errorf("detach %s: %w", device.Name(), err)
-		}
-		if pause > patience/2 {
-			return base.Errorf(driver.Busy, "%s is in use by %s", device.Name(), mount.UsersOfDevice(ctx, device.Number))
-		}
-		time.Sleep(pause)
 	}
 }

@@ -18,3 +18,16 @@ func Files() map[string]string {
 	}
 	return files
 }
+
+// Deleted ends the kernel's name for a file that has been removed.
+const Deleted = " (deleted)"
+
+// File is one entry of Files, and empty for a device that is not attached.
+func File(device string) string {
+	file, _ := os.ReadFile(attribute(device, "loop/backing_file"))
+	return strings.TrimSuffix(string(file), "\n")
+}
+
+func attribute(device, name string) string {
+	return filepath.Join("/sys/block", filepath.Base(device), name)
+}

@@ -38,12 +38,47 @@ func (d *Device) ReadOnly() bool { return d.status.Flags&unix.LO_FLAGS_READ_ONLY
 func (d *Device) Whole() bool { return d.status.Offset == 0 && d.status.Sizelimit == 0 }
 
 // Keep makes the device stay attached when its last user closes it.
-func (d *Device) Keep() error {
-	if d.status.Flags&unix.LO_FLAGS_AUTOCLEAR == 0 {
+func (d *Device) Keep() error { return d.setFlags(d.status.Flags &^ unix.LO_FLAGS_AUTOCLEAR) }
+
+// LetGo undoes Keep.
+func (d *Device) LetGo() error { return d.setFlags(d.status.Flags | unix.LO_FLAGS_AUTOCLEAR) }
+
+func (d *Device) setFlags(flags uint32) error {
+	if flags == d.status.Flags {
 		return nil
 	}
-	d.status.Flags &^= unix.LO_FLAGS_AUTOCLEAR
+	d.status.Flags = flags
 	return unix.IoctlLoopSetStatus64(int(d.Fd()), d.status)
+}
+
+// Shows reports whether the file at path is the one behind the device.
+func (d *Device) Shows(path string) (bool, error) {
+	var stat unix.Stat_t
+	err := unix.Lstat(path, &stat)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
+		return false, nil
+	}
+	if err != nil {
+		return false, &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return d.shows(stat), nil
+}
+
+func (d *Device) shows(image unix.Stat_t) bool {
+	return d.status.Device == image.Dev && d.status.Inode == image.Ino
+}
+
+// Mounted reports whether a filesystem is mounted from the device, in any
+// namespace or in none.
+func (d *Device) Mounted() (bool, error) {
+	exclusive, err := os.OpenFile(d.Name(), os.O_RDONLY|unix.O_EXCL, 0)
+	if errors.Is(err, unix.EBUSY) {
+		return true, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	return false, exclusive.Close()
 }
 
 // Release closes the device, and has the kernel detach it when its last user
@@ -63,8 +98,9 @@ func (d *Device) Release() error {
 
 // Attach returns the image's device, attaching one if there is none. A new one
 // is read-only if the image was opened so. Unless it is kept, it detaches itself
-// when it is neither open nor mounted.
-func Attach(image *os.File) (*Device, error) {
+// when it is neither open nor mounted. It is made for the tag, where the host
+// lets devices be made.
+func Attach(image *os.File, tag Tag) (*Device, error) {
 	// A lock belongs to the open file, which the device takes over. So it shuts
 	// out a concurrent attach, and lasts exactly as long as the attachment.
 	locked := unix.Flock(int(image.Fd()), unix.LOCK_EX|unix.LOCK_NB)
@@ -74,17 +110,20 @@ func Attach(image *os.File) (*Device, error) {
 	if locked != nil {
 		return nil, base.Errorf(driver.Busy, "cannot lock %s, which another process may be attaching: %v", image.Name(), locked)
 	}
+	if device, err := tag.attach(image); device != nil || err != nil {
+		return device, err
+	}
 	return AttachNew(image)
 }
 
 // allocating keeps this process's attaches from racing for one free device.
 var allocating sync.Mutex
 
-// AttachNew is Attach for a file that nobody else knows of.
+// AttachNew attaches a file that has no device to any device that is free.
 func AttachNew(image *os.File) (*Device, error) {
-	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
+	control, err := openControl()
 	if err != nil {
-		return nil, fmt.Errorf("%w: class disk needs root and the loop module; class dir needs neither", err)
+		return nil, err
 	}
 	defer control.Close()
 	allocating.Lock()
@@ -94,13 +133,14 @@ func AttachNew(image *os.File) (*Device, error) {
 		if index, err = unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE); err != nil {
 			break
 		}
-		var file *os.File
-		if file, err = os.OpenFile("/dev/loop"+strconv.Itoa(index), os.O_RDWR, 0); err == nil {
-			config := unix.LoopConfig{Fd: uint32(image.Fd()), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}
-			if err = unix.IoctlLoopConfigure(int(file.Fd()), &config); err == nil {
-				return describe(file)
-			}
-			_ = file.Close()
+		if own(index) { // it may have a setting of its last user's
+			err = errors.Join(unix.EBUSY, remove(control, index))
+			continue
+		}
+		var device *Device
+		device, err = configure(index, image, "")
+		if err == nil {
+			return device, nil
 		}
 		if !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENXIO) {
 			break
@@ -110,6 +150,51 @@ func AttachNew(image *os.File) (*Device, error) {
 		err = fmt.Errorf("%w: in a container, bind the host's /dev so that new devices appear", err)
 	}
 	return nil, fmt.Errorf("attach %s to a loop device: %w", image.Name(), err)
+}
+
+func openControl() (*os.File, error) {
+	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
+	if err != nil {
+		return nil, fmt.Errorf("%w: class disk needs root and the loop module; class dir needs neither", err)
+	}
+	return control, nil
+}
+
+func pathOf(index int) string { return "/dev/loop" + strconv.Itoa(index) }
+
+func configure(index int, image *os.File, tag Tag) (*Device, error) {
+	file, err := os.OpenFile(pathOf(index), os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	config := unix.LoopConfig{Fd: uint32(image.Fd()), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}
+	copy(config.Info.File_name[:], tag)
+	if err := unix.IoctlLoopConfigure(int(file.Fd()), &config); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return describe(file)
+}
+
+// Open opens the attached device at path. It returns nil if there is none.
+func Open(path string) (*Device, error) {
+	if !devicePath.MatchString(path) {
+		return nil, nil
+	}
+	var device *Device
+	file, err := os.Open(path)
+	if err == nil {
+		device, err = describe(file)
+	}
+	if errors.Is(err, unix.ENXIO) || errors.Is(err, fs.ErrNotExist) && !exists(path) { // detached or removed meanwhile
+		return nil, nil
+	}
+	return device, err
+}
+
+// exists asks the kernel, since a container's /dev may lack a device's node.
+func exists(path string) bool {
+	_, err := os.Lstat(attribute(path, "loop"))
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // describe takes over the file.
@@ -145,19 +230,11 @@ func Find(image *os.File, hints ...string) (*Device, error) {
 func search(paths []string, image unix.Stat_t) (*Device, error) {
 	var unknown error
 	for _, path := range paths {
-		if !devicePath.MatchString(path) {
-			continue
-		}
-		var device *Device
-		file, err := os.Open(path)
-		if err == nil {
-			device, err = describe(file)
-		}
-		switch {
-		case errors.Is(err, unix.ENXIO): // detached meanwhile
+		switch device, err := Open(path); {
 		case err != nil:
 			unknown = fmt.Errorf("cannot tell whether the image is attached: %w", err)
-		case device.status.Device == image.Dev && device.status.Inode == image.Ino:
+		case device == nil:
+		case device.shows(image):
 			return device, nil
 		default:
 			_ = device.Close()

@@ -1,0 +1,110 @@
+package disk
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/driver/base"
+)
+
+const (
+	noteSuffix = ".note"
+	noteFormat = 1
+	// noteSize is one sector, so that a note is rewritten whole and in place, and
+	// needs no room in a pool that is full.
+	noteSize = 512
+)
+
+// note is what an image cannot say of itself. It lies beside the image, and
+// most images have none.
+type note struct {
+	Format int `json:"format"`
+	// Thin is set if the class chose to have no reserve.
+	Thin bool `json:"thin,omitempty"`
+	// Lost is when writes were last found not to have reached the image.
+	Lost  time.Time `json:"lost,omitzero"`
+	Cause cause     `json:"cause,omitempty"`
+	// Unchecked is set from such a loss until the filesystem has been checked.
+	Unchecked bool `json:"unchecked,omitempty"`
+	// Damaged is set once a check has found errors that are not safe to repair.
+	Damaged bool `json:"damaged,omitempty"`
+}
+
+// cause is why writes were lost.
+type cause string
+
+const (
+	causeFull      cause = "full"
+	causeDisplaced cause = "displaced"
+	causeFailed    cause = "failed"
+)
+
+// unsaved holds, by the image's path, each note that its pool would not take.
+var unsaved sync.Map
+
+func (v Volume) readNote() (note, error) {
+	if n, ok := unsaved.Load(v.Path); ok {
+		return n.(note), nil
+	}
+	var n note
+	data, err := os.ReadFile(v.Path + noteSuffix)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return n, err
+	}
+	// One that is empty or damaged must not keep the data from its user.
+	err = json.Unmarshal(data, &n)
+	if n.Format > noteFormat {
+		return note{}, fmt.Errorf("%s has format %d, and this belay knows only %d: use a newer belay", v.Path+noteSuffix, n.Format, noteFormat)
+	}
+	if err != nil {
+		n = note{}
+	}
+	return n, nil
+}
+
+func (v Volume) writeNote(n note) error {
+	n.Format = noteFormat
+	data, err := json.Marshal(n)
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(v.Path+noteSuffix, os.O_WRONLY|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	image{file}.overwriteInPlace()
+	if _, err := fmt.Fprintf(file, "%-*s\n", noteSize-1, data); err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), base.SyncDir(v.pool()))
+}
+
+// keepNote writes a note, and failing that has this process remember it.
+func (v Volume) keepNote(n note) {
+	if err := v.writeNote(n); err != nil {
+		unsaved.Store(v.Path, n)
+		return
+	}
+	unsaved.Delete(v.Path)
+}
+
+// amendNote leaves alone a note that it cannot read, which Conditions reports.
+func (v Volume) amendNote(change func(*note)) {
+	was, err := v.readNote()
+	if err != nil {
+		return
+	}
+	n := was
+	change(&n)
+	if n != was {
+		v.keepNote(n)
+	}
+}

@@ -1,0 +1,121 @@
+package disk
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/driver/base"
+)
+
+const (
+	mebibyte = 1 << 20
+	gibibyte = 1 << 30
+	// headroom is what no reserve takes, so that belay can go on keeping records.
+	headroom = 4 * mebibyte
+)
+
+// room is what can still be reserved in a pool.
+func room(pool string) (int64, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(pool, &stat); err != nil {
+		return 0, &fs.PathError{Op: "measure", Path: pool, Err: err}
+	}
+	if stat.Blocks == 0 { // a filesystem with no limit, such as a tmpfs of size 0
+		return 1 << 62, nil
+	}
+	return int64(stat.Bavail)*int64(stat.Bsize) - headroom, nil //nolint:unconvert // Bsize is narrower on some machines
+}
+
+// full reports whether the pool refuses a write. Its figures cannot tell, since
+// a loop device may use the part that is kept for root.
+func full(pool string) bool {
+	if free, err := room(pool); err != nil || free > 0 {
+		return false
+	}
+	fd, err := unix.Open(pool, unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
+	if err == nil {
+		err = unix.Fallocate(fd, 0, 0, mebibyte)
+		_ = unix.Close(fd)
+	}
+	return outOfRoom(err) || errors.Is(err, unix.EOPNOTSUPP)
+}
+
+func outOfRoom(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
+
+func (v Volume) errFull() error {
+	return base.Errorf(driver.Busy, "the pool %s is full, and this thin volume needs room there to recover: free some, and belay will go on", v.pool())
+}
+
+// errTooBig names a size that will still fit once belay has stored the request for it.
+func (v Volume) errTooBig(spec Spec, free int64) error {
+	fits := (free - headroom) / mebibyte * mebibyte
+	if fits > 10*gibibyte {
+		fits = fits / gibibyte * gibibyte
+	}
+	const thin = `or use a class with the parameter preallocate: "false"`
+	if fits < spec.format().minimum {
+		return base.Errorf(driver.Rejected, "%s does not fit in the pool %s, which has no room for a volume: free some, %s",
+			formatSize(spec.Size), v.pool(), thin)
+	}
+	return base.Errorf(driver.Rejected, "%s does not fit in the pool %s, where %s would: free some room, or delete the claim and ask for less, %s",
+		formatSize(spec.Size), v.pool(), formatSize(fits), thin)
+}
+
+// formatSize rounds up to a whole mebibyte.
+func formatSize(size int64) string {
+	count, units := (size-1)/mebibyte+1, []string{"Mi", "Gi", "Ti", "Pi"}
+	for count%1024 == 0 && len(units) > 1 {
+		count, units = count/1024, units[1:]
+	}
+	return strconv.FormatInt(count, 10) + units[0]
+}
+
+// reserve gives an image all of its size, if that fits, and reports whether it has it.
+func (v Volume) reserve(i image) (bool, error) {
+	size, lacking, err := i.space()
+	if err != nil || lacking == 0 {
+		return err == nil, err
+	}
+	free, err := room(v.pool())
+	if err != nil || lacking > free {
+		return false, err
+	}
+	err = i.allocate(size)
+	if outOfRoom(err) || errors.Is(err, unix.EOPNOTSUPP) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// provide readies an image for writing, and reports whether its size is reserved.
+// One that stays thin gets its note now, while there may be room for that.
+func (v Volume) provide(i image) (bool, error) {
+	n, err := v.readNote()
+	if err != nil || n.Thin {
+		return false, err
+	}
+	reserved, err := v.reserve(i)
+	if !reserved && n.Format == 0 {
+		v.keepNote(n)
+	}
+	return reserved, err
+}
+
+// renewReserve is provide for a volume that is in use, which no failure may stop.
+func (v Volume) renewReserve() bool {
+	image, err := openImage(v.Path, os.O_RDWR)
+	if err != nil {
+		return false
+	}
+	defer image.Close()
+	if n, err := v.readNote(); err != nil || n.Thin {
+		return false
+	}
+	reserved, _ := v.reserve(image) // one that fails is shown as thin
+	return reserved
+}

@@ -106,7 +106,8 @@ func (c *contents) readCommit(p *pages, m meta, headerOnly bool) error {
 		return nil
 	}
 	var sum totals
-	if c.records, sum = readBucket(p, buckets[recordsBucket]); sum != c.totals {
+	c.records, sum = readBucket(p, buckets[recordsBucket])
+	if sum != c.totals {
 		p.damaged("its records are not those of its last commit")
 	}
 	p.checkFreelist(m.freelist)

@@ -82,7 +82,8 @@ func (f *File) commit(changes map[string][]byte, promised bool) error {
 	if err == nil {
 		growth := max(0, sum.Bytes-f.totals.Bytes)
 		short := f.extend(tx.Size() + 2*growth + reserveFor(sum.Bytes))
-		if f.roomy = short == nil; newWork && !promised {
+		f.roomy = short == nil
+		if newWork && !promised {
 			err = short
 		}
 	}

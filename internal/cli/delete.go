@@ -41,7 +41,10 @@ reclaim policy is Delete; "belay volume destroy" deletes kept data.`,
 				}
 				return changes, err
 			}
-			r.stored = func(changes []api.Change) { a.sayKept(kept, api.RefsOf(changes)) }
+			r.stored = func(changes []api.Change) {
+				a.sayMissing(changes)
+				a.sayKept(kept, api.RefsOf(changes))
+			}
 			return a.submit(cmd.Context(), r)
 		},
 	}
@@ -82,6 +85,15 @@ func keptVolumes(ctx context.Context, c *client.Client, refs []api.Ref) ([]api.V
 	return slices.DeleteFunc(volumes.Items, func(v api.Volume) bool {
 		return v.Spec.Reclaim == api.Delete || !slices.Contains(refs, v.Status.Claim)
 	}), err
+}
+
+// sayMissing keeps a wrong namespace or root from passing for a deletion.
+func (a *app) sayMissing(changes []api.Change) {
+	for _, change := range changes {
+		if change.Action == api.Missing {
+			a.say("%s does not exist", change.Ref)
+		}
+	}
 }
 
 func (a *app) sayKept(volumes []api.Volume, deleted []api.Ref) {

@@ -101,10 +101,10 @@ func TestDeletingAClaimSaysWhetherItsDataIsKept(t *testing.T) {
 	}
 }
 
-func TestClaimThatIsAlreadyGoneIsPassedOverInSilence(t *testing.T) {
+func TestClaimThatIsAlreadyGoneIsNamedAndPassedOver(t *testing.T) {
 	volume := api.Volume{Status: api.VolumeStatus{Claim: claimRef}}
 	const claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data, namespace: shop}, spec: {}}"
-	if got := (script{"volumes": {{items(volume)}}, "delete": changed(claimRef, api.Missing)}).run(t, claim, "delete", "-f", "-"); got != (transcript{}) {
+	if got := (script{"volumes": {{items(volume)}}, "delete": changed(claimRef, api.Missing)}).run(t, claim, "delete", "-f", "-"); got != (transcript{stderr: "claim shop/data does not exist\n"}) {
 		t.Errorf("%+v", got)
 	}
 }

@@ -51,7 +51,8 @@ could not be run, 127 if it was not found.`,
 			case len(volumes) == 0 && claim != claimFlags{}:
 				return usagef("--class and --size describe the claims that -v makes, and there is no -v")
 			}
-			if options.Volumes, err = parseVolumes(volumes); err != nil {
+			options.Volumes, err = parseVolumes(volumes)
+			if err != nil {
 				return err
 			}
 			options.Root, options.Namespace, options.Command = a.root, a.namespace, args

@@ -30,7 +30,8 @@ func decode(file string, data []byte) ([]*yaml.Node, error) {
 	e := expander{file: file}
 	var plain []*yaml.Node
 	for _, document := range documents {
-		if document, err = e.expand(document, 0, 0); err != nil {
+		document, err = e.expand(document, 0, 0)
+		if err != nil {
 			return nil, err
 		}
 		if !isNull(document) {
@@ -44,7 +45,8 @@ func decode(file string, data []byte) ([]*yaml.Node, error) {
 func decodeText(file string, data []byte) (string, error) {
 	if order := utf16Order(data); order != nil {
 		var whole bool
-		if data, whole = fromUTF16(data, order); !whole {
+		data, whole = fromUTF16(data, order)
+		if !whole {
 			return "", at(file, 1+bytes.Count(data, []byte("\n")), invalid("the text is not valid UTF-16; save the file as UTF-8"))
 		}
 	}
@@ -82,10 +84,12 @@ func fromUTF16(data []byte, order binary.ByteOrder) (text []byte, whole bool) {
 	for ; len(data) >= 2; data = data[2:] {
 		r := rune(order.Uint16(data))
 		if utf16.IsSurrogate(r) {
-			if data = data[2:]; len(data) < 2 {
+			data = data[2:]
+			if len(data) < 2 {
 				return text, false
 			}
-			if r = utf16.DecodeRune(r, rune(order.Uint16(data))); r == utf8.RuneError {
+			r = utf16.DecodeRune(r, rune(order.Uint16(data)))
+			if r == utf8.RuneError {
 				return text, false
 			}
 		}

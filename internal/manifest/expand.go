@@ -30,7 +30,8 @@ type expander struct {
 // outermost one was written.
 func (e *expander) expand(n *yaml.Node, depth, aliasLine int) (*yaml.Node, error) {
 	if aliasLine != 0 {
-		if e.cost += nodeCost + len(n.Value); e.cost > maxExpansion {
+		e.cost += nodeCost + len(n.Value)
+		if e.cost > maxExpansion {
 			return nil, at(e.file, aliasLine, invalid("aliases expand to more than the limit of %s; use fewer, or split the file", FormatSize(maxExpansion)))
 		}
 	}
@@ -48,7 +49,8 @@ func (e *expander) expand(n *yaml.Node, depth, aliasLine int) (*yaml.Node, error
 	plain := &yaml.Node{Kind: n.Kind, Line: n.Line, Content: make([]*yaml.Node, len(n.Content))}
 	for i, child := range n.Content {
 		var err error
-		if plain.Content[i], err = e.expand(child, depth+1, aliasLine); err != nil {
+		plain.Content[i], err = e.expand(child, depth+1, aliasLine)
+		if err != nil {
 			return nil, err
 		}
 	}

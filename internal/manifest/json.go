@@ -37,7 +37,8 @@ func decodeJSON(file, text string) ([]*yaml.Node, error) {
 		node.Line = line
 		container.Content = append(container.Content, node)
 		if node.Kind != yaml.ScalarNode {
-			if open = append(open, node); len(open) > maxDepth+1 {
+			open = append(open, node)
+			if len(open) > maxDepth+1 {
 				return nil, at(file, line, errTooDeep())
 			}
 		}

@@ -83,12 +83,14 @@ func (s *Set) readPath(path string) error {
 		return fmt.Errorf("cannot list manifests: %w", err)
 	}
 	for _, entry := range entries {
-		extension := strings.ToLower(filepath.Ext(entry.Name()))
-		if strings.HasPrefix(entry.Name(), ".") || !slices.Contains([]string{".yaml", ".yml", ".json"}, extension) {
-			continue
-		}
 		// Not filepath.Join, which would resolve "link/.." differently from ReadDir.
 		name := strings.TrimSuffix(path, "/") + "/" + entry.Name()
+		if !isManifest(entry) {
+			if entry.IsDir() && !isHidden(entry) && holdsManifests(name) {
+				s.Notices = append(s.Notices, name+": skipped: to read this directory too, give it a -f of its own")
+			}
+			continue
+		}
 		// Opening a named pipe would wait for ever.
 		if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() {
 			s.Notices = append(s.Notices, name+": skipped: not a regular file")
@@ -97,6 +99,17 @@ func (s *Set) readPath(path string) error {
 		}
 	}
 	return nil
+}
+
+func isHidden(entry os.DirEntry) bool { return strings.HasPrefix(entry.Name(), ".") }
+
+func isManifest(entry os.DirEntry) bool {
+	return !isHidden(entry) && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(entry.Name())))
+}
+
+func holdsManifests(dir string) bool {
+	entries, _ := os.ReadDir(dir)
+	return slices.ContainsFunc(entries, isManifest)
 }
 
 func (s *Set) readFile(name string) error {
@@ -117,7 +130,8 @@ func (s *Set) read(name string, r io.Reader) error {
 }
 
 func (s *Set) parse(name string, data []byte) error {
-	switch s.size += len(data); {
+	s.size += len(data)
+	switch {
 	case len(data) > maxFileSize:
 		return fmt.Errorf("%s: %w", name, invalid("the file is larger than the limit of %s; split it", FormatSize(maxFileSize)))
 	case s.size > maxTotalSize:

@@ -32,7 +32,8 @@ func ParseSize(s string) (int64, error) {
 	}
 	size.Mul(size, scale)
 	bytes, rest := new(big.Int).QuoRem(size.Num(), size.Denom(), new(big.Int))
-	switch bytes.Add(bytes, big.NewInt(int64(rest.Sign()))); {
+	bytes.Add(bytes, big.NewInt(int64(rest.Sign())))
+	switch {
 	case !bytes.IsInt64():
 		return 0, fmt.Errorf("%.64q is too large; a size must be less than 8Ei", s)
 	// kubectl prints 1.2Gi in thousandths, but a small number of them is a slip.

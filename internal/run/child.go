@@ -78,7 +78,8 @@ func startChild(command []string) (*child, error) {
 	}
 	c := &child{conn: conn}
 	c.process, _ = os.FindProcess(pid) // never fails on Linux
-	if c.owner, c.pin, err = owner.Of(pid); err != nil {
+	c.owner, c.pin, err = owner.Of(pid)
+	if err != nil {
 		c.close()
 		return nil, err
 	}

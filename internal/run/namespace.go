@@ -165,7 +165,8 @@ func (n *namespace) attach(tree *os.File, path string) error {
 		return fmt.Errorf("make the mount point %s: %w", path, err)
 	}
 	defer point.Close()
-	if stat, err = examine(point); err != nil {
+	stat, err = examine(point)
+	if err != nil {
 		return err
 	}
 	switch kind := stat.Mode & unix.S_IFMT; {

@@ -29,7 +29,8 @@ func (j *job) plan(ctx context.Context, c *client.Client) (api.Objects, []bind, 
 			return objects, nil, err
 		}
 		for _, pod := range pods.Items {
-			if binds, err = bindsOf(pod, j.Container); err != nil {
+			binds, err = bindsOf(pod, j.Container)
+			if err != nil {
 				return objects, nil, err
 			}
 		}

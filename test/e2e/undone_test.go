@@ -38,3 +38,12 @@ func TestStatefulSetIsAnErrorAndChangesNothing(t *testing.T) {
 	h.OK("get", "workloads").Want(0, "ready", "StatefulSet db")
 	h.WantFile(canary, "alive")
 }
+
+func TestWhatIsPassedOverIsNamed(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t)
+	h.Write("all/settings.yaml", object("v1", "ConfigMap", "settings", "data: {a: b}"))
+	h.Write("all/db/pod.yaml", object("v1", "Pod", "db", "spec: {volumes: [{name: data, emptyDir: {}}]}"))
+	h.OK("apply", "-f", "all", "-n", "shop").Want(0, "all/db: skipped")
+	h.OK("delete", "-f", "all").Want(0, "configmap settings does not exist")
+}

@@ -17,14 +17,17 @@ const hostPIDNamespace = "pid:[4026531836]"
 // Lacks says which of the options that belay needs its container was started
 // without, as far as can be told. The root has no symlinks, and is shared.
 func Lacks(root string) []string {
+	var lacks []string
+	if err := CheckSight(root); err != nil {
+		lacks = append(lacks, err.Error())
+	}
 	host := hostTable()
 	pids, _ := os.Readlink("/proc/self/ns/pid")
 	if host == nil && (pids == hostPIDNamespace || !Marked() && os.Getpid() != 1) {
-		return nil
+		return lacks
 	}
-	var lacks []string
 	if host == nil {
-		lacks = append(lacks, "belay runs in a container without the host's PID namespace, so it sees neither the host's mounts nor who uses a volume; "+
+		lacks = append(lacks, "belay runs in a container without the host's PID namespace, so it does not see the host's mounts and processes; "+
 			"start it with --pid=host (Kubernetes: hostPID: true)")
 	}
 	home, _, err := mounts.At(root)

@@ -77,7 +77,7 @@ func (m method[In, Out]) do(ctx context.Context, to route, in In) error {
 
 var (
 	create    = query("create", callee.Create)
-	destroy   = command("delete", callee.Delete)
+	destroy   = command("delete", callee.deleteInSight)
 	stage     = command("stage", callee.Stage)
 	unstage   = command("unstage", callee.Unstage)
 	publish   = command("publish", callee.Publish)

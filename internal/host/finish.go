@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"math"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +27,12 @@ func (h *Host) Finish(ctx context.Context, request node.FinishRequest) (node.Sig
 	request.Filesystem = node.Filesystem{}
 	return await(ctx, h, call{"verify", request.Point}, func() (node.Sighting, error) {
 		p, sighting, err := h.examine(ctx, request.Expectation)
+		if err == nil && sighting.Health == node.Wrong && request.ReadOnly {
+			if err := h.makeReadOnly(ctx, request.Expectation); err != nil {
+				return node.Sighting{}, err
+			}
+			p, sighting, err = h.examine(ctx, request.Expectation)
+		}
 		if p == nil {
 			if sighting.Health == node.Unmounted {
 				sighting.Detail += h.elsewhere(ctx, request.Point)
@@ -43,7 +51,7 @@ func (h *Host) Finish(ctx context.Context, request node.FinishRequest) (node.Sig
 		}
 		writable := !request.ReadOnly && sighting.Health == node.Healthy
 		if writable {
-			if err := h.applyOwnership(ctx, p, request); err != nil {
+			if err := h.applyOwnership(ctx, p, sighting.Filesystem, request); err != nil {
 				return node.Sighting{}, err
 			}
 		}
@@ -56,7 +64,7 @@ func (h *Host) Finish(ctx context.Context, request node.FinishRequest) (node.Sig
 	})
 }
 
-func (h *Host) applyOwnership(ctx context.Context, p *pinned, request node.FinishRequest) error {
+func (h *Host) applyOwnership(ctx context.Context, p *pinned, volume node.Filesystem, request node.FinishRequest) error {
 	want := ownership{group: noGroup}
 	if group := request.Group; group != nil {
 		if *group < 0 || *group > math.MaxInt32 {
@@ -86,7 +94,28 @@ func (h *Host) applyOwnership(ctx context.Context, p *pinned, request node.Finis
 			return fmt.Errorf("%s is no longer a block device", p.path)
 		}
 	}
+	neighbours := slices.DeleteFunc(slices.Clone(request.Neighbours), func(n node.Neighbour) bool { return !sharesFiles(n, volume) })
+	if len(neighbours) > 0 && request.Group != nil {
+		var top unix.Stat_t
+		if err := unix.Fstat(fd, &top); err != nil {
+			return err
+		}
+		if int(top.Gid) == want.group {
+			// The modes stay as the first workload has them, since a database checks its own.
+			want.group = noGroup
+		} else if err := node.CheckGroup(*request.Group, neighbours); err != nil {
+			return err
+		}
+	}
 	return h.own(ctx, request.Point, fd, p.mount.ID, want, request.GroupAlways)
+}
+
+// sharesFiles passes over a hostPath above the volume, which is a view of the
+// node and has no say in who owns what is beneath it.
+func sharesFiles(n node.Neighbour, volume node.Filesystem) bool {
+	own := mounts.Place{Device: volume.Device, Path: cmp.Or(volume.Root, "/")}
+	theirs := mounts.Place{Device: n.Filesystem.Device, Path: cmp.Or(n.Filesystem.Root, "/")}
+	return n.Same || own.Contains(theirs) || n.Owner && theirs.Contains(own)
 }
 
 // bindSubPath mounts the very descriptor that was resolved beneath the volume,

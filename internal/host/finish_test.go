@@ -74,9 +74,9 @@ func TestAccessModeIsVerified(t *testing.T) {
 	f := setUp(t)
 	f.write(f.tmpfs(f.target) + "/dir/file")
 	readOnly := node.FinishRequest{Expectation: node.Expectation{ReadOnly: true}}
-	f.finish(readOnly, node.Wrong)
-	f.makeReadOnly(f.target)
+	f.probe(node.Expectation{Point: target, ReadOnly: true}, node.Wrong)
 	f.finish(readOnly, node.Healthy)
+	f.wantMounts(f.target, 1)
 	f.finish(withSubPaths("dir"), node.TurnedReadOnly)
 	f.wantCanary(target.SubPath(f.root, "dir") + "/file")
 }

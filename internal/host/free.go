@@ -31,7 +31,7 @@ func (h *Host) free(ctx context.Context, request node.FreeRequest) error {
 	if err != nil {
 		return err
 	}
-	result, err := conclusive(h.index.Scan(ctx, h.mayShow(request.Volume, request.Filesystems)))
+	result, err := h.conclusive(h.index.Scan(ctx, h.mayShow(request.Volume, request.Filesystems)))
 	if err != nil {
 		return err
 	}

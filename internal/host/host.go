@@ -35,6 +35,8 @@ type Host struct {
 	patience time.Duration
 	home     atomic.Pointer[home]
 	index    *mounts.Index
+	// sighted is set once all users of the root are known to be in this PID namespace.
+	sighted atomic.Bool
 
 	mu     sync.Mutex
 	calls  map[call]chan struct{}

@@ -235,7 +235,7 @@ func (h *Host) judge(ctx context.Context, p *pinned, expect node.Expectation) (n
 	if raw, ok := p.raw(expect.Block); ok {
 		seen.Filesystem, seen.UUID = raw, ""
 		stuck = attribute(raw.Device, "ro") == "1"
-		readOnly = stuck || p.mounted && readOnly
+		readOnly = stuck // a read-only mount of its node does not stop writes to a device
 	}
 	isTarget, raw := expect.Point.Target != "", seen.Filesystem.Raw
 	switch {
@@ -245,6 +245,8 @@ func (h *Host) judge(ctx context.Context, p *pinned, expect node.Expectation) (n
 		return verdict(node.Dead, "is a device that has been removed")
 	case !raw && home.holds(p.mount.Origin()):
 		return verdict(node.Wrong, "is a bind of one of belay's own directories, where the driver has mounted no volume")
+	case isStandIn(p.mount):
+		return verdict(node.Wrong, "is an empty stand-in, left by a teardown that was cut off")
 	case p.mount.Deleted:
 		return verdict(node.Wrong, "is a mount of "+p.mount.Root+", which has been deleted")
 	case expect.UUID != "" && seen.UUID != "" && seen.UUID != expect.UUID:

@@ -32,6 +32,12 @@ func (h *Host) mountsAt(ctx context.Context, point layout.Point) (mounts.Table, 
 // Loosen implements node.Host.
 func (h *Host) Loosen(ctx context.Context, point layout.Point) ([]node.Filesystem, error) {
 	return await(ctx, h, call{"loosen", point}, func() ([]node.Filesystem, error) {
+		if err := h.CheckSight(); err != nil {
+			return nil, err
+		}
+		if err := errors.Join(dropStandIn(ctx, point.Mount(h.root)), h.dropShield(ctx, point)); err != nil {
+			return nil, err
+		}
 		entries, err := names(point.Dir(h.root))
 		if err != nil && !errors.Is(err, unix.ENOTDIR) {
 			return nil, err
@@ -252,7 +258,7 @@ func (h *Host) checkUnmountedEverywhere(ctx context.Context, path string, scan f
 	if err != nil {
 		return err
 	}
-	namespaces, err := conclusive(scan(ctx))
+	namespaces, err := h.conclusive(scan(ctx))
 	if err != nil {
 		return err
 	}

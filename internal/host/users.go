@@ -8,20 +8,33 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/container"
 	"github.com/belay-storage/belay/mounts"
 )
+
+// CheckSight is Busy while processes that belay cannot see may be using the volumes.
+func (h *Host) CheckSight() error {
+	if h.sighted.Load() {
+		return nil
+	}
+	if err := container.CheckSight(h.root); err != nil {
+		return busy(err.Error())
+	}
+	h.sighted.Store(true)
+	return nil
+}
 
 // conclusive passes a scan on, and is Busy when what that missed is unknown. A
 // process that root may not inspect stays so for ever, as those outside a user
 // namespace do. Its table is public and is read all the same, so it is no gap.
-func conclusive(result *mounts.Scan, err error) (*mounts.Scan, error) {
+func (h *Host) conclusive(result *mounts.Scan, err error) (*mounts.Scan, error) {
 	if err != nil {
 		return nil, err
 	}
 	if result.Incomplete != nil && !errors.Is(result.Incomplete, fs.ErrPermission) {
 		return nil, busy("cannot tell what is mounted in other namespaces: " + result.Incomplete.Error())
 	}
-	return result, nil
+	return result, h.CheckSight()
 }
 
 // mountedIn tells a user where a mount is, and how to be rid of it.

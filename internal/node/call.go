@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,7 @@ type call struct {
 	driver        driver.Driver
 	mountGroup    bool
 	attachContext map[string]string
+	neighbours    []Neighbour
 	// hold has conditions if the hold must be confirmed before staging.
 	hold    store.Txn
 	outcome outcome
@@ -67,6 +69,12 @@ func (c *call) stage(ctx context.Context) error {
 func (c *call) publish(ctx context.Context) error {
 	u := c.target.Use
 	c.outcome.uid, c.outcome.standing = c.target.UID, c.record.Standing
+	// A driver that applies the group itself does so within the call.
+	if c.mountGroup && u.Group != nil && c.target.Filesystem == (Filesystem{}) {
+		if err := CheckGroup(*u.Group, c.neighbours); err != nil {
+			return err
+		}
+	}
 	request, err := c.prepare(ctx, u.Source, u.Source.Secrets.Publish, u.Group)
 	if err != nil {
 		return err
@@ -106,7 +114,7 @@ func (c *call) verify(ctx context.Context) error {
 	request := FinishRequest{Expectation: c.target.expectation(c.point.Volume, c.record), Label: u.Label, Relabel: u.Relabel}
 	// Once a workload has the volume, its modes are the workload's own affair.
 	if u.Chown && !c.mountGroup && !request.ReadOnly && c.target.Filesystem == (Filesystem{}) {
-		request.Group, request.GroupAlways = u.Group, u.GroupAlways
+		request.Group, request.GroupAlways, request.Neighbours = u.Group, u.GroupAlways, c.neighbours
 	}
 	sighting, err := c.config.Host.Finish(ctx, request)
 	if err != nil {
@@ -194,7 +202,12 @@ func (c *call) loosen(ctx context.Context) error {
 	if c.record.exclusive() && (c.target == nil || c.target.health != Wrong) {
 		c.outcome.filesystems = filesystems
 	}
-	return err
+	// Only a CSI driver removes its mount point, and a dead mount has no writer.
+	_, builtIn := driver.BuiltIn(c.record.Source.Driver)
+	if err != nil || builtIn || c.driver == nil || c.record.Dead || c.target != nil && c.target.health == Dead {
+		return err
+	}
+	return c.config.Host.CheckCopies(ctx, CopiesRequest{Point: c.point, Filesystems: slices.Concat(filesystems, c.record.Filesystems)})
 }
 
 // undo makes a driver's teardown call. Whatever the driver says, it is the
@@ -211,12 +224,33 @@ func (c *call) undo(ctx context.Context, teardown func(driver.Driver, context.Co
 	}
 	quarantined, unblockErr := c.config.Host.Unblock(ctx, c.point)
 	c.announce(quarantined)
+	if driver.Refused(err) && unblockErr == nil {
+		return c.undoWithoutMount(ctx, err, func() error { return teardown(c.driver, ctx, request) })
+	}
 	if driver.CodeOf(err) != driver.NotFound {
 		return err
 	}
 	c.config.Log.Info("the driver does not know the volume, so its teardown ends once the kernel shows no mount",
 		"driver", c.record.Source.Driver, "path", request.Path)
 	return unblockErr
+}
+
+// undoWithoutMount gets past a driver that fails a teardown for having nothing to
+// unmount, as after a reboot or when the call is a repeat. One that fails with a
+// stand-in too has another cause, and is still owed the call.
+func (c *call) undoWithoutMount(ctx context.Context, refusal error, again func() error) error {
+	switch vacancy, err := c.config.Host.StandIn(ctx, c.point); {
+	case err != nil || vacancy == Occupied:
+		return errors.Join(refusal, err)
+	case vacancy == Cleared:
+		// A point is made before the first call at it, and cleared only after the last.
+		c.config.Log.Info("the driver fails a teardown that has nothing left to undo, so it ends once the kernel shows no mount",
+			"driver", c.record.Source.Driver, "path", c.point.Mount(c.config.Root), "error", refusal)
+		return nil
+	}
+	refusal = again()
+	_, err := c.config.Host.Loosen(ctx, c.point)
+	return cmp.Or(refusal, err)
 }
 
 func (c *call) free(ctx context.Context, staged bool) error {

@@ -15,21 +15,29 @@ type Host interface {
 	// the marker. It does not touch what is mounted there.
 	Prepare(ctx context.Context, point layout.Point, marker []byte) error
 	// Finish checks with the kernel what a driver says it has published. If
-	// that holds, it applies the group and label, and binds the subPaths. A
-	// mount that is not the volume is an unhealthy Sighting, not an error.
+	// that holds, it makes the mount read-only if the driver has not, applies the
+	// group and label, and binds the subPaths. A mount that is not the volume is
+	// an unhealthy Sighting, not an error.
 	Finish(ctx context.Context, request FinishRequest) (Sighting, error)
 	// Probe looks at a point. It takes a bounded time, and never has two
 	// probes of one mount outstanding: a second finds the mount Hung at once.
 	Probe(ctx context.Context, expect Expectation) (Sighting, error)
-	// Loosen comes before a driver's teardown. It unmounts the point's subPaths
-	// and returns the filesystems that are mounted at or below its mount point,
-	// without touching them.
+	// Loosen comes before a driver's teardown. It unmounts what belay has added at
+	// the point, such as subPaths, and returns the filesystems that are mounted at or
+	// below its mount point, without touching them. It is Busy while belay cannot
+	// see who uses volumes.
 	Loosen(ctx context.Context, point layout.Point) ([]Filesystem, error)
 	// Unblock removes what makes a driver's teardown fail for ever: it unmounts
 	// a dead mount, and quarantines the files in a target that is not mounted.
 	// It returns the directory that they went to, if there were any, also
 	// beside an error.
 	Unblock(ctx context.Context, point layout.Point) (quarantined string, err error)
+	// CheckCopies comes before a CSI driver's teardown. It fails while another
+	// namespace has a copy of the point's mount that an unmount would not reach.
+	CheckCopies(ctx context.Context, request CopiesRequest) error
+	// StandIn mounts an empty filesystem on a mount point that is empty or missing,
+	// for a driver whose teardown fails without a mount. Loosen takes it off again.
+	StandIn(ctx context.Context, point layout.Point) (Vacancy, error)
 	// Evict unmounts all that is at or below the point's mount point, in place
 	// of a driver that is not known. It is never lazy.
 	Evict(ctx context.Context, point layout.Point) error
@@ -40,6 +48,19 @@ type Host interface {
 	// Its first result is as Unblock's.
 	Clear(ctx context.Context, point layout.Point) (quarantined string, err error)
 }
+
+// Vacancy is what StandIn found at a mount point.
+type Vacancy int
+
+// The kinds of vacancy.
+const (
+	// Occupied is a mount point with a mount or with files, which is left alone.
+	Occupied Vacancy = iota
+	// StoodIn is one that was empty or missing, and now has the stand-in.
+	StoodIn
+	// Cleared is one whose whole point is gone.
+	Cleared
+)
 
 // Expectation is what should be mounted at a point.
 type Expectation struct {
@@ -61,11 +82,22 @@ type FinishRequest struct {
 	// it and GroupAlways is not set. The root is changed last.
 	Group       *int64
 	GroupAlways bool
+	// Neighbours keep Group from changing the files that they share with the volume.
+	Neighbours []Neighbour `json:",omitempty"`
 	// Label is the SELinux label that the volume must have. With Relabel it is
 	// put on the files, unless the mount has it as its context or the volume's
 	// root already has it.
 	Label   string
 	Relabel bool
+}
+
+// Neighbour is a volume that another workload has been handed.
+type Neighbour struct {
+	Workload   string
+	Group      *int64
+	Filesystem Filesystem
+	// Same is set for the very volume, and Owner for one that takes an fsGroup.
+	Same, Owner bool
 }
 
 // Health is what was found at a point.
@@ -123,6 +155,12 @@ type FreeRequest struct {
 	// count then, and a filesystem that is not mounted at the staging point is
 	// passed over, because the driver may have its own mount of it.
 	Staged bool
+}
+
+// CopiesRequest names a point, and all that its volume was seen as.
+type CopiesRequest struct {
+	Point       layout.Point
+	Filesystems []Filesystem
 }
 
 // Found is a point that exists on disk when belay starts, as one listing of

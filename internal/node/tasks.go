@@ -24,6 +24,9 @@ func (n *Node) task(id string, v *volume, s situation, step step) engine.Task {
 	if d := n.drivers[r.Source.Driver]; d != nil {
 		c.driver, c.mountGroup = d.Driver, d.Info.MountGroup
 	}
+	if step.kind == api.StepPublish {
+		c.neighbours = n.neighbours(r, c.target)
+	}
 	if s.attachment != nil {
 		c.attachContext = s.attachment.Context
 	}

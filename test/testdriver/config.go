@@ -91,6 +91,11 @@ type Config struct {
 	// MountGroup, MultiWriter and AttachReadOnly turn on the capabilities
 	// VOLUME_MOUNT_GROUP, SINGLE_NODE_MULTI_WRITER and PUBLISH_READONLY.
 	MountGroup, MultiWriter, AttachReadOnly bool
+	// IgnoreReadOnly publishes every volume writable. ReadOnlyNode makes only the
+	// mount of a raw volume's node read-only, and not its device.
+	IgnoreReadOnly, ReadOnlyNode bool
+	// NeedsMount fails an unpublish or unstage that finds nothing to unmount.
+	NeedsMount bool
 	// Quota, if set, turns on GET_VOLUME_STATS, and is the size that it reports.
 	Quota int64
 

@@ -30,7 +30,7 @@ type mountOptions struct {
 	data []string
 }
 
-func (c *call) mountOptions() mountOptions {
+func (s *server) mountOptions(c *call) mountOptions {
 	var options mountOptions
 	for flag := range strings.SplitSeq(strings.Join(c.MountFlags, ","), ",") {
 		if attr, ok := mountFlags[flag]; ok {
@@ -40,7 +40,7 @@ func (c *call) mountOptions() mountOptions {
 			options.data = append(options.data, flag)
 		}
 	}
-	if c.ReadOnly || strings.HasSuffix(c.Mode, "READER_ONLY") {
+	if !s.config.IgnoreReadOnly && (c.ReadOnly || strings.HasSuffix(c.Mode, "READER_ONLY")) {
 		options.attr.Attr_set |= unix.MOUNT_ATTR_RDONLY
 	}
 	return options
@@ -51,10 +51,10 @@ func (s *server) mountVolume(c *call, v *volume, at string) error {
 	if mounted, err := isMount(at); mounted || err != nil {
 		return err
 	}
-	source, options, u := s.backend.path(dataDir, v.Handle), c.mountOptions(), v.on(c.Node)
+	source, options, u := s.backend.path(dataDir, v.Handle), s.mountOptions(c), v.on(c.Node)
 	if v.Kind == rawBlock {
 		// A read-only mount of a device's file does not stop writes to the device.
-		device, readOnly := &u.Loop, options.attr.Attr_set&unix.MOUNT_ATTR_RDONLY != 0
+		device, readOnly := &u.Loop, options.attr.Attr_set&unix.MOUNT_ATTR_RDONLY != 0 && !s.config.ReadOnlyNode
 		if readOnly {
 			device = &u.ReadOnlyLoop
 		}
@@ -140,4 +140,12 @@ func unmount(path string) error {
 		return &os.PathError{Op: "unmount", Path: path, Err: err}
 	}
 	return nil
+}
+
+// takeDown is the unmount of a teardown call.
+func (s *server) takeDown(path string) error {
+	if mounted, err := isMount(path); s.config.NeedsMount && !mounted {
+		return errors.Join(fmt.Errorf("umount: %s: not mounted", path), err)
+	}
+	return unmount(path)
 }

@@ -90,7 +90,7 @@ func (s *server) NodeUnstageVolume(ctx context.Context, _ *csi.NodeUnstageVolume
 			return c.violate(codes.FailedPrecondition, "the volume is still published at %v", slices.Sorted(maps.Keys(u.Targets)))
 		}
 		if at := s.stagedAt(c, v); at != "" && !c.fault.Lie {
-			err := unmount(at)
+			err := s.takeDown(at)
 			if err == nil && at != c.StagingPath {
 				err = removeIfThere(at)
 			}
@@ -139,7 +139,7 @@ func (s *server) NodePublishVolume(ctx context.Context, _ *csi.NodePublishVolume
 		if err := errors.Join(os.MkdirAll(at, 0o755), os.MkdirAll(c.TargetPath, 0o755)); err != nil {
 			return err
 		}
-		return bind(at, c.TargetPath, c.mountOptions())
+		return bind(at, c.TargetPath, s.mountOptions(c))
 	})
 }
 
@@ -169,7 +169,7 @@ func (s *server) NodeUnpublishVolume(ctx context.Context, _ *csi.NodeUnpublishVo
 	c := callOf(ctx)
 	return &csi.NodeUnpublishVolumeResponse{}, s.change(c, func(v *volume) error {
 		if !c.fault.Lie {
-			if err := unmount(c.TargetPath); err != nil {
+			if err := s.takeDown(c.TargetPath); err != nil {
 				return err
 			}
 			// Files that were written while nothing was mounted are left for the caller.

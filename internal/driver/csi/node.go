@@ -41,7 +41,7 @@ func (c client) Unstage(ctx context.Context, r driver.UnmountRequest) error {
 		return err
 	}
 	_, err = service.NodeUnstageVolume(ctx, &spec.NodeUnstageVolumeRequest{VolumeId: r.Handle, StagingTargetPath: r.Path})
-	return failure(method, err, nil, nil)
+	return markRefusal(err, failure(method, err, nil, nil))
 }
 
 func (c client) Publish(ctx context.Context, r driver.MountRequest) error {
@@ -70,7 +70,7 @@ func (c client) Unpublish(ctx context.Context, r driver.UnmountRequest) error {
 		return err
 	}
 	_, err = service.NodeUnpublishVolume(ctx, &spec.NodeUnpublishVolumeRequest{VolumeId: r.Handle, TargetPath: r.Path})
-	return failure(method, err, nil, nil)
+	return markRefusal(err, failure(method, err, nil, nil))
 }
 
 func (s *nodeService) capability(r driver.MountRequest) *spec.VolumeCapability {

@@ -58,7 +58,7 @@ func New(root string) Driver { return Driver{guard: &rootGuard{root: root}} }
 func NewLocal(root string) Driver { return Driver{local: true, guard: &rootGuard{root: root}} }
 
 // Publish implements driver.Driver.
-func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
+func (d Driver) Publish(ctx context.Context, request driver.MountRequest) error {
 	path, pathType := request.Volume.Attributes[driver.AttrPath], request.Volume.Attributes[driver.AttrType]
 	if !filepath.IsAbs(path) || strings.Contains(path, "\x00") {
 		return base.Errorf(driver.Rejected, "the path %q is not absolute", path)
@@ -71,8 +71,15 @@ func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
 		return err
 	}
 	// A live target keeps what it was given, even if the host has replaced that.
-	if m, err := mount.Published(request.TargetPath, options); m != nil || err != nil {
+	switch m, err := mount.Published(request.TargetPath, options); {
+	case err != nil:
 		return err
+	case m != nil && !d.leadsElsewhere(*m, filepath.Clean(path), request):
+		return nil
+	case m != nil:
+		if err := mount.UnmountAll(ctx, request.TargetPath); err != nil {
+			return err
+		}
 	}
 	source, err := d.openChecked(filepath.Clean(path), request.Volume)
 	if err != nil {
@@ -112,10 +119,14 @@ func (d Driver) bind(source *os.File, kind fs.FileMode, request driver.MountRequ
 		return err
 	}
 	// The filesystem of a device's node is not the volume.
-	if kind&fs.ModeDevice == 0 {
-		if err := d.remember(source, false); err != nil {
-			return err
-		}
+	switch {
+	case kind == fs.ModeDevice:
+		err = d.rememberRaw(source.Name(), source)
+	case kind&fs.ModeDevice == 0:
+		err = d.remember(source, false)
+	}
+	if err != nil {
+		return err
 	}
 	attributes := request.Volume.Attributes
 	view := mount.View{Propagation: api.Propagation(attributes[driver.AttrPropagation]), TopOnly: attributes[driver.AttrTopOnly] == "true"}

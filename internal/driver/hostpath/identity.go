@@ -32,9 +32,20 @@ type Identity struct {
 	FSID string `json:"fsid,omitempty"`
 	// Export is a hash of a network filesystem's source.
 	Export string `json:"export,omitempty"`
+	// Disk is set for a raw device, whose content is its user's and tells nothing.
+	Disk string `json:"disk,omitempty"`
+	// Boot and DiskSeq tell apart, within one boot, disks that have no name of their own.
+	Boot    string `json:"boot,omitempty"`
+	DiskSeq string `json:"diskSeq,omitempty"`
 }
 
 func (i Identity) String() string {
+	if i.Disk != "" && i.DiskSeq != "" {
+		return i.Disk + ", attached as number " + i.DiskSeq
+	}
+	if i.Disk != "" {
+		return i.Disk
+	}
 	text := i.Type
 	if id := cmp.Or(i.UUID, i.FSID); id != "" {
 		text += " " + id
@@ -48,6 +59,8 @@ func (i Identity) String() string {
 // allows reports whether found can be the filesystem that was first known as i.
 func (i Identity) allows(found Identity) bool {
 	switch {
+	case i.Disk != "":
+		return i.Disk == found.Disk && (i.Boot != found.Boot || i.DiskSeq == found.DiskSeq)
 	case i.UUID != "" && found.UUID != "":
 		return i.UUID == found.UUID
 	case i.FSID != "" && found.FSID != "":

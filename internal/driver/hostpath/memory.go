@@ -31,10 +31,13 @@ type memo struct {
 	Filesystem Identity `json:"filesystem"`
 }
 
-// memoFile gives a device and the filesystem in it a file each.
-func memoFile(dir, path string, inside bool) string {
+// memoFile gives a path a file for each way in which it is published.
+func memoFile(dir, path string, id Identity) string {
 	parts := []string{path}
-	if inside {
+	switch {
+	case id.Disk != "":
+		parts = append(parts, "raw")
+	case id.Point == "":
 		parts = append(parts, "inside")
 	}
 	return filepath.Join(dir, layout.Paths, layout.Hash(parts...)+".json")
@@ -63,7 +66,7 @@ func (m memo) write(dir string) error {
 	if err != nil {
 		return err
 	}
-	return root.WriteFile(memoFile(dir, m.Path, m.Inside), append(data, '\n'))
+	return root.WriteFile(memoFile(dir, m.Path, m.Filesystem), append(data, '\n'))
 }
 
 // firstMemo keeps two first publishes from each writing their own.
@@ -72,20 +75,38 @@ var firstMemo sync.Mutex
 // recognise is Busy if a path was first published from another filesystem. If
 // it never was, keep makes this one the first.
 func recognise(dir, path string, found Identity, keep bool) error {
-	inside := found.Point == ""
+	inside := found.Point == "" && found.Disk == ""
 	firstMemo.Lock()
 	defer firstMemo.Unlock()
-	first, err := readMemo(memoFile(dir, path, inside))
+	first, err := readMemo(memoFile(dir, path, found))
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && keep:
 		return memo{Path: path, Inside: inside, Filesystem: found}.write(dir)
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
-	case err != nil || first.Filesystem.allows(found):
+	case err != nil:
 		return err
+	case first.Filesystem.allows(found) && first.Filesystem.Boot != found.Boot && keep:
+		return memo{Path: path, Filesystem: found}.write(dir)
+	case first.Filesystem.allows(found):
+		return nil
+	case found.Disk != "":
+		return base.Errorf(driver.Busy, "%s is another disk (%s) than the one first published from there (%s): "+
+			"attach that one, and belay will go on; or take this one with `belay volume accept %s`", path, found, first.Filesystem, expected.Quote(path))
 	}
 	return base.Errorf(driver.Busy, "%s is on another filesystem (%s) than the one first published from there (%s): "+
 		"mount that one, and belay will go on; or take this one with `belay volume accept %s`", path, found, first.Filesystem, expected.Quote(path))
+}
+
+func (m memo) identifyAgain() (Identity, error) {
+	if m.Filesystem.Disk != "" {
+		return identifyRawAt(m.Path)
+	}
+	now, err := identifyPath(m.Path, m.Inside)
+	if err == nil && m.Inside && now.Point != "" {
+		err = errNoDevice(m.Path)
+	}
+	return now, err
 }
 
 // Accept makes a root expect the filesystems that are now at the paths which it
@@ -113,10 +134,7 @@ func Accept(dir, top string) ([]api.Acceptance, error) {
 		if !pathtext.Contains(top, m.Path) && !pathtext.Contains(resolved, expected.Toward(m.Path, resolved)) {
 			continue
 		}
-		now, err := identifyPath(m.Path, m.Inside)
-		if err == nil && m.Inside && now.Point != "" {
-			err = fmt.Errorf("%s is not a block device now; attach the new disk first", m.Path)
-		}
+		now, err := m.identifyAgain()
 		if err != nil {
 			return nil, err
 		}

@@ -179,6 +179,11 @@ func (t *Tree) Attach(target string) error {
 	if err := MakePoint(target, stat.Mode&unix.S_IFMT == unix.S_IFDIR); err != nil {
 		return err
 	}
+	return t.Cover(target)
+}
+
+// Cover puts the tree on whatever is at the target.
+func (t *Tree) Cover(target string) error {
 	if err := unix.MoveMount(t.fd, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
 		return &fs.PathError{Op: "mount on", Path: target, Err: err}
 	}

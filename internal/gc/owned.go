@@ -11,6 +11,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/expected"
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/root"
 	"github.com/belay-storage/belay/internal/treewalk"
 	"github.com/belay-storage/belay/mounts"
 )
@@ -84,13 +85,20 @@ func (r route) inRoot() (root string, rest []string) {
 	return splitAt(r.path, owned, isRoot)
 }
 
+// inPool reports whether the route leads through a pool. Only the user's own route
+// is read, since another may lead through a mount that hangs.
 func (r route) inPool() bool {
-	for dir := r.path; path.IsAbs(dir) && dir != "/"; dir = path.Dir(dir) {
-		if name := path.Base(dir); isClassDir(name) && passes(dir, func(fd int) bool { return isPool(fd, name) }) {
+	for dir := r.path; r.direct && path.IsAbs(dir) && dir != "/"; dir = path.Dir(dir) {
+		if passes(dir, func(fd int) bool { return isPool(fd, path.Base(dir)) || hasPoolMark(fd) }) {
 			return true
 		}
 	}
 	return false
+}
+
+func hasPoolMark(dir int) bool {
+	names, _ := listNames(dir) // A directory that may not be listed proves nothing.
+	return slices.ContainsFunc(names, root.IsPoolMark)
 }
 
 func isKubeletRoot(dir int) bool {

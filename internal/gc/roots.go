@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -34,6 +33,8 @@ type rootError struct {
 
 func (e *rootError) Error() string { return e.why }
 
+var errPool = &rootError{why: "it holds the data of belay volumes"}
+
 func undrained(why string) *rootError {
 	return &rootError{why: "it is a belay root, and " + why, undrained: true}
 }
@@ -49,7 +50,7 @@ func (e *rootError) keep(dir string) Kept {
 // inspect returns nil unless the directory holds volumes, or records of them.
 func inspect(dir int, name string) *rootError {
 	if isPool(dir, name) {
-		return &rootError{why: "it holds the data of belay volumes"}
+		return errPool
 	}
 	if !isRoot(dir) {
 		return nil
@@ -76,15 +77,16 @@ func isRoot(dir int) bool {
 		!slices.ContainsFunc([]string{layout.Staging, layout.Workloads, layout.Volumes, layout.Drivers, layout.Quarantine}, lacks)
 }
 
-// isVolumeName does not match the names that Kubernetes gives, which have dashes.
-var isVolumeName = regexp.MustCompile(`^pvc-[0-9a-z]{16,}(\.img)?$`).MatchString
-
-func isClassDir(name string) bool { return name == driver.Dir || name == driver.Disk }
+// isVolumeName does not match the names that Kubernetes gives, which end in a UUID.
+func isVolumeName(name string) bool {
+	hash, ok := strings.CutPrefix(strings.TrimSuffix(name, ".img"), "pvc-")
+	return ok && layout.IsHash(hash)
+}
 
 // isPool recognises the volumes of a built-in class where no root is above them,
 // as on a disk that a root's volumes directory links to.
 func isPool(dir int, name string) bool {
-	if !isClassDir(name) {
+	if name != driver.Dir && name != driver.Disk {
 		return false
 	}
 	names, _ := listNames(dir) // The walk reports a directory that cannot be read.

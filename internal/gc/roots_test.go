@@ -132,3 +132,14 @@ func TestVolumesAreRecognisedAwayFromTheirRoot(t *testing.T) {
 	unmountAndRemove(t, "dir", reasons{pool: BelayRoot})
 	tt.Intact(t, pool+"/"+volumeName+"/canary")
 }
+
+func TestPoolThatARootLinksToIsKnownByItsMark(t *testing.T) {
+	enterExpired(t, "dir/ssd/.belay-pool-1", "dir/ssd/db/canary")
+	collect(t, &Collector{}, outcomes{"ssd": Blocked}, reasons{"dir/ssd": BelayRoot})
+	for _, dir := range []string{"dir/ssd", "dir/ssd/db"} {
+		if report, err := (&Collector{Dir: dir, now: later}).Run(t.Context()); err == nil {
+			t.Errorf("%s: got %+v", dir, report)
+		}
+	}
+	tt.Intact(t, "dir/ssd/db/canary")
+}

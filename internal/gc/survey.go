@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/root"
 	"github.com/belay-storage/belay/internal/treewalk"
 	"github.com/belay-storage/belay/mounts"
 )
@@ -90,6 +91,9 @@ func (s *surveyor) File(at int, parent *surveyDir, name string) error {
 		return err
 	}
 	defer unix.Close(fd)
+	if root.IsPoolMark(name) && parent.Parent != nil && !parent.State.inRoot {
+		s.note(&s.roots, errPool.keep(pathOf(parent.Parent, parent.Name)))
+	}
 	kind, err := s.measure(fd, parent)
 	if err != nil || kind != unix.S_IFSOCK || parent.State.inRoot {
 		return err

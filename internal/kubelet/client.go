@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 )
 
 const (
@@ -18,10 +20,11 @@ const (
 
 // client reads from an API server. It has no way to write.
 type client struct {
-	base  *url.URL
-	token string
-	http  *http.Client
+	base *url.URL
+	http *http.Client
 }
+
+func (c *client) close() { utilnet.CloseIdleConnectionsFor(c.http.Transport) }
 
 // refusal is the API server's answer to a request that it did not serve.
 type refusal struct {
@@ -50,10 +53,6 @@ func get[T any](ctx context.Context, c *client, path string, query url.Values) (
 		return object, err
 	}
 	request.Header.Set("Accept", "application/json")
-	request.Header.Set("User-Agent", "belay-doctor")
-	if c.token != "" {
-		request.Header.Set("Authorization", "Bearer "+c.token)
-	}
 	response, err := c.http.Do(request)
 	if err != nil {
 		return object, err

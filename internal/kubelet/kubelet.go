@@ -130,7 +130,7 @@ func newExaminer(ctx context.Context, o Options) (_ *examiner, err error) {
 	k := kubeletOf(e.Root)
 	hostname, _ := os.Hostname() // Without it, the lookup of the node fails and says so.
 	e.Node, e.drivers.root = cmp.Or(o.Node, k.Node, strings.ToLower(hostname)), e.root
-	c, err := connect(ctx, o.Kubeconfig, k)
+	c, err := connect(o.Kubeconfig, k)
 	e.noAPI = err
 	if err == nil {
 		e.api = newReader(c, e.Node)
@@ -142,7 +142,7 @@ func newExaminer(ctx context.Context, o Options) (_ *examiner, err error) {
 func (e *examiner) close() {
 	e.drivers.close()
 	if e.api != nil {
-		e.api.http.CloseIdleConnections()
+		e.api.close()
 	}
 }
 
@@ -152,11 +152,11 @@ func (e *examiner) askKubeletsCluster(ctx context.Context, kubeconfig string) er
 	if kubeconfig == "" || sameFile(kubeconfig, e.Kubeconfig) {
 		return nil
 	}
-	own, err := loadKubeconfig(ctx, kubeconfig)
+	own, err := loadKubeconfig(kubeconfig)
 	if err != nil || *own.base == *e.api.base {
 		return nil // These credentials are only a cross-check, and may have expired.
 	}
-	defer own.http.CloseIdleConnections()
+	defer own.close()
 	theirs, err := e.api.readNode(ctx, own)
 	if err != nil {
 		return nil

@@ -22,6 +22,9 @@ import (
 
 // openStore opens the root's own store, and makes sure that it is this root's.
 func (d *Daemon) openStore(ctx context.Context) error {
+	if !d.passive() {
+		defer d.eraseSetAside()
+	}
 	if len(d.etcd.Endpoints) > 0 {
 		return d.openCluster()
 	}
@@ -60,7 +63,13 @@ func (d *Daemon) openStore(ctx context.Context) error {
 		err = d.saveIdentity()
 	}
 	if err == nil {
+		err = cluster.Raise(ctx, d.store, nil) // no other node shares this store
+	}
+	if err == nil {
 		err = cluster.Join(ctx, d.store, id.Node, id.Root, time.Now())
+	}
+	if err == nil {
+		d.wipeStore()
 	}
 	return err
 }
@@ -152,4 +161,22 @@ func (d *Daemon) replaceForeignStore(ctx context.Context, found *state.Cluster) 
 	}
 	d.news = append(d.news, news)
 	return d.foundStore(ctx)
+}
+
+// wipeStore overwrites the earlier values of secrets in the root's own store.
+func (d *Daemon) wipeStore() {
+	s, onDisk := d.store.(*bolt.Store)
+	if !onDisk {
+		return
+	}
+	if err := s.WipeLeftovers(); err != nil {
+		d.config.Log.Warn("the store may still hold earlier values of secrets; check the disk, and restart belay", "error", err)
+	}
+}
+
+// eraseSetAside takes the secrets out of the stores that the root has set aside.
+func (d *Daemon) eraseSetAside() {
+	if err := bolt.EraseSetAside(filepath.Join(d.path, layout.Store)); err != nil {
+		d.config.Log.Warn("a store that was set aside may still hold secrets; delete it", "error", err)
+	}
 }

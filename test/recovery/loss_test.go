@@ -35,10 +35,27 @@ func (r *rig) damage(name, how string) (wantKeptAside func()) {
 	content, err := os.ReadFile(r.file(name))
 	return func() {
 		r.t.Helper()
-		if aside := r.glob(name + ".*"); err == nil && !slices.ContainsFunc(aside, func(path string) bool { return r.read(path) == string(content) }) {
+		same := func(path string) bool {
+			return r.read(path) == string(content) || name == layout.Store && erasedFrom(string(content), r.read(path))
+		}
+		if aside := r.glob(name + ".*"); err == nil && !slices.ContainsFunc(aside, same) {
 			r.t.Errorf("none of %v is the damaged %s", aside, name)
 		}
 	}
+}
+
+// erasedFrom reports whether a store is another with its secrets overwritten.
+func erasedFrom(whole, erased string) bool {
+	const metaPages = 8192
+	if len(erased) != len(whole) || !strings.HasPrefix(erased, whole[:min(metaPages, len(whole))]) || strings.Contains(erased, "/secrets/") {
+		return false
+	}
+	for i := range len(whole) {
+		if erased[i] != whole[i] && erased[i] != 0 {
+			return false
+		}
+	}
+	return strings.Contains(erased, "/workloads/") == strings.Contains(whole, "/workloads/")
 }
 
 var markerFates = map[string]func(path string) error{

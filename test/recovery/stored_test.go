@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"flag"
+	"fmt"
 	"hash/crc32"
 	"io"
 	"io/fs"
@@ -206,7 +207,7 @@ func raiseObjects(r *rig, path string) {
 	r.Must(err)
 	entry, err := s.Get(r.ctx, state.ClusterKey)
 	r.Must(err)
-	newer := bytes.Replace(entry.Value, []byte(`"format":1`), []byte(`"format":99`), 1)
+	newer := bytes.Replace(entry.Value, fmt.Appendf(nil, `"format":%d`, state.Format), []byte(`"format":99`), 1)
 	_, err = s.Commit(r.ctx, store.Txn{Put: map[string][]byte{state.ClusterKey: newer}})
 	r.Must(errors.Join(err, s.Close()))
 }

@@ -43,6 +43,7 @@ func Open(path string, readOnly bool) (*Store, Opened, error) {
 	var (
 		entries []store.Entry
 		latest  store.Revision
+		d       = &disk{File: file, secrets: map[string]bool{}}
 	)
 	for name, record := range loaded.Records {
 		key, isEntry := strings.CutPrefix(name, entryPrefix)
@@ -51,18 +52,27 @@ func Open(path string, readOnly bool) (*Store, Opened, error) {
 		}
 		revision := store.Revision(binary.BigEndian.Uint64(record))
 		latest = max(latest, revision)
+		if isSecret(name) {
+			d.secrets[name] = true
+		}
 		if isEntry {
 			entries = append(entries, store.Entry{Key: key, Value: record[revisionSize:], Revision: revision})
 		}
 	}
-	s := &Store{Store: memory.Restore(entries, latest, disk{file}), file: file}
+	s := &Store{Store: memory.Restore(entries, latest, d), file: file}
 	return s, Opened{Missing: loaded.Missing, Damage: loaded.Damage}, nil
 }
 
 // disk is a memory.Disk.
-type disk struct{ *boltfile.File }
+type disk struct {
+	*boltfile.File
+	// secrets holds the names of the records that are secrets.
+	secrets map[string]bool
+	// unwiped is set while unused pages may hold a secret's earlier value.
+	unwiped bool
+}
 
-func (d disk) Persist(entries map[string]store.Entry, revision store.Revision, promised bool) error {
+func (d *disk) Persist(entries map[string]store.Entry, revision store.Revision, promised bool) error {
 	changes := map[string][]byte{revisionKey: record(revision, nil)}
 	for key, entry := range entries {
 		changes[entryPrefix+key] = nil
@@ -77,6 +87,9 @@ func (d disk) Persist(entries map[string]store.Entry, revision store.Revision, p
 	err := write(changes)
 	if errors.Is(err, boltfile.ErrUnchanged) {
 		return fmt.Errorf("%w: %w", store.ErrRefused, err)
+	}
+	if err == nil {
+		d.wipeAfter(changes)
 	}
 	return err
 }

@@ -1,0 +1,52 @@
+package boltfile
+
+import (
+	"bytes"
+	"fmt"
+
+	"go.etcd.io/bbolt"
+	"golang.org/x/sys/unix"
+)
+
+// Wipe overwrites with zeros every page that the last commit does not use. Those
+// pages hold earlier values, and those of commits that were cut short. Sync says
+// whether the zeros must be on disk when it returns, or may go with the next commit.
+func (f *File) Wipe(sync bool) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.stopped != nil {
+		return f.stopped
+	}
+	err := f.db.View(f.wipeUnused)
+	if err == nil && sync {
+		err = unix.Fdatasync(int(f.file.Fd()))
+	}
+	if err != nil {
+		return fmt.Errorf("wipe the unused pages of %s: %w", f.path, err)
+	}
+	return nil
+}
+
+func (f *File) wipeUnused(tx *bbolt.Tx) error {
+	content, zeros := make([]byte, pageSize), make([]byte, pageSize)
+	for id := int64(2); id < f.size/pageSize; id++ {
+		// There is no info for a page past those that bbolt has grown into.
+		info, err := tx.Page(int(id))
+		if err != nil {
+			return err
+		}
+		if info != nil && info.Type != "free" {
+			continue
+		}
+		if _, err := f.file.ReadAt(content, id*pageSize); err != nil {
+			return err
+		}
+		if bytes.Equal(content, zeros) {
+			continue
+		}
+		if _, err := f.file.WriteAt(zeros, id*pageSize); err != nil {
+			return err
+		}
+	}
+	return nil
+}

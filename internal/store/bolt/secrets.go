@@ -1,0 +1,96 @@
+package bolt
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/boltfile"
+	"github.com/belay-storage/belay/internal/root"
+	"github.com/belay-storage/belay/internal/state"
+)
+
+var secretsPrefix = entryPrefix + state.Prefix(api.KindSecret, "")
+
+func isSecret(record string) bool { return strings.HasPrefix(record, secretsPrefix) }
+
+// wipeAfter overwrites what a commit has left of secrets' earlier values. If
+// that fails, the commit stands, and the next one tries again.
+func (d *disk) wipeAfter(changes map[string][]byte) {
+	for name, record := range changes {
+		if !isSecret(name) {
+			continue
+		}
+		d.unwiped = d.unwiped || d.secrets[name]
+		delete(d.secrets, name)
+		if record != nil {
+			d.secrets[name] = true
+		}
+	}
+	if d.unwiped {
+		d.unwiped = d.Wipe(true) != nil
+	}
+}
+
+// WipeLeftovers overwrites the earlier values that the last writer left, if it was
+// killed before it wiped or was a belay that never did. Open does not, since a
+// store that turns out to be too new must stay untouched.
+func (s *Store) WipeLeftovers() error { return s.file.Wipe(false) }
+
+// setAside ends the names that belay gives to stores, and so no operator's backup.
+var setAside = regexp.MustCompile(`^\.(joined|damaged|foreign)-\d+$`)
+
+// EraseSetAside takes the secrets out of each store that was set aside from a path.
+func EraseSetAside(path string) error {
+	dir, name := filepath.Split(path)
+	entries, err := os.ReadDir(dir)
+	errs := []error{err}
+	for _, entry := range entries {
+		suffix, ours := strings.CutPrefix(entry.Name(), name)
+		if !ours || !setAside.MatchString(suffix) || !entry.Type().IsRegular() {
+			continue
+		}
+		if err := erase(path + suffix); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", path+suffix, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func erase(path string) error {
+	content, err := os.ReadFile(path)
+	if err != nil || !mayHoldSecrets(content) {
+		return err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	// Another name of the file may be a store that is in use.
+	if info.Sys().(*syscall.Stat_t).Nlink > 1 {
+		if err := root.WriteFile(path, content); err != nil {
+			return err
+		}
+	}
+	return boltfile.Erase(path, isSecret)
+}
+
+// midValue is the start of a page that continues a long value's base64.
+var midValue = regexp.MustCompile(`^[\w+/=.:,"-]+(?:"}|$)`)
+
+// mayHoldSecrets spares a damaged file that has none from being overwritten in part.
+func mayHoldSecrets(content []byte) bool {
+	const pageSize = 4096
+	for at := pageSize; at+pageSize <= len(content); at += pageSize {
+		if midValue.Match(content[at : at+pageSize]) {
+			return true
+		}
+	}
+	return bytes.Contains(content, []byte(secretsPrefix)) || bytes.Contains(content, []byte(`"values":`))
+}

@@ -59,6 +59,7 @@ var checks = []check{
 	{"stacks", time.Minute, checkStacks},
 	{"read-only binds", time.Minute, checkReadOnly},
 	{"belay roots", time.Minute, checkRoots},
+	{"disk volumes", time.Minute, checkDisks},
 	{"local volumes", time.Minute, checkShadows},
 }
 

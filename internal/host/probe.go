@@ -200,6 +200,9 @@ func (h *Host) examine(ctx context.Context, expect node.Expectation) (*pinned, n
 	if sighting.Health != node.Healthy {
 		sighting.Detail = p.path + " " + sighting.Detail
 	}
+	if err == nil && sighting.Health != node.Hung && sighting.Health != node.Dead {
+		sighting, err = h.checkPlace(p, expect, sighting)
+	}
 	if err != nil || sighting.Health != node.Healthy && sighting.Health != node.TurnedReadOnly {
 		p.close()
 		return nil, sighting, err

@@ -73,6 +73,9 @@ type Expectation struct {
 	UUID string `json:",omitempty"`
 	// SubPaths must each be bound beside the mount.
 	SubPaths []string `json:",omitempty"`
+	// Driver and Handle are set for a built-in volume whose data must be at its
+	// place in the pool.
+	Driver, Handle string `json:",omitempty"`
 }
 
 // FinishRequest describes a target that a driver has just published.
@@ -115,6 +118,9 @@ const (
 	Dead Health = "dead"
 	// Hung is a mount that did not answer in time. Nothing is known of it.
 	Hung Health = "hung"
+	// Displaced is the right mount, of data that has been removed from its place
+	// in the pool. It stays mounted, since it may be the last way to that data.
+	Displaced Health = "displaced"
 	// TurnedReadOnly is the right mount, read-only though asked for writable.
 	TurnedReadOnly Health = "read-only"
 )

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/engine"
 	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/state"
@@ -30,6 +31,11 @@ func (n *Node) Check(workload api.Ref) []engine.Task {
 	return tasks
 }
 
+// CheckVolume is Check for all of one volume's mounts.
+func (n *Node) CheckVolume(id string) []engine.Task {
+	return n.probeTask(id, func(target) bool { return true })
+}
+
 // Checklist returns what should be at the targets of the volumes that nothing is
 // known to be wrong with.
 func (n *Node) Checklist() []Expectation {
@@ -37,11 +43,20 @@ func (n *Node) Checklist() []Expectation {
 	for id, v := range n.volumes {
 		if r := v.record; r != nil && !r.has(func(t target) bool { return t.Phase != confirmed || t.health != Healthy }) {
 			for i := range r.Targets {
-				all = append(all, r.Targets[i].verified(id, r))
+				all = append(all, r.Targets[i].probed(id, r))
 			}
 		}
 	}
 	return all
+}
+
+// probed is what a probe of a confirmed target must find.
+func (t *target) probed(id string, r *record) Expectation {
+	expect := t.verified(id, r)
+	if r.Source.Driver == driver.Dir || r.Source.Driver == driver.Disk {
+		expect.Driver, expect.Handle = r.Source.Driver, r.Source.Handle
+	}
+	return expect
 }
 
 // suspect asks for one probe of a volume's confirmed targets.
@@ -100,7 +115,7 @@ func (n *Node) probeTask(id string, chosen func(target) bool) []engine.Task {
 		Step: "probe", Lane: "probe", Looks: true,
 		Run: func(ctx context.Context) error {
 			for _, t := range targets {
-				sighting, err := n.config.Host.Probe(ctx, t.verified(id, r))
+				sighting, err := n.config.Host.Probe(ctx, t.probed(id, r))
 				if err != nil {
 					return err
 				}

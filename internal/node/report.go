@@ -143,7 +143,7 @@ func (p reporter) ofTarget(t *target) wait {
 		return p.teardownOf(t)
 	case p.known() && !p.wants(*t):
 		return wait{api.StepUnknown, "the store does not mention it, so it is left as it is"}
-	case t.Phase == confirmed && t.health == Hung:
+	case t.Phase == confirmed && (t.health == Hung || t.health == Displaced):
 		return wait{api.StepUnknown, t.detail}
 	case t.Phase == confirmed && !t.faulty():
 		return wait{api.StepReady, cmp.Or(t.detail, p.failure(publish))}

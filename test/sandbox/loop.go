@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/belay-storage/belay/internal/driver/loop"
 )
 
 // Loops returns the loop devices whose backing files are beneath dir.
@@ -36,6 +34,5 @@ func detachLoops(dir string) error {
 			errs = append(errs, &os.PathError{Op: "detach", Path: device, Err: err})
 		}
 	}
-	loop.Sweep()
 	return errors.Join(errs...)
 }

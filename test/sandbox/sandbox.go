@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/driver/loop"
 )
 
 const (
@@ -144,6 +146,7 @@ func runOutside() (int, error) {
 	signal.Notify(make(chan os.Signal, 1), unix.SIGINT, unix.SIGQUIT)
 	runtime.LockOSThread() // Pdeathsig follows the thread
 	err = cmd.Run()
+	loop.Sweep() // the devices of the mounts that died with the namespace
 	var exit *exec.ExitError
 	if err != nil && !errors.As(err, &exit) {
 		return 0, errors.Join(

@@ -18,12 +18,21 @@ const maxHandle = 240
 // of the driver's directory, or to a name there that starts with a dot. It is
 // Busy while the pool's disk is missing.
 func DataPath(root, kind, handle string) (string, error) {
-	if handle == "" || len(handle) > maxHandle || handle[0] == '.' || strings.ContainsAny(handle, "/\x00") {
-		return "", Errorf(driver.Rejected,
-			"%q cannot name a %s volume: use 1 to %d bytes, with no slash and no dot at the start", handle, kind, maxHandle)
+	path, err := PathOf(root, kind, handle)
+	if err != nil {
+		return "", err
 	}
 	if err := usePool(root, kind); err != nil {
 		return "", err
+	}
+	return path, nil
+}
+
+// PathOf is DataPath for a caller that only looks. It does no I/O.
+func PathOf(root, kind, handle string) (string, error) {
+	if handle == "" || len(handle) > maxHandle || handle[0] == '.' || strings.ContainsAny(handle, "/\x00") {
+		return "", Errorf(driver.Rejected,
+			"%q cannot name a %s volume: use 1 to %d bytes, with no slash and no dot at the start", handle, kind, maxHandle)
 	}
 	if kind == driver.Disk {
 		handle += ".img"

@@ -28,7 +28,9 @@ type diskNode struct {
 	image string
 }
 
-func newDisk(t *testing.T, request driver.CreateRequest) *diskNode { return newDiskNode(t).with(request) }
+func newDisk(t *testing.T, request driver.CreateRequest) *diskNode {
+	return newDiskNode(t).with(request)
+}
 
 func newDiskNode(t *testing.T) *diskNode {
 	sandbox.NeedRoot(t)

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/driver/loop"
 	"github.com/belay-storage/belay/mounts"
 )
@@ -33,6 +34,9 @@ func (t Trouble) String() string { return t.Message + "; " + t.Fix }
 // Conditions returns, by handle, the condition of those volumes or, with no
 // handle, of all. It changes nothing, and may overlap any call.
 func (d Driver) Conditions(handles ...string) (map[string]Condition, error) {
+	if err := base.CheckPool(d.Root); err != nil {
+		return nil, err
+	}
 	files := loop.Files()
 	attached := d.attached(files)
 	if len(handles) == 0 {
@@ -50,7 +54,7 @@ func (d Driver) Conditions(handles ...string) (map[string]Condition, error) {
 	isFull := sync.OnceValue(func() bool { return full(d.pool()) })
 	conditions := map[string]Condition{}
 	for _, handle := range handles {
-		if v, err := d.volume(handle); err == nil {
+		if v, err := d.look(handle); err == nil {
 			conditions[handle] = v.condition(files, func() bool { return slices.Contains(attached, handle) && isFull() })
 		}
 	}

@@ -157,12 +157,15 @@ func (v Volume) refuseDisplaced() error {
 // Displaced says how to save the data if a volume's loop device no longer shows
 // its image, and is otherwise empty. mountedAt is empty for a raw volume.
 func (d Driver) Displaced(handle, device, mountedAt string) (string, error) {
-	v, err := d.volume(handle)
+	v, err := d.look(handle)
 	if err != nil {
 		return "", err
 	}
 	if file := loop.File(device); file == "" || file == v.Path {
 		return "", nil
+	}
+	if base.CheckPool(d.Root) != nil {
+		return "", nil //nolint:nilerr // the image is in its place, on a disk that is out of sight
 	}
 	opened, err := loop.Open(device)
 	if opened == nil {

@@ -36,6 +36,12 @@ func (d Driver) volume(handle string) (Volume, error) {
 	return Volume{Root: d.Root, Name: handle, Path: path}, err
 }
 
+// look is volume for a caller that changes nothing in the pool.
+func (d Driver) look(handle string) (Volume, error) {
+	path, err := base.PathOf(d.Root, driver.Disk, handle)
+	return Volume{Root: d.Root, Name: handle, Path: path}, err
+}
+
 // Create implements driver.Driver. It formats nothing that has its final name.
 func (d Driver) Create(ctx context.Context, request driver.CreateRequest) (driver.Created, error) {
 	v, err := d.volume(request.Name)
@@ -110,17 +116,13 @@ func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
 // Unpublish implements driver.Driver. It flushes the volume, since the workload
 // must learn of a lost write also if others keep the volume staged.
 func (d Driver) Unpublish(ctx context.Context, request driver.UnmountRequest) error {
-	v, err := d.volume(request.Handle)
-	if err != nil {
-		return err
-	}
-	device, err := v.deviceAt(request.Path)
-	if err != nil {
-		return err
-	}
-	if device != nil {
-		v.flush(device, request.Path)
-		_ = device.Close()
+	// What keeps the volume from being found must not keep it published. The
+	// unstage flushes too, and reports that.
+	if v, err := d.volume(request.Handle); err == nil {
+		if device, _ := v.deviceAt(request.Path); device != nil {
+			v.flush(device, request.Path)
+			_ = device.Close()
+		}
 	}
 	return mount.Unmount(ctx, request.Path)
 }

@@ -51,6 +51,9 @@ func (v Volume) errFull() error {
 	return base.Errorf(driver.Busy, "the pool %s is full, and this thin volume needs room there to recover: free some, and belay will go on", v.pool())
 }
 
+// DoesNotFit is in the message of a volume that is refused for want of room.
+const DoesNotFit = "does not fit in the pool"
+
 // errTooBig names a size that will still fit once belay has stored the request for it.
 func (v Volume) errTooBig(spec Spec, free int64) error {
 	fits := (free - headroom) / mebibyte * mebibyte
@@ -59,10 +62,10 @@ func (v Volume) errTooBig(spec Spec, free int64) error {
 	}
 	const thin = `or use a class with the parameter preallocate: "false"`
 	if fits < spec.format().minimum {
-		return base.Errorf(driver.Rejected, "%s does not fit in the pool %s, which has no room for a volume: free some, %s",
+		return base.Errorf(driver.Rejected, "%s "+DoesNotFit+" %s, which has no room for a volume: free some, %s",
 			formatSize(spec.Size), v.pool(), thin)
 	}
-	return base.Errorf(driver.Rejected, "%s does not fit in the pool %s, where %s would: free some room, or delete the claim and ask for less, %s",
+	return base.Errorf(driver.Rejected, "%s "+DoesNotFit+" %s, where %s would: free some room, or delete the claim and ask for less, %s",
 		formatSize(spec.Size), v.pool(), formatSize(fits), thin)
 }
 

@@ -60,7 +60,8 @@ func list(options ListOptions) ([]Item, error) {
 	}
 	v, path := newView(&mounts.Namespace{Mounts: table}), options.Path
 	if options.PID == 0 {
-		if path, err = resolve(v, path); err != nil {
+		path, err = resolve(v, path)
+		if err != nil {
 			return nil, err
 		}
 	}

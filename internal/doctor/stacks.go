@@ -61,7 +61,8 @@ func (e *exam) checkGrowth(byPath map[string][]*mounts.Mount) map[int]*mounts.Mo
 			twins[m.Origin()]++
 			nested := 1
 			for above := m; above != nil && nested < runaway; {
-				if _, above = e.own.point(above); above != nil && above.Shared == m.Shared && above.Origin() == m.Origin() {
+				_, above = e.own.point(above)
+				if above != nil && above.Shared == m.Shared && above.Origin() == m.Origin() {
 					nested++
 				}
 			}

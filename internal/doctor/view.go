@@ -85,7 +85,8 @@ func (v *view) parent(m *mounts.Mount) *mounts.Mount {
 func (v *view) ancestors(m *mounts.Mount) iter.Seq[*mounts.Mount] {
 	return func(yield func(*mounts.Mount) bool) {
 		for range v.Mounts {
-			if m = v.parent(m); m == nil || !yield(m) {
+			m = v.parent(m)
+			if m == nil || !yield(m) {
 				return
 			}
 		}

@@ -46,7 +46,7 @@ func apply(r *record, s step, o outcome, now time.Time) *record {
 	case s.kind == api.StepStage && next.Stage == uncertain:
 		next.Stage = confirmed
 	case s.kind == api.StepUnpublish && (o.final || !t.Final):
-		t.Phase, t.Filesystem, t.health, t.detail = absent, Filesystem{}, Healthy, ""
+		t.Phase, t.Filesystem, t.health, t.detail, t.serving = absent, Filesystem{}, Healthy, "", false
 	case s.kind == api.StepUnstage:
 		next.Stage, next.Filesystems, next.Dead = absent, nil, false
 	}
@@ -66,7 +66,7 @@ func (r *record) published(t *target, o outcome, now time.Time) {
 	if t.Filesystem != (Filesystem{}) && t.Filesystem != o.sighting.Filesystem {
 		t.NeedsRestart = now
 	}
-	t.Phase, t.Filesystem, t.Content, t.bare = confirmed, o.sighting.Filesystem, o.content, false
+	t.Phase, t.Filesystem, t.Content, t.bare, t.serving = confirmed, o.sighting.Filesystem, o.content, false, true
 	t.health, t.detail, t.refresh, t.confirmation = o.sighting.Health, o.sighting.Detail, false, o.confirmation
 	if o.standing.Store != r.Standing.Store || o.standing.Epoch != r.Standing.Epoch {
 		t.Content = 0 // it is a revision of another history
@@ -90,7 +90,7 @@ func applyProbe(r *record, probed target, sighting Sighting, now time.Time) *rec
 	t.sighted(sighting, now)
 	if sighting.Health == Unmounted {
 		// As after a restart: publishing again is enough, and unmounts nothing.
-		t.Phase, t.health, t.bare = uncertain, Healthy, true
+		t.Phase, t.health, t.bare, t.serving = uncertain, Healthy, true, false
 		if next.Stage == confirmed {
 			next.Stage = uncertain
 		}

@@ -29,6 +29,7 @@ func intend(s situation, r *record) *record {
 	} else if next.identified() {
 		followUses(s, next)
 	}
+	vacate(s, next)
 	repair(s, next)
 	resume(s, next)
 	// Nothing needs undoing, and a full disk would have no room for the intent to.

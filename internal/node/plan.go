@@ -48,7 +48,7 @@ func planHold(s situation) []step {
 		return []step{{kind: api.StepHold}}
 	case !s.held() || len(s.orphans) > 0:
 		return nil
-	case !wanted || !s.attachment.CurrentFor(s.node):
+	case !wanted || !s.attachment.CurrentFor(s.node) || s.misplaced(nil):
 		return []step{{kind: api.StepRelease}}
 	default:
 		return nil

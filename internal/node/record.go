@@ -81,6 +81,8 @@ type target struct {
 	refresh bool
 	// bare is set while the mount point may have been open to writes with no mount on it.
 	bare bool
+	// serving is set while the target may have a mount that was handed out, also by an earlier process.
+	serving bool
 	// unverified is set while a publish that failed may have replaced the mount.
 	unverified bool
 	// confirmation names the publish that confirmed the target, so that a probe

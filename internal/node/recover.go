@@ -75,6 +75,7 @@ func (n *Node) reload(id string, r *record, found map[layout.Point]Found, passiv
 		t := &r.Targets[i]
 		f, exists := found[layout.Point{Volume: id, Target: t.ID}]
 		t.bare = exists && !f.Mounted && !t.Use.Source.Block
+		t.serving = f.Mounted || t.Use.Source.Block && !rebooted
 		switch {
 		case rebooted:
 			t.Filesystem, t.NeedsRestart = Filesystem{}, time.Time{}
@@ -117,6 +118,9 @@ func (n *Node) rebuild(v *volume, f Found, data []byte) error {
 		t.Phase = undoing
 	} else if known := m.target(t.ID); known != nil {
 		t.Workload, t.UID, t.Use = known.Workload, known.UID, known.Use
+	}
+	if t := r.target(f.Point.Target); t != nil {
+		t.serving = f.Mounted || t.Use.Source.Block
 	}
 	if f.Mounted && !r.identified() {
 		r.Label = cmp.Or(f.Label, r.Label)

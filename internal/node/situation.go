@@ -127,7 +127,7 @@ func (s situation) obstacle(r *record) wait {
 		return wait{api.StepHold, s.doubt}
 	case s.node.Fence != nil:
 		return wait{api.StepHold, "this node is fenced; run belay node resume once it may hold volumes again"}
-	case s.attachment == nil || s.node.Boot != s.boot || !s.attachment.CurrentFor(s.node):
+	case s.attachment == nil || s.node.Boot != s.boot || !s.attachment.CurrentFor(s.node) || s.misplaced(r):
 		return wait{step: api.StepAttach}
 	case !s.attachment.Held || r == nil && !s.won:
 		return wait{step: api.StepHold}

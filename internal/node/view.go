@@ -110,7 +110,7 @@ func (n *Node) desired(id string, v *volume) desired {
 	if slices.ContainsFunc(v.uses, n.voidUse) {
 		d.uses = slices.DeleteFunc(slices.Clone(v.uses), n.voidUse)
 	}
-	if v.attachment != nil && v.attachment.Term == n.self.Term {
+	if v.attachment != nil && v.attachment.Term == n.self.Term && !n.outdated(v) {
 		d.attachment = v.attachment
 	}
 	return d

@@ -15,7 +15,7 @@ import (
 func (a *app) nodeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "node",
-		Short: "Drain, resume, fence or forget a node",
+		Short: "Drain, fence or forget a node, or say that its root was moved or copied",
 		Example: `  belay node drain
   belay node fence db2`,
 	}
@@ -44,8 +44,10 @@ drivers last.`,
 			Short: "Give your word that a node is off, so that its volumes are detached",
 			Long: `Give your word that a node is off, so that its volumes are detached and can move.
 
-belay cannot check this. If the node is still running, a volume can get two writers. When a fenced
-node returns, it tears down all that it had, its emptyDirs included.`,
+belay refuses a node that is in touch with the store, and first waits for a dead one's lease to run
+out. It cannot tell a node that is off from one that is cut off, or whose belay is stopped; if that
+is still running, a volume can get two writers. When a fenced node returns, it tears down all that
+it had, its emptyDirs included.`,
 			Example: "  belay node fence db2",
 			Args:    takes(1, 1, "the NAME of the node that is off"),
 		}),
@@ -55,6 +57,7 @@ node returns, it tears down all that it had, its emptyDirs included.`,
 			Example: "  belay node forget db2",
 			Args:    takes(1, 1, "the NAME of the node"),
 		}),
+		a.movedCommand(), a.copiedCommand(),
 	)
 	return cmd
 }

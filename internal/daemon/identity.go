@@ -22,6 +22,9 @@ func (d *Daemon) readIdentity() (err error) {
 		if d.identity, err = d.config.Root.Identity(); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
+		if err := d.checkMachine(); err != nil {
+			return err
+		}
 	}
 	id, given := &d.identity, d.config.Settings
 	for _, name := range []struct{ flag, given, remembered string }{
@@ -39,6 +42,19 @@ func (d *Daemon) readIdentity() (err error) {
 			id.Manifests, err = filepath.Abs(id.Manifests)
 			return err
 		}
+	}
+	return nil
+}
+
+// checkMachine lets a root that may be a copy be read, and nothing else.
+func (d *Daemon) checkMachine() error {
+	switch err := d.config.Root.CheckMachine(d.identity); {
+	case err != nil && d.passive():
+		d.news = append(d.news, err.Error())
+	case err != nil:
+		return err
+	case !d.passive():
+		d.identity.Machine = d.config.Root.Bind(d.identity)
 	}
 	return nil
 }

@@ -8,19 +8,24 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/fault"
 	"github.com/belay-storage/belay/internal/layout"
 )
 
 // identityFormat is the version of the identity file that this package writes.
-const identityFormat = 1
+const identityFormat = 2
 
 // Identity is what a root remembers of itself.
 type Identity struct {
 	// Format is set by SetIdentity.
 	Format int `json:"format"`
+	// Machine is zero in format 1, and the next machine to use the root fills it in.
+	Machine Binding `json:"machine,omitzero"`
 	// Root is random, and tells two roots under one node name apart.
 	Root    string `json:"root"`
 	Node    string `json:"node"`
@@ -83,7 +88,18 @@ func (r *Root) SetIdentity(identity Identity) error {
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
 		return nil
 	}
-	return WriteFile(path, data)
+	err = WriteFile(path, data)
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		// What the root has only learnt about its machine can wait for room.
+		old, _ := r.Identity()
+		if old.Format = identity.Format; !old.Machine.Twin && !identity.Machine.Twin && !old.Machine.Differs(identity.Machine.MachineIDs) {
+			old.Machine = identity.Machine
+		}
+		if reflect.DeepEqual(old, identity) {
+			return nil
+		}
+	}
+	return err
 }
 
 // WriteFile replaces a file with one that only its owner can read. After a

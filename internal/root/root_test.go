@@ -194,7 +194,7 @@ func TestIdentityIsKeptOnFullDisk(t *testing.T) {
 func TestUnreadableIdentityIsNotAMissingOne(t *testing.T) {
 	dir := sandbox.Dir(t)
 	for content, words := range map[string]string{
-		"": "damaged", "{}": "damaged", `{"format":1,"no`: "damaged", `{"node":[],"format":2}`: "newer belay",
+		"": "damaged", "{}": "damaged", `{"format":1,"no`: "damaged", `{"node":[],"format":3}`: "newer belay",
 	} {
 		must(t, WriteFile(filepath.Join(dir, layout.Identity), []byte(content)))
 		_, err := ReadIdentity(dir)

@@ -189,7 +189,7 @@ func (r *rig) wantStoredRootWhole() {
 }
 
 func raiseJSON(r *rig, path string) {
-	text := strings.NewReplacer(`"format":1`, `"format":99`, `"format": 1`, `"format": 99`).Replace(r.read(path))
+	text := strings.NewReplacer(`"format":1`, `"format":99`, `"format": 1`, `"format": 99`, `"format": 2`, `"format": 99`).Replace(r.read(path))
 	r.Write(path, text)
 }
 

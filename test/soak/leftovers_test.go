@@ -28,7 +28,7 @@ var (
 	// lastingKinds are those of the keys that a host with nothing declared may have.
 	lastingKinds = []api.Kind{state.KindCluster, api.KindNode}
 	rootEntries  = []string{
-		layout.Socket, layout.Identity, "root.path", layout.Store, layout.Journal,
+		layout.Socket, layout.Identity, "root.path", "machine.json", "pools", layout.Store, layout.Journal,
 		layout.Drivers, layout.Volumes, layout.Staging, layout.Workloads, layout.Quarantine, layout.Paths,
 	}
 )

@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belay-storage/belay/internal/root"
+)
+
+// withRoot works on the root's own files. No daemon opens a root that may be a
+// copy, so there is no API to ask.
+func (a *app) withRoot(work func(*root.Root) error) error {
+	locked, err := root.Lock(a.root, false)
+	if errors.Is(err, root.ErrLocked) {
+		return fmt.Errorf("%w; stop belay serve, and run this again as root or with sudo", err)
+	}
+	if err != nil {
+		return err
+	}
+	defer locked.Unlock()
+	return work(locked)
+}
+
+func (a *app) movedCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "moved",
+		Short: "Give your word that this root was moved here from another machine",
+		Long: `Give your word that this root was moved here from another machine, which will not run it again.
+
+The root keeps its name, objects and volumes. Each CSI volume is detached from the old machine and
+attached to this one. Run this while belay serve is stopped.`,
+		Example: "  belay node moved",
+		Args:    takes(0, 0, "no arguments"),
+		RunE: func(*cobra.Command, []string) error {
+			return a.withRoot(func(r *root.Root) error {
+				switch changed, err := r.Moved(); {
+				case err != nil:
+					return err
+				case changed:
+					a.say("%s now belongs to this machine; start belay serve", r.Path)
+				default:
+					a.say("%s already belongs to this machine", r.Path)
+				}
+				return nil
+			})
+		},
+	}
+}
+
+func (a *app) copiedCommand() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "copied",
+		Short: "Make a new root of one that was copied, as in a machine image",
+		Long: `Make a new root of one that was copied, as in a machine image.
+
+Its name, sources, objects and records are set aside, so it cannot reach the original's CSI volumes.
+It keeps its own copy of the data of dir and disk volumes. Run this while belay serve is stopped.`,
+		Example: "  belay node copied",
+		Args:    takes(0, 0, "no arguments"),
+		RunE: func(*cobra.Command, []string) error {
+			return a.withRoot(func(r *root.Root) error {
+				aside, err := r.Copied(force)
+				if err == nil {
+					a.say("%s is now a new root; the original's records and secrets are in %s, which you can delete with belay rm -r", r.Path, aside)
+				}
+				return err
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "also if belay cannot tell that it is a copy, or to prepare an image")
+	return cmd
+}

@@ -191,13 +191,7 @@ func inlineSource(w *api.Workload, volume api.WorkloadVolume) state.Source {
 	s.Handle, s.Access = layout.TargetID(w.Namespace, w.Name, volume.Name), api.ReadWriteOnce
 	switch {
 	case volume.EmptyDir != nil:
-		s.Driver = driver.EmptyDir
-		if volume.EmptyDir.Memory {
-			s.Attributes = map[string]string{driver.AttrMemory: "true"}
-			if volume.EmptyDir.Size > 0 {
-				s.Attributes[driver.AttrSize] = strconv.FormatInt(volume.EmptyDir.Size, 10)
-			}
-		}
+		s.Driver, s.Attributes = driver.EmptyDir, emptyDirAttributes(*volume.EmptyDir)
 	case volume.HostPath != nil:
 		s.Driver, s.Attributes = driver.HostPath, hostPathAttributes(volume.HostPath)
 	case volume.NFS != nil:
@@ -236,6 +230,20 @@ func sourceOf(volume *state.Volume) state.Source {
 		s.Attributes[driver.AttrRequireMount] = "true"
 	}
 	return s
+}
+
+func emptyDirAttributes(source api.EmptyDir) map[string]string {
+	if source == (api.EmptyDir{}) {
+		return nil
+	}
+	attributes := map[string]string{}
+	if source.Memory {
+		attributes[driver.AttrMemory] = "true"
+	}
+	if source.Size > 0 {
+		attributes[driver.AttrSize] = strconv.FormatInt(source.Size, 10)
+	}
+	return attributes
 }
 
 func hostPathAttributes(source *api.HostPath) map[string]string {

@@ -28,6 +28,10 @@ type Spec struct {
 	// FSType is ext4 or xfs, and empty for a raw volume.
 	FSType string
 	Thin   bool
+	// Fill has the image written out in a pool that cannot reserve room otherwise.
+	Fill bool
+	// Args are given to mkfs after belay's own, which they override.
+	Args []string
 }
 
 // format is one kind of image.
@@ -51,6 +55,7 @@ func (s Spec) format() format {
 	if s.FSType == mount.Ext4 && s.Size >= 16*mebibyte {
 		f.args = slices.Concat(f.args, []string{"-b", "4096"})
 	}
+	f.args = slices.Concat(f.args, s.Args)
 	return f
 }
 
@@ -121,7 +126,7 @@ func (v Volume) Make(ctx context.Context, spec Spec) error {
 	}
 	// After mkfs, which makes holes.
 	if !spec.Thin {
-		if err := v.reserveNew(temp, spec); err != nil {
+		if err := v.reserveNew(ctx, temp, spec); err != nil {
 			return err
 		}
 	}
@@ -145,8 +150,11 @@ func (v Volume) checkFits(spec Spec) error {
 	}
 }
 
-func (v Volume) reserveNew(temp image, spec Spec) error {
+func (v Volume) reserveNew(ctx context.Context, temp image, spec Spec) error {
 	err := temp.allocate(spec.Size)
+	if errors.Is(err, unix.EOPNOTSUPP) && spec.Fill {
+		err = temp.fill(ctx, spec.Size)
+	}
 	switch {
 	case errors.Is(err, unix.EOPNOTSUPP):
 		return base.Errorf(driver.Rejected,

@@ -2,7 +2,9 @@
 package emptydir
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -14,16 +16,21 @@ import (
 	"github.com/belay-storage/belay/internal/driver/mount"
 )
 
-// Driver keeps scratch space beneath Root. It enforces a size in memory only.
+// Driver keeps scratch space beneath Root.
 type Driver struct {
 	base.Unimplemented
 	Root string
 }
 
 // Publish implements driver.Driver.
-func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
+func (d Driver) Publish(ctx context.Context, request driver.MountRequest) error {
+	size := cmp.Or(request.Volume.Attributes[driver.AttrSize], "0")
+	limit, err := strconv.ParseInt(size, 10, 64)
+	if err != nil || limit < 0 {
+		return base.Errorf(driver.Rejected, "the size %q is not a number of bytes", size)
+	}
 	if request.Volume.Attributes[driver.AttrMemory] == "true" {
-		return publishMemory(request)
+		return publishMemory(request, limit)
 	}
 	path, err := base.DataPath(d.Root, driver.EmptyDir, request.Volume.Handle)
 	if err != nil {
@@ -33,9 +40,19 @@ func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
 	if err != nil {
 		return err
 	}
-	// Scratch space need not be durable, so nothing is synced.
+	// Scratch space need not be durable, so no directory is synced.
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
+	}
+	// One that has data stays in the form that it was made in, with a limit or without.
+	limited := d.limitedAt(path)
+	plain, plainErr := exists(path)
+	hasImage, imageErr := exists(limited.image.Path)
+	if err := errors.Join(plainErr, imageErr); err != nil {
+		return err
+	}
+	if !plain && (hasImage || limit > 0) {
+		return limited.publish(ctx, request.TargetPath, limit, options)
 	}
 	if err := base.MakeData(path); err != nil {
 		return err
@@ -43,23 +60,21 @@ func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
 	return mount.BindDir(path, request.TargetPath, options)
 }
 
-func publishMemory(request driver.MountRequest) error {
+func publishMemory(request driver.MountRequest, limit int64) error {
 	options, err := mount.OptionsOf(request)
 	if err != nil {
 		return err
 	}
+	return mountMemory(request.TargetPath, limit, options)
+}
+
+func mountMemory(target string, limit int64, options mount.Options) error {
 	options.Set |= unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
 	options.Filesystem = append(options.Filesystem, "mode=0777")
-	if size := request.Volume.Attributes[driver.AttrSize]; size != "" {
-		bytes, err := strconv.ParseUint(size, 10, 63)
-		if err != nil {
-			return base.Errorf(driver.Rejected, "the size %q is not a number of bytes", size)
-		}
-		if bytes > 0 { // to tmpfs, zero is all memory and not its default of half
-			options.Filesystem = append(options.Filesystem, "size="+strconv.FormatUint(bytes, 10))
-		}
+	if limit > 0 { // to tmpfs, zero is all memory and not its default of half
+		options.Filesystem = append(options.Filesystem, "size="+strconv.FormatInt(limit, 10))
 	}
-	switch m, err := mount.Published(request.TargetPath, options); {
+	switch m, err := mount.Published(target, options); {
 	case m != nil && m.Type != "tmpfs":
 		return mount.Foreign(m)
 	case m != nil || err != nil:
@@ -70,17 +85,23 @@ func publishMemory(request driver.MountRequest) error {
 		return err
 	}
 	defer tree.Close()
-	return tree.Attach(request.TargetPath)
+	return tree.Attach(target)
 }
 
 // Unpublish implements driver.Driver. KeepData cannot keep what is in memory.
 func (d Driver) Unpublish(ctx context.Context, request driver.UnmountRequest) error {
+	path, pathErr := base.DataPath(d.Root, driver.EmptyDir, request.Handle)
+	if pathErr == nil {
+		if err := d.limitedAt(path).unpublish(ctx, request.Path, request.KeepData); err != nil {
+			return err
+		}
+	}
+	// An unmount needs no pool, whose disk may be missing.
 	if err := mount.Unmount(ctx, request.Path); err != nil || request.KeepData {
 		return err
 	}
-	path, err := base.DataPath(d.Root, driver.EmptyDir, request.Handle)
-	if err != nil {
-		return err
+	if pathErr != nil {
+		return pathErr
 	}
 	return base.RemoveData(ctx, path)
 }

@@ -27,7 +27,8 @@ KIND is singular or plural: workloads (pods), claims (pvc), volumes (pv), classe
 attachments, drivers, nodes, secrets or configmaps (cm).
 
 Claims and volumes are measured, except by --watch. USED is "-" for one that this node cannot
-measure, and "unknown" for one that does not answer; describe says why.`,
+measure, and "unknown" for one that does not answer; describe says why. SIZE is "unlimited" for
+class dir, which can fill the filesystem that it is on, whatever size was requested.`,
 		Example: `  belay get workloads
   belay get pvc db -o json
   belay get claims -A --watch`,

@@ -37,7 +37,7 @@ type detail struct{ label, text string }
 
 var kinds = []kind{
 	newKind(api.KindWorkload, "pod pods po", "NODE READY", (*client.Client).Workloads, showWorkload),
-	newKind(api.KindClaim, "pvc pvcs persistentvolumeclaim persistentvolumeclaims", "CLASS SIZE VOLUME", (*client.Client).Claims, showClaim),
+	newKind(api.KindClaim, "pvc pvcs persistentvolumeclaim persistentvolumeclaims", "CLASS SIZE VOLUME", (*client.Client).Claims, showClaim).withLimits(),
 	newKind(api.KindVolume, "pv pvs persistentvolume persistentvolumes", "CLASS SIZE RECLAIM CLAIM", (*client.Client).Volumes, showVolume),
 	newKind(api.KindClass, "sc storageclass storageclasses", "DRIVER RECLAIM DEFAULT", (*client.Client).Classes, showClass),
 	newKind(api.KindAttachment, "volumeattachment volumeattachments", "VOLUME NODE DRIVER HELD", (*client.Client).Attachments, showAttachment),

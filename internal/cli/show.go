@@ -103,6 +103,9 @@ func showVolume(v api.Volume) object {
 	if csi := v.Spec.CSI; csi != nil {
 		o.details = append(o.details, detail{"Driver", csi.Driver}, detail{"Handle", csi.Handle})
 	}
+	if isDir(v) {
+		o.showUnlimited(v.Spec.Size)
+	}
 	return o
 }
 

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/belay-storage/belay/api"
@@ -46,4 +47,20 @@ func TestWhatIsPassedOverIsNamed(t *testing.T) {
 	h.Write("all/db/pod.yaml", object("v1", "Pod", "db", "spec: {volumes: [{name: data, emptyDir: {}}]}"))
 	h.OK("apply", "-f", "all", "-n", "shop").Want(0, "all/db: skipped")
 	h.OK("delete", "-f", "all").Want(0, "configmap settings does not exist")
+}
+
+func TestDirClaimsSizeIsNotShownAsALimit(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t)
+	h.Apply(object("storage.k8s.io/v1", "StorageClass", "own", "provisioner: dir"))
+	for _, class := range []string{"dir", "own"} {
+		h.OK("volume", "create", class, "--class", class, "--size", "1Gi")
+		h.OK("describe", "claim", class).Want(0, "unlimited", "1Gi, which is not a limit")
+		equal(t, "size in JSON", harness.Get[api.Claim](h, "claim", class)[0].Status.Size, 1<<30)
+	}
+	for _, kind := range []string{"claims", "volumes"} {
+		if table := h.OK("get", kind).Stdout; strings.Contains(table, "1Gi") || strings.Count(table, "unlimited") != 2 {
+			t.Error(table)
+		}
+	}
 }

@@ -82,7 +82,7 @@ func TestHungVolumeIsUnknownAndHoldsUpNeitherListingNorHealth(t *testing.T) {
 	remote := fusetest.Mount(t, h.Dir+"/remote")
 	e := serve(t, h, "--audit", "1h")
 	h.Apply(localApp("remote", h.Dir+"/remote") + app("other", ""))
-	const other = `^other bound dir - \d`
+	const other = `^other bound dir unlimited \d`
 	awaitRows(t, h, "get claims", `^remote bound - 1Gi 2.0Mi 50% `, other)
 
 	remote.Swallow()

@@ -58,10 +58,10 @@ func TestDirVolumeShowsItsOwnFilesAndNoOthers(t *testing.T) {
 		h.Must(os.Link(fill(h, path+"/sub", 3), path+"/link"))
 		fill(h, h.Path("other", "v"), 8)
 		h.Must(os.Symlink(h.Path("other", "v"), path+"/away"))
-		awaitRows(t, h, "get claims", "SIZE USED USE% VOLUME", `^db bound dir 1Gi 3.0Mi - `, `^other bound dir - 8.0Mi - `)
+		awaitRows(t, h, "get claims", "SIZE USED USE% VOLUME", `^db bound dir unlimited 3.0Mi - `, `^other bound dir unlimited 8.0Mi - `)
 		h.OK("delete", "pod", "db")
 		h.OK("delete", "claim", "db")
-		awaitRows(t, h, "get volumes", `retained dir 1Gi 3.0Mi - `)
+		awaitRows(t, h, "get volumes", `retained dir unlimited 3.0Mi - `)
 
 		h.OK("delete", "pod", "other")
 		data := filepath.Join(h.Root, layout.Volumes, "dir", harness.Get[api.Claim](h, "claim", "other")[0].Status.Volume)
@@ -113,7 +113,7 @@ func TestDriverIsAskedOnlyOnRequestAndOnceAtATime(t *testing.T) {
 	awaitUsage(t, h, "db", api.UsageUnknown, "does not answer")
 	d.WaitStalled(1)
 	for range 3 {
-		awaitRows(t, h, "get claims", `^db bound csi \S+ unknown - `, `^other bound dir - \d`)
+		awaitRows(t, h, "get claims", `^db bound csi \S+ unknown - `, `^other bound dir unlimited \d`)
 	}
 	if calls := d.Calls(testdriver.Stats); len(calls) != 1 {
 		t.Errorf("the driver has had %v", calls)

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/belay-storage/belay/internal/root"
+	"github.com/belay-storage/belay/internal/store/bolt"
 )
 
 // withRoot works on the root's own files. No daemon opens a root that may be a
@@ -63,10 +64,11 @@ It keeps its own copy of the data of dir and disk volumes. Run this while belay 
 		RunE: func(*cobra.Command, []string) error {
 			return a.withRoot(func(r *root.Root) error {
 				aside, err := r.Copied(force)
-				if err == nil {
-					a.say("%s is now a new root; the original's records and secrets are in %s, which you can delete with belay rm -r", r.Path, aside)
+				if err != nil {
+					return err
 				}
-				return err
+				a.say("%s is now a new root; the original's records and key are in %s, which you can delete with belay rm -r", r.Path, aside)
+				return bolt.EraseSetAside(r.Path)
 			})
 		},
 	}

@@ -176,7 +176,7 @@ func (d *Daemon) wipeStore() {
 
 // eraseSetAside takes the secrets out of the stores that the root has set aside.
 func (d *Daemon) eraseSetAside() {
-	if err := bolt.EraseSetAside(filepath.Join(d.path, layout.Store)); err != nil {
+	if err := bolt.EraseSetAside(d.path); err != nil {
 		d.config.Log.Warn("a store that was set aside may still hold secrets; delete it", "error", err)
 	}
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/base64"
 	"strings"
 	"syscall"
 	"testing"
@@ -58,4 +59,23 @@ func TestSecretParametersAndAttributesAreNotShown(t *testing.T) {
 	apply.Wait().Want(1)
 	h.OK("get", "sc", "-o", "yaml").Want(0, "pool: gold", "https://admin:***@array")
 	wantNotShown(t, h, serve, "s3cr3t")
+}
+
+func TestReplacedSecretIsInNoFileEvenAfterACrash(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t)
+	wantIn := func(value string, files int) {
+		t.Helper()
+		if found := filesWith(h, h.Root, base64.StdEncoding.EncodeToString([]byte(value))); len(found) != files {
+			t.Fatalf("%q is in %q", value, found)
+		}
+	}
+	h.Apply(secret("key", "password: first-password"))
+	h.Feed(secret("key", "password: second-password"), "BELAY_FAULT=store.after:1", "apply", "-f", "-").Wait().Want(harness.Killed)
+	wantIn("first-password", 1)
+	h.Serve()
+	wantIn("first-password", 0)
+	wantIn("second-password", 1)
+	h.OK("delete", "secret", "key")
+	wantIn("second-password", 0)
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/boltfile"
+	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/root"
 	"github.com/belay-storage/belay/internal/state"
 )
@@ -43,33 +45,33 @@ func (d *disk) wipeAfter(changes map[string][]byte) {
 // store that turns out to be too new must stay untouched.
 func (s *Store) WipeLeftovers() error { return s.file.Wipe(false) }
 
-// setAside ends the names that belay gives to stores, and so no operator's backup.
-var setAside = regexp.MustCompile(`^\.(joined|damaged|foreign)-\d+$`)
+// setAside matches the names that belay gives to stores, and so no operator's backup.
+var setAside = regexp.MustCompile(`^(copied-\d+/)?store\.db\.(joined|damaged|foreign)-\d+$|^copied-\d+/store\.db$`)
 
-// EraseSetAside takes the secrets out of each store that was set aside from a path.
-func EraseSetAside(path string) error {
-	dir, name := filepath.Split(path)
-	entries, err := os.ReadDir(dir)
-	errs := []error{err}
-	for _, entry := range entries {
-		suffix, ours := strings.CutPrefix(entry.Name(), name)
-		if !ours || !setAside.MatchString(suffix) || !entry.Type().IsRegular() {
-			continue
-		}
-		if err := erase(path + suffix); err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", path+suffix, err))
+// EraseSetAside takes the secrets out of each store that a root has set aside.
+func EraseSetAside(dir string) error {
+	var errs []error
+	for _, pattern := range []string{layout.Store + ".*", "copied-*/" + layout.Store + "*"} {
+		names, _ := fs.Glob(os.DirFS(dir), pattern) // it fails only on a bad pattern
+		for _, name := range names {
+			if !setAside.MatchString(name) {
+				continue
+			}
+			if err := erase(filepath.Join(dir, name)); err != nil {
+				errs = append(errs, fmt.Errorf("%s: %w", filepath.Join(dir, name), err))
+			}
 		}
 	}
 	return errors.Join(errs...)
 }
 
 func erase(path string) error {
-	content, err := os.ReadFile(path)
-	if err != nil || !mayHoldSecrets(content) {
+	info, err := os.Lstat(path)
+	if err != nil || !info.Mode().IsRegular() {
 		return err
 	}
-	info, err := os.Stat(path)
-	if err != nil {
+	content, err := os.ReadFile(path)
+	if err != nil || !mayHoldSecrets(content) {
 		return err
 	}
 	// Another name of the file may be a store that is in use.

@@ -109,7 +109,14 @@ func TestStoresThatWereSetAsideKeepAllButTheirSecrets(t *testing.T) {
 	check(t, os.WriteFile(path+".damaged-1", damaged, 0o600))
 	check(t, os.WriteFile(path+".damaged-2", []byte("never a store"), 0o600))
 
-	check(t, EraseSetAside(path))
+	copied := filepath.Join(filepath.Dir(path), "copied-1", "store.db")
+	check(t, os.Mkdir(filepath.Dir(copied), 0o700))
+	unwiped(t, copied)
+
+	check(t, EraseSetAside(filepath.Dir(path)))
+	if holds(t, copied, "first!") || holds(t, copied, "second") {
+		t.Error("a copied root's store has the secrets")
+	}
 	for suffix, want := range map[string]bool{".joined-1": false, ".foreign-1": false, ".damaged-1": false, ".backup-1": true, ".of-another-root": true} {
 		if holds(t, path+suffix, "first!") != want || holds(t, path+suffix, "second") != want {
 			t.Errorf("want %v of whether %s has the secrets", want, suffix)

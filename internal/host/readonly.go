@@ -60,7 +60,7 @@ func replaceReadOnly(ctx context.Context, p *pinned) error {
 }
 
 // shieldName is what a point's shield is known by, in its loop device's status.
-func shieldName(point layout.Point) string { return "belay-ro-" + point.Volume + point.Target }
+func (h *Host) shieldName(point layout.Point) string { return "belay-ro-" + layout.Hash(point.Dir(h.root)) }
 
 // shield covers a raw target with a read-only loop device that shows the same
 // bytes. No mount stops writes to a device, and to change the device itself
@@ -82,7 +82,7 @@ func (h *Host) shield(ctx context.Context, point layout.Point) error {
 	defer device.Close()
 	// One call names the device and keeps it, so a kill leaves none that cannot be found.
 	status := unix.LoopInfo64{Flags: unix.LO_FLAGS_READ_ONLY}
-	copy(status.File_name[:], shieldName(point))
+	copy(status.File_name[:], h.shieldName(point))
 	if err := unix.IoctlLoopSetStatus64(int(device.Fd()), &status); err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func (h *Host) dropShield(ctx context.Context, point layout.Point) error {
 	// udev opens a device for a moment after each change.
 	const patience = 100 * time.Millisecond
 	for pause := time.Millisecond; ; pause *= 2 {
-		shield := findShield(point)
+		shield := h.findShield(point)
 		if shield == nil {
 			return nil
 		}
@@ -142,7 +142,7 @@ func releaseShield(ctx context.Context, shield *os.File, device node.Filesystem,
 }
 
 // findShield asks only the likely devices, since one can wait on its file's filesystem.
-func findShield(point layout.Point) *os.File {
+func (h *Host) findShield(point layout.Point) *os.File {
 	for path, file := range loop.Files() {
 		// A bind that has outlived its namespace has no path.
 		if file != "/" && !strings.Contains(file, point.Dir("")) {
@@ -153,7 +153,7 @@ func findShield(point layout.Point) *os.File {
 			continue
 		}
 		status, err := unix.IoctlLoopGetStatus64(int(device.Fd()))
-		if err == nil && unix.ByteSliceToString(status.File_name[:]) == shieldName(point) {
+		if err == nil && unix.ByteSliceToString(status.File_name[:]) == h.shieldName(point) {
 			return device
 		}
 		_ = device.Close()

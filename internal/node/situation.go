@@ -183,7 +183,9 @@ func sameMount(a, b driver.Volume) bool {
 }
 
 func samePublish(a, b state.Use) bool {
-	return a.ReadOnly == b.ReadOnly && sameMount(a.Source.Volume, b.Source.Volume) && maps.Equal(a.Source.Attributes, b.Source.Attributes)
+	// An emptyDir that is a plain directory stays one, whatever limit is asked for later.
+	plain := a.Source.Driver == driver.EmptyDir && len(a.Source.Attributes) == 0 && b.Source.Attributes[driver.AttrMemory] == ""
+	return a.ReadOnly == b.ReadOnly && sameMount(a.Source.Volume, b.Source.Volume) && (plain || maps.Equal(a.Source.Attributes, b.Source.Attributes))
 }
 
 func normalOptions(options []string) []string {

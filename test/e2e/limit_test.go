@@ -68,8 +68,12 @@ func TestEmptyDirOnDiskHoldsItsLimitAndNoMore(t *testing.T) {
 func TestEmptyDirThatWasSetUpWithoutItsLimitStaysAsItIs(t *testing.T) {
 	t.Parallel()
 	h := harness.New(t)
-	plant(h, h.Root+"/volumes/emptydir/"+layout.TargetID("default", "web", "v"))
+	h.Apply(podWith("web", "emptyDir: {}"))
+	plant(h, h.Path("web", "v"))
+	before := h.Mounts()
+	h.Must(os.Remove(h.Root + "/" + layout.Store))
 	h.Apply(limitedPod(1 << 20))
+	equal(t, "mounts", h.Mounts(), before)
 	wantCanary(t, h.Path("web", "v"))
 	h.Delete(limitedPod(1 << 20))
 	equal(t, "copies of the data", filesWith(h, h.Root, canaryText), nil)

@@ -60,7 +60,9 @@ func replaceReadOnly(ctx context.Context, p *pinned) error {
 }
 
 // shieldName is what a point's shield is known by, in its loop device's status.
-func (h *Host) shieldName(point layout.Point) string { return "belay-ro-" + layout.Hash(point.Dir(h.root)) }
+func (h *Host) shieldName(point layout.Point) string {
+	return "belay-ro-" + layout.Hash(point.Dir(h.root))
+}
 
 // shield covers a raw target with a read-only loop device that shows the same
 // bytes. No mount stops writes to a device, and to change the device itself

@@ -139,7 +139,7 @@ type Class struct {
 	Status Status    `json:"status,omitzero"`
 }
 
-// ClassSpec describes a class. Only Default can change.
+// ClassSpec describes a class. Only Default and HideNames can change.
 type ClassSpec struct {
 	// Driver is empty in a class that only groups existing volumes.
 	Driver       string            `json:"driver,omitempty"`
@@ -152,6 +152,9 @@ type ClassSpec struct {
 	Secrets StepSecrets `json:"secrets,omitzero"`
 	// WaitForWorkload provisions only once a workload uses the claim.
 	WaitForWorkload bool `json:"waitForWorkload,omitempty"`
+	// HideNames keeps the names of the claim and the volume out of the parameters,
+	// for a driver that refuses those that it does not know.
+	HideNames bool `json:"hideNames,omitempty"`
 	// Default makes this the class of claims that name none, in place of dir.
 	Default bool `json:"default,omitempty"`
 }

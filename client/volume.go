@@ -43,6 +43,14 @@ func (c *Client) DestroyVolume(ctx context.Context, namespace, name string) ([]a
 	return volumeRequest[api.Ref](ctx, c, "destroy", namespace, name)
 }
 
+// ForgetVolume drops the records of a volume whose node or driver is gone for
+// good, with its claim, and touches no data. The name is as for
+// [Client.DestroyVolume], or that of a deleted workload whose inline volumes wait
+// for such a driver. It returns what to pass to [Client.WaitGone].
+func (c *Client) ForgetVolume(ctx context.Context, namespace, name string) ([]api.Ref, error) {
+	return volumeRequest[api.Ref](ctx, c, "forget", namespace, name)
+}
+
 // ReleaseVolume tears down mounts that no source explains, and deletes no
 // persistent data. It returns what to pass to [Client.WaitGone].
 func (c *Client) ReleaseVolume(ctx context.Context, namespace, nameOrPath string) ([]api.Ref, error) {

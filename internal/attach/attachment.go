@@ -263,7 +263,12 @@ func (v *view) detach(d *decision, a *state.Attachment, fenced bool) string {
 		return ""
 	}
 	controller, reason := v.controllerOf(a.Source.Driver, "")
-	if reason = cmp.Or(reason, v.missingSecret(d, a.Source.Secrets.Attach)); reason != "" {
+	reason = cmp.Or(reason, v.missingSecret(d, a.Source.Secrets.Attach))
+	if a.Forgotten && (reason != "" || v.failure(volumeTopic(id), name) != nil) {
+		d.write("give up "+a.Node, v.bury(a, fenced))
+		return ""
+	}
+	if reason != "" {
 		return reason
 	}
 	put := v.bury(a, fenced)

@@ -17,6 +17,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/engine"
+	"github.com/belay-storage/belay/internal/records"
 	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/status"
 	"github.com/belay-storage/belay/internal/store"
@@ -32,6 +33,8 @@ type Config struct {
 	Engine *engine.Engine
 	Store  store.Store
 	Board  *status.Board
+	// Records takes the records of the volumes that are made from this node.
+	Records records.Files
 	// Elected is set where an earlier leader may still have calls in flight.
 	Elected bool
 	Fencer  Fencer
@@ -65,7 +68,7 @@ type Controller struct {
 func New(config Config) *Controller {
 	c := &Controller{config: config, view: newView(config.Cluster, config.Node), noted: map[string][]string{}}
 	c.queue = config.Engine.Queue(c.plan)
-	c.serving, c.recordedSource = config.Serving, config.Recorded
+	c.serving, c.recordedSource, c.files = config.Serving, config.Recorded, config.Records
 	c.failure, c.remote, c.fencer = c.queue.Failure, config.Remote, config.Fencer
 	return c
 }

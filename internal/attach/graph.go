@@ -191,6 +191,7 @@ func volumeLinks(v *state.Volume) []string {
 	case bound(v):
 	case v.Claim.Name != "":
 		links = append(links, keptForTopic(v.Claim))
+	case v.Retained: // nobody knows whose it is, so only a claim that names it may have it
 	case v.Spec.ReservedFor.Name != "":
 		links = append(links, keptForTopic(v.Spec.ReservedFor))
 	default:

@@ -64,7 +64,7 @@ func (r resolver) claimed(volume api.WorkloadVolume) (state.Source, string) {
 		return state.Source{}, ref.String() + " does not exist; apply it"
 	}
 	bound := r.boundTo(claim)
-	if bound == nil || bound.Provision != nil || bound.Destroy {
+	if bound == nil || bound.Provision != nil || bound.Destroy || bound.TooSmall {
 		return state.Source{}, explain(ref.String(), cmp.Or(r.reasons[state.Key(ref)], "waiting for its volume"))
 	}
 	r.step.read = append(r.step.read, state.Key(ref), volumeKey(bound.Name))
@@ -72,7 +72,7 @@ func (r resolver) claimed(volume api.WorkloadVolume) (state.Source, string) {
 	if sourceOf(bound).Traits().NodeLocal {
 		pinned.Node = cmp.Or(bound.Node, r.node.Name)
 	}
-	if reason := unreachable(&pinned, r.node); reason != "" {
+	if reason := Unreachable(&pinned, r.node); reason != "" {
 		return state.Source{}, reason
 	}
 	if pinned.Node != bound.Node {

@@ -13,8 +13,8 @@ import (
 // hostnameLabel is the one label that every node has: its name.
 const hostnameLabel = "kubernetes.io/hostname"
 
-// unreachable says why a node cannot use a volume, if it cannot.
-func unreachable(volume *state.Volume, node *state.Node) string {
+// Unreachable says why a node cannot use a volume, if it cannot.
+func Unreachable(volume *state.Volume, node *state.Node) string {
 	labels := map[string]string{hostnameLabel: node.Name}
 	maps.Copy(labels, node.Drivers[sourceOf(volume).Driver].Topology)
 	switch {
@@ -75,18 +75,6 @@ func segments(topology api.Topology) []map[string]string {
 		all = append(all, places...)
 	}
 	return all
-}
-
-func topologyOf(segments []map[string]string) api.Topology {
-	var topology api.Topology
-	for _, segment := range segments {
-		var term []api.Requirement
-		for _, key := range slices.Sorted(maps.Keys(segment)) {
-			term = append(term, api.Requirement{Key: key, Operator: "In", Values: []string{segment[key]}})
-		}
-		topology = append(topology, term)
-	}
-	return topology
 }
 
 func describeTopology(topology api.Topology) string {

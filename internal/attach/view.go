@@ -7,6 +7,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/records"
 	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/store"
 )
@@ -34,6 +35,7 @@ type view struct {
 
 	now       time.Time
 	connected map[string]*driver.Connected
+	files     records.Files
 	remote    func(node, name string) driver.Driver
 	// confirmed holds the attachments that a driver has confirmed to this
 	// controller. All others are uncertain, whatever their phase.
@@ -175,7 +177,7 @@ func (v *view) controllerOf(name, node string) (driver.Driver, string) {
 	case d.Info.NeedsController:
 		return nil, fmt.Sprintf("the controller service of driver %s is not connected on node %s; start it with its socket in the root's drivers directory", name, v.node)
 	case node == "" || node == v.node:
-		return d.Driver, ""
+		return records.Keep(name, d.Driver, v.files), ""
 	case v.remote == nil:
 		return nil, fmt.Sprintf("the volume is on node %s, which is not part of this store", node)
 	default:

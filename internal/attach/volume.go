@@ -11,6 +11,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/records"
 	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/store"
 )
@@ -21,10 +22,8 @@ const (
 )
 
 // newVolume returns the intent to provision a claim's volume, or why there can
-// be none yet. The name derives from the claim's, so that a claim made again
-// finds its data even if the store was lost.
-func (v *view) newVolume(d *decision, claim *state.Claim, class *api.Class, user *state.Node) (*state.Volume, string) {
-	name := "pvc-" + layout.Hash(v.cluster, claim.Namespace, claim.Name)
+// be none yet.
+func (v *view) newVolume(d *decision, name string, claim *state.Claim, class *api.Class, user *state.Node) (*state.Volume, string) {
 	spec, node := class.Spec, cmp.Or(user, v.nodeNamed(claim.Node))
 	traits, builtIn := driver.BuiltIn(spec.Driver)
 	secrets := expandSecrets(spec.Secrets, name, claim)
@@ -46,13 +45,15 @@ func (v *view) newVolume(d *decision, claim *state.Claim, class *api.Class, user
 		return nil, notOnNode(spec.Driver, node.Name)
 	}
 
-	provision := &state.Provision{Parameters: withNames(spec.Parameters, name, claim), Requisite: segments(spec.Topology)}
+	provision := &state.Provision{Parameters: withNames(spec, name, claim), Requisite: segments(spec.Topology)}
 	if here := []map[string]string{there.Topology}; len(there.Topology) > 0 {
 		switch {
 		case len(spec.Topology) == 0:
 			provision.Requisite, provision.Preferred = here, here
 		case reaches(spec.Topology, there.Topology):
-			i := slices.IndexFunc(provision.Requisite, func(s map[string]string) bool { return reaches(topologyOf([]map[string]string{s}), there.Topology) })
+			i := slices.IndexFunc(provision.Requisite, func(s map[string]string) bool {
+				return reaches(state.TopologyOf([]map[string]string{s}), there.Topology)
+			})
 			provision.Preferred = provision.Requisite[i : i+1]
 		case user != nil:
 			return nil, fmt.Sprintf("class %s allows only %s, but node %s has %s; move the workload to such a node",
@@ -74,17 +75,15 @@ func (v *view) newVolume(d *decision, claim *state.Claim, class *api.Class, user
 	return volume, ""
 }
 
-// withNames adds the names that drivers fill their parameters' templates from.
-// Without them, every claim of such a class could be given the same directory.
-// Other drivers are not sent them, since some refuse what they do not know.
-func withNames(parameters map[string]string, volume string, claim *state.Claim) map[string]string {
-	templated := func(value string) bool { return strings.Contains(value, "${pv") || strings.Contains(value, "{{") }
-	if !slices.ContainsFunc(slices.Collect(maps.Values(parameters)), templated) {
-		return parameters
+// withNames adds the names that drivers fill their templates from. Without them,
+// every claim of a class could be given the same directory.
+func withNames(class api.ClassSpec, volume string, claim *state.Claim) map[string]string {
+	if _, builtIn := driver.BuiltIn(class.Driver); builtIn || class.HideNames {
+		return class.Parameters
 	}
 	const prefix = "csi.storage.k8s.io/"
-	named := maps.Clone(parameters)
-	named[prefix+"pv/name"], named[prefix+"pvc/name"], named[prefix+"pvc/namespace"] = volume, claim.Name, claim.Namespace
+	named := map[string]string{prefix + "pv/name": volume, prefix + "pvc/name": claim.Name, prefix + "pvc/namespace": claim.Namespace}
+	maps.Copy(named, class.Parameters)
 	return named
 }
 
@@ -109,11 +108,15 @@ func (v *view) planVolume(key string) decision {
 	abandoned := volume.Provision != nil && volume.Retained && failure != nil
 	now, reason := api.StateAvailable, ""
 	switch {
-	case deleted && !volume.Destroy && !bound(volume), abandoned && driver.CodeOf(failure) == driver.Rejected:
-		d.write("remove", writes{key: nil})
+	case deleted && !volume.Destroy && !bound(volume), abandoned && neverMade(failure):
+		put := writes{key: nil}
+		if volume.InPool() {
+			v.relist(put, volume.Node) // any data that is there stays listed
+		}
+		d.write("remove", put)
 	case abandoned && volume.Destroy && volume.Node != "":
 		// A built-in volume's handle is its name, so there is no need to make it first.
-		next := created(volume, driver.Created{Handle: volume.Name})
+		next := volume.Made(driver.Created{Handle: volume.Name})
 		d.write("abandon", writes{key: state.Encode(next)})
 	case volume.Provision != nil:
 		now, reason = api.StateWaiting, v.create(&d, volume)
@@ -129,12 +132,31 @@ func (v *view) planVolume(key string) decision {
 	if deleted {
 		now = api.StateDeleting
 	}
+	reason = cmp.Or(reason, v.failed(key, d.steps...))
+	if reason != "" && volume.Destroy && v.mayBeGone(volume) {
+		reason += "; if that is gone for good, run " + state.VolumeCommand("forget", volume.Name, volume.Claim.Namespace)
+	}
 	var users []api.Ref
 	if bound(volume) {
 		users, d.wake = []api.Ref{volume.Claim}, []string{claimKey(volume.Claim)}
 	}
-	d.say(key, now, cmp.Or(reason, v.failed(key, d.steps...), v.foreign[volumeTopic(sourceOf(volume).ID())]), users...)
+	d.say(key, now, cmp.Or(reason, v.foreign[volumeTopic(sourceOf(volume).ID())]), users...)
 	return d
+}
+
+// neverMade reports whether a driver has said that the volume does not exist. The
+// call is idempotent, so a volume that an earlier one made would have been returned.
+func neverMade(failure error) bool {
+	code := driver.CodeOf(failure)
+	return code == driver.Rejected || code == driver.Exhausted
+}
+
+// mayBeGone reports whether the node or the driver that has a volume is out of reach.
+func (v *view) mayBeGone(volume *state.Volume) bool {
+	if volume.Node == "" {
+		return v.connected[volume.Spec.CSI.Driver] == nil
+	}
+	return v.silent(volume.Node)
 }
 
 // create repeats the one request until the driver answers it, since nothing
@@ -145,6 +167,7 @@ func (v *view) create(d *decision, volume *state.Volume) string {
 	if reason = cmp.Or(reason, v.missingSecret(d, spec.CSI.Secrets.Provision)); reason != "" {
 		return reason
 	}
+	record := state.Encode(records.Of(volume, v.identity[state.ClusterKey]))
 	d.do(step{name: stepCreate, lane: spec.CSI.Driver + "/controller", read: []string{key},
 		locks: []string{layout.VolumeID(spec.CSI.Driver, volume.Name)}, // an earlier term may have a call in flight
 		call: func(ctx context.Context, from store.Store) (writes, error) {
@@ -156,18 +179,11 @@ func (v *view) create(d *decision, volume *state.Volume) string {
 				Name: volume.Name, Size: spec.Size, AccessModes: spec.AccessModes, Block: spec.Block,
 				FSType: spec.FSType, MountOptions: spec.MountOptions, Parameters: volume.Provision.Parameters,
 				Requisite: volume.Provision.Requisite, Preferred: volume.Provision.Preferred, Secrets: secrets,
+				Record: record,
 			})
-			return writes{key: state.Encode(created(volume, answer))}, err
+			return writes{key: state.Encode(volume.Made(answer))}, err
 		}})
 	return ""
-}
-
-func created(volume *state.Volume, answer driver.Created) state.Volume {
-	next, source := *volume, *volume.Spec.CSI
-	source.Handle, source.Attributes = answer.Handle, answer.Attributes
-	next.Provision, next.Spec.CSI = nil, &source
-	next.Spec.Size, next.Spec.Topology = cmp.Or(answer.Size, next.Spec.Size), topologyOf(answer.Topology)
-	return next
 }
 
 // destroy deletes a volume's data once nothing else stands for that volume.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/status"
 )
@@ -27,19 +28,28 @@ func (v *view) planWorkload(key string) decision {
 		if a.Node == w.Spec.Node {
 			current = a
 		}
+		void := v.void(a.Node, a.Term)
 		switch {
-		case a.Released || v.void(a.Node, a.Term):
-			if volumes, done := v.detaching(&d, a); !done && deleting {
+		case !void && slices.ContainsFunc(a.Uses, func(use state.Use) bool { return use.Keep && !keeps(w, a, use) }):
+			d.write("discard "+a.Node, writes{at: state.Encode(released(w, a))})
+		case !void && a.Parked():
+		case a.Released || void:
+			volumes, done := v.detaching(&d, a)
+			parked := *a
+			parked.Uses = slices.DeleteFunc(slices.Clone(a.Uses), func(use state.Use) bool { return !use.Keep })
+			switch {
+			case !done && deleting:
 				about.Volumes = append(about.Volumes, volumes...)
-			} else if done && deleting && len(assignments) == 1 {
+			case !done:
+			case deleting && len(assignments) == 1:
 				d.write("remove", writes{at: nil, key: nil})
-			} else if done {
+			case !void && parked.Parked():
+				d.write("park "+a.Node, writes{at: state.Encode(parked)})
+			default:
 				d.write("unassign "+a.Node, writes{at: nil})
 			}
-		case !a.Release && (deleting || a.Node != w.Spec.Node || node != nil && node.Drained):
-			next := *a
-			next.Release = true
-			d.write("release "+a.Node, writes{at: state.Encode(next)})
+		case !a.Release && (deleting || a.Node != w.Spec.Node || a.UID != w.UID || node != nil && node.Drained):
+			d.write("release "+a.Node, writes{at: state.Encode(released(w, a))})
 		case a.Release && deleting && (a.Node != w.Spec.Node || v.silent(a.Node)):
 			about.Reason = fmt.Sprintf("node %s has not yet released its volumes", a.Node) + v.silence(a.Node)
 		}
@@ -55,7 +65,7 @@ func (v *view) planWorkload(key string) decision {
 		about.Reason = fmt.Sprintf("node %s is fenced; give the workload another nodeName, or run belay node resume %[1]s", node.Name)
 	case node.Drained:
 		about.Reason = fmt.Sprintf("node %s is drained; give the workload another nodeName, or run belay node resume %[1]s", node.Name)
-	case current != nil && (current.Release || v.void(current.Node, current.Term)):
+	case current != nil && (v.void(current.Node, current.Term) || !resumable(w, current)):
 		about.Reason = fmt.Sprintf("its earlier volumes on node %s are being released", node.Name)
 	default:
 		about.Volumes = v.assign(&d, w, node, current)
@@ -63,6 +73,31 @@ func (v *view) planWorkload(key string) decision {
 	about.Reason = cmp.Or(v.failed(key, d.steps...), about.Reason)
 	d.notes = append(d.notes, note{key, about})
 	return d
+}
+
+// keeps reports whether a use is an emptyDir that its workload still declares on that node.
+func keeps(w *api.Workload, a *state.Assignment, use state.Use) bool {
+	declared := func(volume api.WorkloadVolume) bool { return volume.Name == use.Name && volume.EmptyDir != nil }
+	return w.Deleted.IsZero() && w.Spec.Node == a.Node && use.Source.Driver == driver.EmptyDir && slices.ContainsFunc(w.Spec.Volumes, declared)
+}
+
+// released returns an assignment marked for release, with the node's answer
+// still to come. Data that the node may already be deleting is never kept again.
+func released(w *api.Workload, a *state.Assignment) state.Assignment {
+	next := *a
+	next.Release, next.Released, next.Uses = true, false, slices.Clone(a.Uses)
+	for i, use := range a.Uses {
+		next.Uses[i].Keep = keeps(w, a, use) && (use.Keep || !a.Release)
+	}
+	return next
+}
+
+// resumable reports whether an assignment can be filled with the workload's volumes.
+func resumable(w *api.Workload, a *state.Assignment) bool {
+	if !a.Release {
+		return a.UID == w.UID
+	}
+	return a.Parked() && !slices.ContainsFunc(a.Uses, func(use state.Use) bool { return !keeps(w, a, use) })
 }
 
 // detaching describes the volumes of a finished assignment, and reports whether
@@ -90,21 +125,26 @@ func (v *view) assign(d *decision, w *api.Workload, node *state.Node, current *s
 	s := step{name: "assign", put: writes{}, read: []string{state.Key(ref), state.NodeKey(node.Name)}}
 	var waiting []status.Volume
 	for _, volume := range w.Spec.Volumes {
-		var use state.Use
-		if i := indexOfUse(current, volume.Name); i >= 0 {
-			use = current.Uses[i]
-		} else {
-			r := resolver{view: v, decision: d, step: &s, workload: w, node: node}
-			var wait status.Volume
-			if use, wait.Step, wait.Reason = r.resolve(volume); wait.Step != "" {
-				wait.Name = volume.Name
-				waiting = append(waiting, wait)
-				continue
-			}
+		i := indexOfUse(current, volume.Name)
+		if i >= 0 && current.UID == w.UID {
+			next.Uses = append(next.Uses, v.refreshed(current.Uses[i]))
+			continue
+		}
+		use, at, reason := resolver{view: v, decision: d, step: &s, workload: w, node: node}.resolve(volume)
+		if at != "" {
+			waiting = append(waiting, status.Volume{WorkloadVolumeStatus: api.WorkloadVolumeStatus{Name: volume.Name, Step: at, Reason: reason}})
+		}
+		switch {
+		case i >= 0 && at != "":
+			return waiting // the kept data stays parked, and so stays recorded
+		case i >= 0:
+			use.KeptFrom = current.UID
+		case at != "":
+			continue
 		}
 		next.Uses = append(next.Uses, v.refreshed(use))
 	}
-	if current == nil || !reflect.DeepEqual(current.Uses, next.Uses) {
+	if current == nil || current.Release || !reflect.DeepEqual(current.Uses, next.Uses) {
 		s.put[state.AssignmentKey(node.Name, ref)] = state.Encode(next)
 		d.do(s)
 	}
@@ -120,7 +160,7 @@ func indexOfUse(a *state.Assignment, name string) int {
 
 // refreshed tells the node of changes to the secrets that a use reads.
 func (v *view) refreshed(use state.Use) state.Use {
-	use.Credentials = 0
+	use.Credentials, use.Keep = 0, false
 	for _, key := range secretKeys(use.Source.Secrets.Stage, use.Source.Secrets.Publish) {
 		use.Credentials = max(use.Credentials, v.mirror.Revision(key))
 	}

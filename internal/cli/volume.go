@@ -24,7 +24,7 @@ func (a *app) volumeCommand() *cobra.Command {
 		Example: `  belay volume create db --class disk --size 10Gi
   belay volume destroy db`,
 	}
-	cmd.AddCommand(a.createCommand(), a.destroyCommand(), a.releaseCommand(), a.acceptCommand())
+	cmd.AddCommand(a.createCommand(), a.destroyCommand(), a.forgetCommand(), a.releaseCommand(), a.acceptCommand())
 	return cmd
 }
 
@@ -117,6 +117,18 @@ NAME is that of a claim, of the claim that a retained volume last had, or of a v
 		Example:    "  belay volume destroy db",
 		SuggestFor: []string{"delete", "rm", "remove"},
 		Args:       takes(1, 1, "one NAME"),
+	})
+}
+
+func (a *app) forgetCommand() *cobra.Command {
+	return a.removalCommand((*client.Client).ForgetVolume, "the records are gone", &cobra.Command{
+		Use:   "forget NAME",
+		Short: "Drop the records of a volume whose node or driver is gone for good",
+		Long: `Drop the records of a volume whose node or driver is gone for good, with its claim. No data is touched.
+NAME is as for "belay volume destroy", or that of a deleted workload whose inline volume waits for its driver.
+Delete the workloads that use the volume first. A node must have been fenced or forgotten.`,
+		Example: "  belay volume forget db",
+		Args:    takes(1, 1, "one NAME"),
 	})
 }
 

@@ -22,11 +22,11 @@ func Join(ctx context.Context, s store.Store, name, root string, now time.Time) 
 		switch {
 		case node.Name == "" && cluster != nil:
 			// It may be missing only because the store was restored, so it reports too.
-			node.Meta, node.Root, node.Epoch = api.Meta{Name: name, Created: now}, root, cluster.Epoch
+			*node = state.Node{Meta: api.Meta{Name: name, Created: now}, Root: root, Epoch: cluster.Epoch, Unlisted: 1}
 		case node.Name == "":
-			node.Meta, node.Root = api.Meta{Name: name, Created: now}, root
+			*node = state.Node{Meta: api.Meta{Name: name, Created: now}, Root: root, Unlisted: 1}
 		case !node.Deleted.IsZero():
-			*node = state.Node{Meta: api.Meta{Name: name, Created: now}, Root: root, Term: node.Term, Epoch: node.Epoch, Reported: node.Reported}
+			*node = state.Node{Meta: api.Meta{Name: name, Created: now}, Root: root, Term: node.Term, Epoch: node.Epoch, Reported: node.Reported, Unlisted: 1}
 		case node.Root != root:
 			return refusal(api.CodeConflict, name,
 				"another root has this name; choose another --node or, if that root is gone for good, fence the node and forget it first")
@@ -40,6 +40,15 @@ func Join(ctx context.Context, s store.Store, name, root string, now time.Time) 
 func Stop(ctx context.Context, s store.Store, name string) error {
 	return updateMember(ctx, s, name, func(node *state.Node) error {
 		node.Stopped = true
+		return nil
+	})
+}
+
+// Relist has a node compare its data and records with the store before any claim
+// is given a new volume there.
+func Relist(ctx context.Context, s store.Store, name string) error {
+	return updateMember(ctx, s, name, func(node *state.Node) error {
+		node.Unlisted++
 		return nil
 	})
 }
@@ -81,7 +90,7 @@ func Forget(ctx context.Context, s store.Store, name string, now time.Time) erro
 		}
 		entries, _, err := s.List(ctx, state.NodePrefix(name))
 		if err == nil && (len(entries) > 1 || node.Reporting()) {
-			err = refusal(api.CodeConflict, name, "still has volumes; wait for belay node drain to end or, if the node is off, fence it")
+			err = refusal(api.CodeConflict, name, "still has volumes; wait for belay node drain to end, and move or delete the workloads that have an emptyDir there; or, if the node is off, fence it")
 		}
 		node.Deleted = now
 		return err

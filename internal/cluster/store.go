@@ -89,6 +89,7 @@ func NewEpoch(ctx context.Context, s store.Store, epoch string) error {
 		if at := state.Parse(entry.Key); at.Kind == api.KindNode && err == nil {
 			err = update(ctx, s, at.Node, func(node *state.Node) error {
 				node.Epoch = epoch
+				node.Unlisted++
 				return nil
 			})
 		}

@@ -100,6 +100,8 @@ type Daemon struct {
 	service *server.Service
 	loop    *engine.Loop
 	journal ownFile
+	// savedRevision is what seenFile says on a single host.
+	savedRevision store.Revision
 
 	checks       flight.Group[string, struct{}]
 	measurements flight.Group[measured, api.Usage]
@@ -218,6 +220,7 @@ func (d *Daemon) recover() error {
 	config := node.Config{
 		Name: d.identity.Node, Root: d.path, RootID: d.identity.Root, Boot: boot, SELinux: host.SELinux(),
 		Engine: d.loop.Engine(), Store: d.store, Host: d.helper.Host(), Board: d.board, Log: d.config.Log,
+		Compare: d.comparer(d.store).Compare,
 	}
 	if d.member != nil {
 		config.Store = withStandby{d.store, d.member}
@@ -323,7 +326,7 @@ func (d *Daemon) announce(batch store.Batch) {
 // first batch. It runs beside the loop, so that requests need not wait for it.
 func (d *Daemon) newController(config attach.Config, first store.Batch) *attach.Controller {
 	config.Cluster, config.Node, config.Engine = d.identity.Cluster, d.identity.Node, d.loop.Engine()
-	config.Board, config.Recorded = cmp.Or(config.Board, d.board), d.node.Recorded
+	config.Board, config.Recorded, config.Records = cmp.Or(config.Board, d.board), d.node.Recorded, d.helper.Records()
 	if d.config.Mode != Serve {
 		config.Serving = d.node.Serving
 	}
@@ -352,7 +355,7 @@ func (d *Daemon) Close() error {
 	d.halt()
 	if !d.passive() {
 		// Neither is needed for safety. They let a later read say how things stand.
-		if err := errors.Join(d.flushJournal(), d.saveNotes()); err != nil {
+		if err := errors.Join(d.flushJournal(), d.saveNotes(), d.saveRevision()); err != nil {
 			d.config.Log.Info("the latest results were not saved", "error", err)
 		}
 	}

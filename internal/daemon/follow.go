@@ -2,11 +2,13 @@ package daemon
 
 import (
 	"context"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/belay-storage/belay/internal/attach"
 	"github.com/belay-storage/belay/internal/cluster"
+	"github.com/belay-storage/belay/internal/root"
 	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/store"
 	"github.com/belay-storage/belay/internal/store/memory"
@@ -32,17 +34,42 @@ func (d *Daemon) follow(ctx context.Context) error {
 		d.hearAsNode(store.Batch{Reset: true, Revision: revision, Entries: entries})
 		behind = d.node.Behind()
 	})
-	if behind {
-		d.news = append(d.news, "the store is older than the journal, as after a restore from a backup")
+	if last := d.readSeen(); behind || last.Store == d.identity.Store && last.Revision > revision {
+		d.news = append(d.news, "the store is older than what this root has done, as after a restore from a backup")
 		if err := cluster.NewEpoch(ctx, d.store, randomID()); err != nil {
 			return err
 		}
 	}
+	if !d.passive() {
+		_ = d.saveRevision() // on a full disk, the next start takes the store for restored again
+	}
+	d.listVolumes(ctx)
 	if d.config.Mode == Serve {
+		d.background.Go(func() { d.every(seenEvery, func() { _ = d.saveRevision() }) })
 		d.background.Go(func() { d.startController(revision) })
 	} else {
 		d.startController(revision)
 	}
+	return nil
+}
+
+// saveRevision notes how far a single host's store has come. A restore then shows
+// even when nothing is mounted, and so the journal is empty.
+func (d *Daemon) saveRevision() error {
+	if d.member != nil {
+		return nil
+	}
+	_, revision, err := d.store.List(context.Background(), state.ClusterKey)
+	if err != nil || revision == d.savedRevision {
+		return err
+	}
+	now := seen{Format: seenFormat, Store: d.identity.Store, Revision: revision}
+	if d.readSeen() != now {
+		if err := root.WriteFile(filepath.Join(d.path, seenFile), state.Encode(now)); err != nil {
+			return err
+		}
+	}
+	d.savedRevision = revision
 	return nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/cluster"
 	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/records"
 	"github.com/belay-storage/belay/internal/root"
 	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/status"
@@ -93,6 +94,9 @@ func (m *member) follow(ctx context.Context) error {
 		m.cutOff(m.readOnce(ctx))
 		return nil
 	}
+	if m.config.Mode == Serve {
+		m.loop.Do(m.node.List)
+	}
 	m.background.Go(m.keepInTouch)
 	m.background.Go(func() {
 		m.every(seenEvery, func() { _ = m.saveSeen() })
@@ -169,6 +173,9 @@ func (m *member) session() error {
 	if err := m.join(m.ctx); err != nil {
 		return err
 	}
+	if err := m.relistAfterStandby(); err != nil {
+		return err
+	}
 	presence, err := m.client.Enter(m.ctx, m.identity.Node, m.identity.Root, m.config.Lease)
 	if errors.Is(err, etcd.ErrNameTaken) {
 		return refusedEntry{fmt.Errorf("node %s: %w; choose another --node", m.identity.Node, err)}
@@ -236,7 +243,7 @@ func (m *member) leave(presence *etcd.Presence) {
 func (m *member) localDriver(name string) (found driver.Driver) {
 	m.loop.Do(func() {
 		if traits, _ := driver.BuiltIn(name); traits.NodeLocal {
-			found = m.drivers[name].Driver
+			found = records.Keep(name, m.drivers[name].Driver, m.helper.Records())
 		}
 	})
 	return found

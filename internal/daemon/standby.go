@@ -24,7 +24,7 @@ const standbyFile = "manifests-standby.json"
 // standby starts the watched directory's node-local workloads while the cluster
 // is out of reach. It is a cluster of one in memory, whose assignments the node
 // is told of. They have the names and UIDs that the real cluster will give them,
-// so it adopts their mounts as they are.
+// and the volumes that it makes have records, so the cluster adopts their mounts as they are.
 type standby struct {
 	store *memory.Store
 	stop  func()
@@ -52,6 +52,7 @@ func (m *member) startStandby() {
 			source.Run(ctx)
 		}
 	})
+	m.background.Go(func() { m.listForStandby(ctx, s) })
 	m.background.Go(func() {
 		_ = s.Watch(ctx, store.Watch{}, func(batch store.Batch) {
 			m.loop.Do(func() { controller.Hear(batch) })
@@ -61,6 +62,33 @@ func (m *member) startStandby() {
 			}
 		})
 	})
+}
+
+// listForStandby lets the standby's claims find the data that the node has.
+func (m *member) listForStandby(ctx context.Context, s store.Store) {
+	comparer := m.comparer(s)
+	comparer.Trial = true
+	var inUse []state.Source
+	m.loop.Do(func() { inUse = m.node.InUse() })
+	for pause := firstReconnect; ctx.Err() == nil; pause = min(2*pause, defaultAudit) {
+		self, _, _ := state.Read[state.Node](ctx, s, state.NodeKey(comparer.Node))
+		if self != nil && comparer.Compare(ctx, inUse) == nil {
+			return
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+	}
+}
+
+// relistAfterStandby keeps the cluster from making a second volume for a claim
+// that a standby has made one for, also in an earlier process.
+func (m *member) relistAfterStandby() error {
+	if m.identity.Manifests == "" {
+		return nil
+	}
+	return cluster.Relist(m.ctx, m.client.Store(), m.identity.Node)
 }
 
 func (m *member) declare(ctx context.Context, s store.Store, entry store.Entry) {
@@ -108,7 +136,7 @@ func (s withStandby) Get(ctx context.Context, key string) (store.Entry, error) {
 
 // nodeLocal picks what the standby can resolve just as the cluster would.
 type nodeLocal struct {
-	// named is set if the cluster's name is known, which volumes' names derive from.
+	// named is set if the cluster's name is known, by which the volumes of format 1 are found.
 	named bool
 	// otherDefault is set if a claim that names no class may not be of class dir.
 	otherDefault bool

@@ -78,6 +78,9 @@ type CreateRequest struct {
 	// Requisite and Preferred are topology segments, as in CSI.
 	Requisite, Preferred []map[string]string
 	Secrets              Secrets
+	// Record is for package records, which files it on the node that makes the
+	// call. No driver reads it.
+	Record []byte `json:",omitempty"`
 }
 
 // Created describes a provisioned volume.

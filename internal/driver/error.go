@@ -19,6 +19,9 @@ const (
 	// Busy is a wait for something on the node that raises no event when it
 	// ends, such as a process that holds a mount. It is cheap to ask again.
 	Busy
+	// Exhausted is a volume that was not made for lack of room or quota: CSI's
+	// RESOURCE_EXHAUSTED. The same request may succeed later.
+	Exhausted
 )
 
 // Error is a failure with a code. Its message holds no secret.

@@ -18,6 +18,7 @@ func readClass(v value, meta api.Meta) api.Objects {
 		Reclaim:         api.ReclaimPolicy(v.get("reclaimPolicy").text()),
 		WaitForWorkload: v.get("volumeBindingMode").oneOf("Immediate", "WaitForFirstConsumer") == "WaitForFirstConsumer",
 		Default:         isDefault.flag(),
+		HideNames:       annotation(v, "belay/send-names").oneOf("true", "false") == "false",
 	}
 	if class.Driver == "kubernetes.io/no-provisioner" {
 		class.Driver = ""

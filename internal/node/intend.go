@@ -3,6 +3,8 @@ package node
 import (
 	"reflect"
 	"slices"
+
+	"github.com/belay-storage/belay/internal/driver"
 )
 
 // intend returns the record with every intent that the situation calls for, or
@@ -78,10 +80,14 @@ func followUses(s situation, r *record) {
 	for i := range s.uses {
 		u := &s.uses[i]
 		t := r.target(u.target)
-		switch {
-		case u.release && t != nil && t.UID == "":
+		if u.release && t != nil && (t.UID == "" || t.UID == u.KeptFrom) && t.UID != u.uid {
 			t.take(u)
-			t.giveUp()
+		}
+		switch {
+		case u.release && u.Keep:
+			if t != nil && t.UID == u.uid && t.parks() {
+				t.Phase = undoing
+			}
 		case u.release && t != nil && t.UID == u.uid:
 			t.giveUp()
 		case u.release && len(r.Targets) == 0 && r.Stage.up():
@@ -93,6 +99,12 @@ func followUses(s situation, r *record) {
 			r.ensure(u.target).take(u)
 		}
 	}
+}
+
+// parks reports whether a target whose data is kept has yet to be unmounted. What
+// is in memory would go with its mount, so that stays.
+func (t *target) parks() bool {
+	return t.Phase.up() && t.Use.Source.Attributes[driver.AttrMemory] != "true"
 }
 
 // take gives the target to a use. An adopted one is published again as it

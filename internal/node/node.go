@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"log/slog"
 	"slices"
 	"time"
@@ -27,6 +28,8 @@ type Config struct {
 	Store   store.Store
 	Journal Journal
 	Host    Host
+	// Compare lists in the store the volumes that only this node knows of.
+	Compare func(ctx context.Context, inUse []state.Source) error
 	Board   *status.Board
 	Log     *slog.Logger
 }
@@ -45,6 +48,9 @@ type Node struct {
 	// rebuilding is set from the loss of the journal until the store is read.
 	rebuilding    bool
 	confirmations uint64
+	// listingDue is set by List. listed is the revision of the node's object at the last listing.
+	listingDue bool
+	listed     store.Revision
 	// news is what went wrong in recovery.
 	news []string
 
@@ -96,10 +102,14 @@ func New(config Config) *Node {
 	n.probes = config.Engine.Queue(n.planProbes)
 	n.workloads = config.Engine.Queue(n.planWorkload)
 	n.chores = config.Engine.Queue(func(chore string) []engine.Task {
-		if chore == choreJournal {
+		switch chore {
+		case choreJournal:
 			return n.planJournal()
+		case choreList:
+			return n.planListing()
+		default:
+			return n.planRegistration()
 		}
-		return n.planRegistration()
 	})
 	return n
 }

@@ -1,6 +1,8 @@
 package node
 
 import (
+	"slices"
+
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/layout"
 )
@@ -34,10 +36,15 @@ func plan(s situation, r *record) []step {
 	if s.known() && r.needsHold() && !s.held() && !s.void(r) && (r.Standing.Store != s.standing.Store || s.node.Reporting()) {
 		steps = append(steps, step{kind: api.StepHold})
 	}
-	if s.driver == nil && r.identified() {
+	if s.driver == nil && r.identified() && !s.forgotten() {
 		return steps
 	}
 	return append(append(steps, planDown(s, r)...), planUp(s, r)...)
+}
+
+// forgotten reports whether the operator has said that the volume's driver is gone for good.
+func (d desired) forgotten() bool {
+	return slices.ContainsFunc(d.uses, func(u use) bool { return u.release && u.Forgotten })
 }
 
 // planHold takes the hold before there is a record, and gives it back after.

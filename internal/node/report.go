@@ -8,6 +8,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/status"
 )
 
@@ -16,8 +17,8 @@ type report struct {
 	status.Volume
 	workload api.Ref
 	uid      string
-	// release is the assignment's mark as the report saw it.
-	release bool
+	// release and keep are the assignment's marks as the report saw them.
+	release, keep bool
 }
 
 // reporter describes one volume to the workloads that use it.
@@ -86,12 +87,15 @@ func (p reporter) reports() []report {
 	for i := range p.uses {
 		u := &p.uses[i]
 		t := p.record.target(u.target)
-		if t != nil && t.UID == u.uid {
+		switch {
+		case t != nil && t.UID == u.uid && u.release && u.Keep && !t.Final:
+			add(u.workload, u.uid, u.Name, nil, p.ofKept(t))
+		case t != nil && t.UID == u.uid:
 			add(u.workload, u.uid, u.Name, t, p.ofTarget(t))
-		} else {
+		default:
 			add(u.workload, u.uid, u.Name, nil, p.ofUse(u, t))
 		}
-		reports[i].release = u.release
+		reports[i].release, reports[i].keep = u.release, u.Keep
 	}
 	for i := 0; p.record != nil && i < len(p.record.Targets); i++ {
 		t := &p.record.Targets[i]
@@ -134,6 +138,13 @@ func (p reporter) ofUse(u *use, t *target) wait {
 	default:
 		return cmp.Or(p.blocked(), wait{step: api.StepStage})
 	}
+}
+
+func (p reporter) ofKept(t *target) wait {
+	if t.Phase == undoing || t.parks() || !p.durable {
+		return p.teardown(step{api.StepUnpublish, t.ID})
+	}
+	return wait{step: api.StepReleased}
 }
 
 func (p reporter) ofTarget(t *target) wait {
@@ -198,11 +209,21 @@ func (p reporter) teardown(s step) wait {
 	switch {
 	case p.frozen:
 		return wait{s.kind, p.doubt}
-	case p.driver == nil && p.record.identified():
-		return wait{s.kind, notConnected(p.record.Source.Driver)}
+	case p.driver == nil && p.record.identified() && !p.forgotten():
+		return wait{s.kind, notConnected(p.record.Source.Driver) + p.forgetting()}
 	default:
 		return wait{s.kind, cmp.Or(p.failure(s), p.sweeping())}
 	}
+}
+
+// forgetting names the way out of a release whose driver never returns.
+func (p reporter) forgetting() string {
+	i := slices.IndexFunc(p.uses, func(u use) bool { return u.release })
+	if i < 0 {
+		return ""
+	}
+	named := cmp.Or(p.uses[i].Source.Claim, p.uses[i].workload)
+	return " or, if it is gone for good, run " + state.VolumeCommand("forget", named.Name, named.Namespace)
 }
 
 func (p reporter) sweeping() string {
@@ -266,6 +287,9 @@ func (n *Node) Warnings() []string {
 	warnings := slices.Clone(n.news)
 	if reason, _ := n.doubt(); reason != "" {
 		warnings = append(warnings, reason)
+	}
+	if err := n.chores.Failure(choreList, choreList); err != nil {
+		warnings = append(warnings, "the data in this node's pool cannot be listed: "+err.Error())
 	}
 	var problems []string
 	for _, v := range n.volumes {

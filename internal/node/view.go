@@ -57,6 +57,7 @@ func (n *Node) Hear(storeID string, batch store.Batch) {
 func (n *Node) Lose(reason string) {
 	n.silence = reason
 	n.losses++
+	n.listed = 0
 	n.mirror.Disconnect()
 	n.markAll()
 }
@@ -180,6 +181,7 @@ func (n *Node) takeAssignment(workload api.Ref, entry store.Entry) error {
 
 func (n *Node) markAll() {
 	n.chores.Mark(choreRegister)
+	n.chores.Mark(choreList)
 	for _, id := range n.ids() {
 		n.work.Mark(id)
 	}
@@ -226,7 +228,7 @@ func (n *Node) planRegistration() []engine.Task {
 			next.Drivers[name] = d.Info
 		}
 	}
-	if n.self.Reporting() && n.holdsStated() {
+	if n.self.Reporting() && n.listingTried() && n.holdsStated() {
 		next.Reported = next.Epoch
 	}
 	value := state.Encode(next)

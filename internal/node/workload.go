@@ -45,7 +45,7 @@ func (n *Node) planWorkload(key string) []engine.Task {
 		id := u.Source.ID()
 		// A volume that is still to be planned has only a report from before the change.
 		i := slices.IndexFunc(reports, func(r report) bool {
-			return r.ID == id && r.Name == u.Name && r.uid == assignment.UID && r.release == assignment.Release
+			return r.ID == id && r.Name == u.Name && r.uid == assignment.UID && r.release == assignment.Release && r.keep == u.Keep
 		})
 		if i < 0 {
 			return nil

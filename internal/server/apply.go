@@ -9,9 +9,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/store"
 	"github.com/belay-storage/belay/internal/validate"
 )
 
@@ -21,6 +23,7 @@ type ApplyOptions struct {
 	// Manifest is the watched file that declares the objects, as NODE:FILE.
 	Manifest string
 	// UIDs gives objects that do not exist yet their UIDs, which are otherwise random.
+	// A workload that has one here may be edited, and takes that UID when it is.
 	UIDs map[api.Ref]string
 }
 
@@ -115,8 +118,13 @@ func upsert[T any](a *application, kind api.Kind, object *T, meta *api.Meta, upd
 		a.report(ref, api.Created)
 		return api.Created, nil
 	}
-	if *object = old.object; !meta.Deleted.IsZero() {
-		return "", refuse(api.CodeConflict, ref, "is being deleted; apply it once it has gone (`belay describe %s %s` says what it waits for)", kind, ref.Name)
+	*object = old.object
+	marked := !meta.Deleted.IsZero()
+	if marked {
+		if err := a.checkTakeBack(ref, old.Entry); err != nil {
+			return "", err
+		}
+		meta.Deleted = time.Time{}
 	}
 	before := encode(object)
 	err = update()
@@ -132,12 +140,36 @@ func upsert[T any](a *application, kind api.Kind, object *T, meta *api.Meta, upd
 		return "", err
 	}
 	action := api.Unchanged
-	if !identical {
+	if !identical || marked {
 		action = api.Configured
 		a.write(old.Entry, encode(object))
 	}
 	a.report(ref, action)
 	return action, nil
+}
+
+// checkTakeBack lets an apply take back a deletion, unless something that cannot
+// be undone has begun: a workload's teardown, or the destruction of data.
+func (a *application) checkTakeBack(ref api.Ref, entry store.Entry) error {
+	var volume stored[state.Volume]
+	var err error
+	switch ref.Kind {
+	case api.KindVolume:
+		volume, err = decode[state.Volume](entry)
+	case api.KindClaim:
+		claim, _ := decode[state.Claim](entry) // the caller has decoded it already
+		volume, err = a.volumeOf(claim.object)
+	}
+	if err != nil {
+		return err
+	}
+	if ref.Kind == api.KindWorkload || volume.object.Destroy {
+		return refuse(api.CodeConflict, ref, "is being deleted; apply it once it has gone (`belay describe %s %s` says what it waits for)", ref.Kind, ref.Name)
+	}
+	if volume.exists() {
+		a.relyOn(volume.Entry)
+	}
+	return nil
 }
 
 func nodeOf(manifest string) string {

@@ -46,7 +46,6 @@ func TestRefusedApplyStoresNoneOfItsObjects(t *testing.T) {
 	}{
 		"not a valid name":                {userOfDB("../web"), api.CodeInvalid},
 		"workload web: spec.volumes[0]":   {workloadWith("web", api.WorkloadVolume{Claim: "another"}), api.CodeInvalid},
-		"claim db: is being deleted":      {claimDB(api.ClaimSpec{}), api.CodeConflict},
 		"data: claim db is being deleted": {userOfDB("new"), api.CodeConflict},
 		"no node nowhere":                 {elsewhere, api.CodeConflict},
 		"built-in":                        {api.Objects{Classes: []api.Class{{Meta: api.Meta{Name: "dir"}}}}, api.CodeInvalid},

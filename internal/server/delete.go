@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -32,12 +33,29 @@ func (s *Service) DeleteAs(ctx context.Context, manifest string, refs ...api.Ref
 			return api.Missing, nil
 		case !old.object.Deleted.IsZero():
 			return api.Marked, nil
-		case old.object.Manifest != manifest:
+		case manifest != "" && old.object.Manifest != manifest:
 			return "", notYours(ref, old.object.Manifest)
-		default:
-			return api.Marked, t.editMeta(old, func(meta *api.Meta) { meta.Deleted = t.now })
+		case manifest == "":
+			if err := cmp.Or(t.checkUndeclared(old.Key, old.object), t.checkNoData(ref, old.Entry)); err != nil {
+				return "", err
+			}
 		}
+		return api.Marked, t.editMeta(old, func(meta *api.Meta) { meta.Deleted = t.now })
 	})
+}
+
+// checkNoData refuses to take a built-in volume off the list while its data is in the pool.
+func (t *txn) checkNoData(ref api.Ref, entry store.Entry) error {
+	if ref.Kind != api.KindVolume || !state.Provisioned(ref.Name) {
+		return nil
+	}
+	found, err := decode[state.Volume](entry)
+	volume := found.object
+	if err != nil || !volume.InPool() || volume.Provision != nil || volume.Spec.Reclaim == api.Delete && !volume.Retained {
+		return err
+	}
+	return refuse(api.CodeConflict, ref, "stays listed for as long as its data is on node %s; `%s` deletes the data, and `%s` is for a node that is gone", volume.Node,
+		state.VolumeCommand("destroy", ref.Name, volume.Claim.Namespace), state.VolumeCommand("forget", ref.Name, volume.Claim.Namespace))
 }
 
 // abandon takes the operator's word that a detach which cannot be made is not

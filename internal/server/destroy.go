@@ -20,17 +20,13 @@ func (s *Service) DestroyVolume(ctx context.Context, namespace, name string) ([]
 	s.absence.Lock()
 	defer s.absence.Unlock()
 	changes, err := s.transact(ctx, false, func(t *txn) error {
-		claim, volume, err := t.findDoomed(named)
+		claim, volume, err := t.findVolume(named)
 		if err != nil {
 			return err
 		}
 		return t.destroy(claim, volume)
 	})
-	var refs []api.Ref
-	for _, change := range changes {
-		refs = append(refs, change.Ref)
-	}
-	return refs, err
+	return api.RefsOf(changes), err
 }
 
 // ReleaseVolume tears down mounts on this node that no source explains.
@@ -42,9 +38,9 @@ func (s *Service) ReleaseVolume(ctx context.Context, namespace, nameOrPath strin
 	return refs, classify(ctx, err, api.CodeUnavailable, "release "+nameOrPath)
 }
 
-// findDoomed resolves a name to one volume and its claim. Either may be absent;
+// findVolume resolves a name to one volume and its claim. Either may be absent;
 // the claim has no key if its name now belongs with another volume.
-func (t *txn) findDoomed(named api.Ref) (claim stored[state.Claim], volume stored[state.Volume], err error) {
+func (t *txn) findVolume(named api.Ref) (claim stored[state.Claim], volume stored[state.Volume], err error) {
 	if claim, err = load[state.Claim](t.view, state.Key(named)); err != nil {
 		return claim, volume, err
 	}
@@ -53,9 +49,15 @@ func (t *txn) findDoomed(named api.Ref) (claim stored[state.Claim], volume store
 		return claim, volume, err
 	}
 	var meanings []api.Ref
+	var foreign api.Ref
 	claimIsOwnMeaning := claim.exists()
 	for _, each := range volumes {
-		if each.object.Claim == named || each.object.Name == named.Name {
+		owner := cmp.Or(each.object.Claim, each.object.Spec.ReservedFor)
+		switch {
+		case each.object.Claim != named && each.object.Name != named.Name:
+		case owner.Name != "" && owner.Namespace != named.Namespace:
+			foreign = owner
+		default:
 			volume, meanings = each, append(meanings, refOf(each.Key))
 			claimIsOwnMeaning = claimIsOwnMeaning && each.object.Claim != named
 		}
@@ -64,6 +66,9 @@ func (t *txn) findDoomed(named api.Ref) (claim stored[state.Claim], volume store
 		meanings = append(meanings, named)
 	}
 	switch {
+	case len(meanings) == 0 && foreign.Name != "":
+		err = refuse(api.CodeConflict, api.Ref{Kind: api.KindVolume, Name: named.Name},
+			"belongs to claim %s in namespace %s, not in %s; if you mean that one, repeat the command with -n %[2]s", foreign.Name, foreign.Namespace, named.Namespace)
 	case len(meanings) == 0:
 		err = refuse(api.CodeNotFound, api.Ref{}, "no claim or volume is named %s in namespace %s; `belay get volumes` lists them", named.Name, named.Namespace)
 	case len(meanings) > 1:
@@ -94,7 +99,7 @@ func (t *txn) destroy(claim stored[state.Claim], volume stored[state.Volume]) er
 	}
 	if claim.Key != "" {
 		t.relyOn(claim.Entry)
-		if err := t.checkUnused(refOf(claim.Key)); err != nil && (!claimDone || !volumeDone) {
+		if err := t.checkUnused(refOf(claim.Key), func(api.Workload) bool { return true }); err != nil && (!claimDone || !volumeDone) {
 			return err
 		}
 	}
@@ -115,14 +120,14 @@ func (t *txn) destroy(claim stored[state.Claim], volume stored[state.Volume]) er
 	return nil
 }
 
-func (t *txn) checkUnused(claim api.Ref) error {
+func (t *txn) checkUnused(claim api.Ref, counts func(api.Workload) bool) error {
 	workloads, err := loadAll[api.Workload](t.view, state.Prefix(api.KindWorkload, claim.Namespace))
 	if err != nil {
 		return err
 	}
 	var users []api.Ref
 	for _, workload := range workloads {
-		if slices.ContainsFunc(workload.object.Spec.Volumes, func(v api.WorkloadVolume) bool { return v.Claim == claim.Name }) {
+		if counts(workload.object) && slices.ContainsFunc(workload.object.Spec.Volumes, func(v api.WorkloadVolume) bool { return v.Claim == claim.Name }) {
 			users = append(users, refOf(workload.Key))
 		}
 	}

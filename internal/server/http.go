@@ -45,6 +45,7 @@ func (s *Service) Handler() http.Handler {
 	all.post("wait/gone", maxJSON, serveWait(s.WaitGone))
 	all.post("wait/drained", maxJSON, serveWait(s.WaitDrained))
 	all.post("volumes/destroy", 0, serveVolume(s.DestroyVolume), "namespace", "name")
+	all.post("volumes/forget", 0, serveVolume(s.ForgetVolume), "namespace", "name")
 	all.post("volumes/release", 0, serveVolume(s.ReleaseVolume), "namespace", "name")
 	all.post("volumes/accept", 0, serveVolume(s.acceptVolume), "namespace", "name")
 	all.post("nodes/drain", 0, s.serveNode(drainNode), "name")

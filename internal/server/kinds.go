@@ -31,7 +31,7 @@ func (a *application) class(next api.Class) error {
 	ref := next.Ref(api.KindClass)
 	class := api.Class{Meta: next.Meta, Spec: next.Spec}
 	_, err := upsert(a, api.KindClass, &class, &class.Meta, func() error {
-		class.Spec.Default = next.Spec.Default
+		class.Spec.Default, class.Spec.HideNames = next.Spec.Default, next.Spec.HideNames
 		return blame(ref, validate.ClassChange(class.Spec, next.Spec))
 	})
 	return err
@@ -129,11 +129,16 @@ func (a *application) workload(next api.Workload) error {
 	workload := api.Workload{Meta: next.Meta, Spec: next.Spec}
 	workload.Spec.Node = cmp.Or(next.Spec.Node, a.config.Node)
 	var was string
+	var edited bool
 	action, err := upsert(a, api.KindWorkload, &workload, &workload.Meta, func() error {
 		was = workload.Spec.Node
 		next.Spec.Node = cmp.Or(next.Spec.Node, was)
 		refusal := validate.WorkloadChange(workload.Spec, next.Spec)
 		workload.Spec.Node = next.Spec.Node
+		if uid := a.UIDs[ref]; refusal != nil && uid != "" && uid != workload.UID {
+			workload.Spec, workload.UID, edited = next.Spec, uid, true
+			return nil
+		}
 		return blame(ref, refusal)
 	})
 	switch node := workload.Spec.Node; {
@@ -143,7 +148,10 @@ func (a *application) workload(next api.Workload) error {
 	case node != was && node != a.config.Node:
 		err = a.checkNode(ref, node)
 	}
-	if err == nil && action == api.Created {
+	if err == nil && was != "" && was != workload.Spec.Node {
+		err = a.checkMove(workload)
+	}
+	if err == nil && (action == api.Created || edited) {
 		err = cmp.Or(a.checkSources(workload), a.checkHostPaths(workload))
 	}
 	return err
@@ -173,9 +181,10 @@ func (a *application) checkSources(workload api.Workload) error {
 		if err != nil {
 			return err
 		}
-		if a.relyOn(source.Entry); !source.object.Deleted.IsZero() {
+		a.relyOn(source.Entry)
+		if takenBack := a.Put[source.Key] != nil; !source.object.Deleted.IsZero() && !takenBack {
 			return refuse(api.CodeConflict, workload.Ref(api.KindWorkload),
-				"volume %s: %s is being deleted; wait until it has gone, and apply it again", volume.Name, ref)
+				"volume %s: %s is being deleted; apply that again to keep it", volume.Name, ref)
 		}
 	}
 	return nil

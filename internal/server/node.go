@@ -85,7 +85,9 @@ func (v view) untilDrained(ref api.Ref, found stored[api.Meta], _ bool) ([]api.P
 		case api.KindAttachment:
 			pending = append(pending, api.Pending{Ref: refOf(entry.Key), Step: api.StepDetach, Reason: note.Reason})
 		case state.KindAssignment:
-			pending = append(pending, pendingVolumes(fromNote(at, note), api.StepReleased)...)
+			if assignment, _ := decode[state.Assignment](entry); !assignment.object.Parked() {
+				pending = append(pending, pendingVolumes(fromNote(at, note), api.StepReleased)...)
+			}
 			delete(notes, entry.Key)
 		}
 	}

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"slices"
 	"time"
 
 	"github.com/belay-storage/belay/api"
@@ -42,6 +43,10 @@ type Node struct {
 	// Stopped is set while belay is stopped cleanly there. Its workloads may
 	// well be running, so the controller never fences such a node.
 	Stopped bool `json:"stopped,omitempty"`
+	// Unlisted is above zero while the node may have data or records that the
+	// store lacks. No claim is given a new volume there until the node has listed
+	// them. It counts up, so that a listing answers only the requests before it.
+	Unlisted int `json:"unlisted,omitempty"`
 	// Drained takes the node's workloads off it, and gives it no others.
 	Drained bool `json:"drained,omitempty"`
 	// Fence blocks new holds from the moment that a fence is intended.
@@ -106,6 +111,11 @@ type Volume struct {
 	Provision *Provision `json:"provision,omitempty"`
 	// Destroy says that the data is to be deleted. Only a new epoch takes it back.
 	Destroy bool `json:"destroy,omitempty"`
+	// Unrecorded is set for a volume that was found without its record. Its spec
+	// is a guess, so the claim that binds it repeats the create call under its name.
+	Unrecorded bool `json:"unrecorded,omitempty"`
+	// TooSmall is set if the driver made less than the claim asked for.
+	TooSmall bool `json:"tooSmall,omitempty"`
 }
 
 // Provision is what a volume's spec lacks to repeat its create call exactly.
@@ -151,18 +161,31 @@ type Assignment struct {
 	// Uses grows as the workload's volumes are resolved.
 	Uses []Use `json:"uses,omitempty"`
 	// Release is the controller's mark, and Released the node's answer once it
-	// has finished. Neither is taken back.
+	// has finished. Only an assignment with kept uses goes on from there.
 	Release  bool `json:"release,omitempty"`
 	Released bool `json:"released,omitempty"`
 }
 
-// Use is one volume of a workload. Only its revisions can change.
+// Parked reports whether all is released, and only kept data is left.
+func (a *Assignment) Parked() bool {
+	return a.Released && len(a.Uses) > 0 && !slices.ContainsFunc(a.Uses, func(use Use) bool { return !use.Keep })
+}
+
+// Use is one volume of a workload. Only its revisions and marks can change.
 type Use struct {
 	Name   string `json:"name"`
 	Source Source `json:"source"`
 	// Credentials is the latest revision among the source's secrets. A change
 	// ends the node's backoff.
 	Credentials store.Revision `json:"credentials,omitempty"`
+	// Keep spares an emptyDir's data when the assignment is released, because the
+	// workload still declares it.
+	Keep bool `json:"keep,omitempty"`
+	// KeptFrom is the UID that the workload had when the data was kept.
+	KeptFrom string `json:"keptFrom,omitempty"`
+	// Forgotten is the operator's word that the driver is gone for good, so that
+	// the node unmounts the volume without it.
+	Forgotten bool `json:"forgotten,omitempty"`
 	Publish
 }
 
@@ -224,6 +247,8 @@ type Attachment struct {
 	Held bool `json:"held,omitempty"`
 	// Unsure is set if an attach was never answered, and so may yet land.
 	Unsure bool `json:"unsure,omitempty"`
+	// Forgotten is as in Use: the detach is given up if it cannot be made.
+	Forgotten bool `json:"forgotten,omitempty"`
 }
 
 // Tombstone follows an unsure attachment. Until it expires, each audit repeats

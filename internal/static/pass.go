@@ -159,18 +159,21 @@ func (p *pass) readStore(ctx context.Context) error {
 }
 
 // rehearse finds the files that would be refused, which then change nothing. It
-// leaves in each other file's objects what there is to write, and releases the
-// workloads that must first make way.
+// leaves in each other file's objects what there is to write now.
 func (p *pass) rehearse(ctx context.Context) error {
 	for _, d := range p.files {
 		var edited []api.Workload
+		var leaving []api.Ref
 		skipped := map[api.Ref]bool{}
 		for _, workload := range d.objects.Workloads {
 			ref := workload.Ref(api.KindWorkload)
 			old, exists := p.stored[ref]
-			if exists && (!old.Deleted.IsZero() || validate.WorkloadChange(old.Spec, workload.Spec) != nil) {
-				edited, skipped[ref] = append(edited, workload), true
-			} else {
+			switch {
+			case exists && !old.Deleted.IsZero():
+				leaving, skipped[ref] = append(leaving, ref), true
+			case exists && validate.WorkloadChange(old.Spec, workload.Spec) != nil:
+				edited = append(edited, workload)
+			default:
 				skipped[ref] = old.Manifest == d.owner
 			}
 		}
@@ -185,15 +188,13 @@ func (p *pass) rehearse(ctx context.Context) error {
 		for _, change := range changes {
 			skipped[change.Ref] = change.Action == api.Unchanged
 		}
-		d.objects = pick(d.objects, func(ref api.Ref) bool { return !skipped[ref] })
+		// An edit unmounts the workload's volumes, so a file that is half written must not cause one.
 		for _, workload := range edited {
 			ref := workload.Ref(api.KindWorkload)
-			if going, err := p.release(ctx, ref, uid(workload)); err != nil {
-				return err
-			} else if going {
-				p.replaced = append(p.replaced, ref)
-			}
+			skipped[ref] = !p.outlasts(ref, uid(workload))
 		}
+		d.objects = pick(d.objects, func(ref api.Ref) bool { return !skipped[ref] })
+		p.replaced = append(p.replaced, leaving...)
 	}
 	return nil
 }
@@ -242,7 +243,7 @@ func (p *pass) letGo(ctx context.Context, isNew bool) error {
 		case isNew, filepath.Dir(path) != p.config.Dir:
 			disowned[owner] = append(disowned[owner], ref)
 		case ref.Kind == api.KindWorkload:
-			if _, err := p.release(ctx, ref, ""); err != nil {
+			if err := p.release(ctx, ref); err != nil {
 				return err
 			}
 		case p.outlasts(ref, ""):
@@ -275,18 +276,14 @@ func (p *pass) outlasts(ref api.Ref, instead string) bool {
 	return !p.began.Before(due)
 }
 
-// release reports whether the workload is now on its way out.
-func (p *pass) release(ctx context.Context, ref api.Ref, instead string) (bool, error) {
-	if old, exists := p.stored[ref]; !exists || !old.Deleted.IsZero() {
-		return true, nil
-	}
-	if !p.outlasts(ref, instead) {
-		return false, nil
+// release deletes a workload that has been missing from the directory for the whole grace period.
+func (p *pass) release(ctx context.Context, ref api.Ref) error {
+	if old, exists := p.stored[ref]; !exists || !old.Deleted.IsZero() || !p.outlasts(ref, "") {
+		return nil
 	}
 	if _, err := p.config.Target.DeleteAs(ctx, p.owners[ref], ref); err != nil {
-		return false, err
+		return err
 	}
-	p.released = append(p.released, ref)
-	p.config.Log.Info("released, since it is no longer declared as it was", "object", ref.String(), "file", p.owners[ref])
-	return true, nil
+	p.config.Log.Info("released, since it is no longer declared", "object", ref.String(), "file", p.owners[ref])
+	return nil
 }

@@ -97,9 +97,8 @@ type outcome struct {
 	problems, notices []string
 	// due is when the first grace period ends.
 	due time.Time
-	// replaced is the workloads that are to be made again once they have gone,
-	// and released those that this pass marked.
-	replaced, released []api.Ref
+	// replaced is the workloads that are to be made again once they have gone.
+	replaced []api.Ref
 	// failed says that the directory or the store did not answer.
 	failed bool
 }
@@ -199,16 +198,10 @@ func (s *Source) Once(ctx context.Context) {
 		began := time.Now()
 		o := s.pass(ctx, r.read(ctx), began)
 		s.report(ctx, o)
-		// One that an earlier command released may be stuck, and must not delay every later one.
-		fresh := slices.DeleteFunc(o.replaced, func(ref api.Ref) bool { return !slices.Contains(o.released, ref) })
-		switch {
-		case len(fresh) > 0:
-			_ = s.config.Target.WaitGone(ctx, fresh, nil) // the next pass meets the same error
-		case !o.due.IsZero():
-			sleep(ctx, time.Until(o.due))
-		default:
+		if o.due.IsZero() {
 			return
 		}
+		sleep(ctx, time.Until(o.due))
 	}
 }
 

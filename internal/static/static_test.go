@@ -2,6 +2,7 @@ package static
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -143,12 +144,12 @@ func TestUIDFollowsTheSpecAndNotTheStore(t *testing.T) {
 	r.write("a.yaml", claim("1Gi")+pod("db", "edited"))
 	r.rescan = time.Hour
 	r.follow()
-	r.await("claim data a.yaml", "workload db a.yaml!")
-	r.collect("db")
-	r.await(asDeclared...)
-	if edited := r.workload("db"); edited.UID == first || edited.Spec.Volumes[0].Name != "edited" {
-		t.Errorf("after the edit: %+v", edited)
-	}
+	sandbox.Eventually(t, func() error {
+		if edited := r.workload("db"); edited.UID == first || edited.Spec.Volumes[0].Name != "edited" || !edited.Deleted.IsZero() {
+			return fmt.Errorf("after the edit: %+v", edited)
+		}
+		return nil
+	})
 }
 
 func TestAnotherSourceReleasesNothingOfTheEarlierOne(t *testing.T) {

@@ -89,7 +89,7 @@ func VolumeChange(old, next api.VolumeSpec) *api.Error {
 	return c.err
 }
 
-// ClassChange refuses a change to anything but whether the class is the default.
+// ClassChange refuses a change to anything but whether the class is the default, and hides names.
 func ClassChange(old, next api.ClassSpec) *api.Error {
 	c := comparison{advice: "make a class of another name, or delete this one and apply it again"}
 	c.keep("provisioner", old.Driver == next.Driver)

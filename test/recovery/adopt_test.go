@@ -28,13 +28,15 @@ func TestRestoredStoreDoesNotRepeatAnOldDeletion(t *testing.T) {
 	canaries := r.live("db", onCSI("db"))
 	r.server.Kill()
 	r.Write(r.file(layout.Store), older)
-	before := len(r.driver.Calls(testdriver.Unpublish, testdriver.Detach, testdriver.Delete))
+	newer := r.driver.Volumes()[0].Handle
 	r.serve()
 	r.settle()
 	r.settle()
 	r.wantUntouched(canaries)
-	if calls := r.driver.Calls(testdriver.Unpublish, testdriver.Detach, testdriver.Delete)[before:]; len(calls) > 0 {
-		t.Errorf("the driver was called: %v", calls)
+	for _, call := range r.driver.Calls(testdriver.Unpublish, testdriver.Detach, testdriver.Delete) {
+		if call.Volume == newer {
+			t.Errorf("the driver was called: %v", call)
+		}
 	}
 }
 

@@ -53,8 +53,10 @@ type volume struct {
 	// claim is the claim that it was made for, and nil for a workload's own.
 	claim *claim
 	// home is the machine that a local volume is on.
-	home     *machine
-	exists   bool
+	home   *machine
+	exists bool
+	// used is set once a workload has been handed the volume.
+	used     bool
 	attached []*machine
 	// disowned is set once a store that knew of the volume is lost or restored.
 	// unrecorded lists the machines whose journals then knew nothing of it either.
@@ -158,6 +160,9 @@ func (d plugin) Create(_ context.Context, request driver.CreateRequest) (driver.
 	w := d.world
 	v := w.backend.named(d.kind, request.Name, d.machine)
 	err := d.control("Create", v, func() { w.checkCreate(request.Name) }, v.declared(w, func(s *state.Volume) bool { return s.Provision != nil }), func() error {
+		if !v.exists && d.machine.poolFull {
+			return errNoRoom
+		}
 		v.exists, v.claim = true, w.user.claimOf(request.Name)
 		return nil
 	})

@@ -67,7 +67,7 @@ func (p *process) readNote(key string) {
 		if p.ready = append(p.ready, r); r.point.disturbed || !r.holds() {
 			continue
 		}
-		r.point.mount.handed = true
+		r.point.mount.handed, r.point.mount.volume.used = true, true
 		for _, other := range p.ready {
 			if r.use.claim != nil && other.use.claim == r.use.claim && other.use.label != r.use.label && r.use.claim.access != api.ReadWriteMany {
 				w.violate(oneLabel, "%s and %s are both ready", r.point.path, other.point.path)
@@ -76,6 +76,9 @@ func (p *process) readNote(key string) {
 		// What was said of an earlier assignment is spent once a later one is ready.
 		if note.Revision == w.store.entries[key].Revision && p.permits[r.use.target] < w.store.created[key] {
 			delete(p.permits, r.use.target)
+		}
+		if note.Revision == w.store.entries[key].Revision && p.discards[r.use.target] < w.store.created[key] {
+			delete(p.discards, r.use.target)
 		}
 	}
 }
@@ -97,9 +100,7 @@ func (w *world) checkWrite(entry store.Entry) {
 	case at.Kind == state.KindAssignment && isNew:
 		w.store.created[entry.Key] = w.unique()
 	case at.Kind == api.KindVolume && isNew:
-		if c := w.user.claimOf(at.Name); c != nil {
-			c.condemned = c.reclaim == api.Delete && !stored[api.Meta](w, state.Key(ref(api.KindClaim, c.name))).Deleted.IsZero()
-		}
+		w.noteVolume(entry)
 	}
 }
 
@@ -196,7 +197,7 @@ func (m *machine) checkTearDown(v *volume, p *point, request driver.UnmountReque
 	m.checkUnmount(p)
 	switch {
 	case p.Target != "":
-		if v.kind == emptyDir && v.exists && !request.KeepData && m.permits[p.Target] == 0 {
+		if v.kind == emptyDir && v.exists && !request.KeepData && m.discards[p.Target] == 0 {
 			w.violate(dataIsKept, "%s deletes the scratch space %v", m.name, v)
 		}
 	case m.target(v, func(t *point) bool { return t.mount != nil }) != nil:
@@ -245,7 +246,7 @@ func (w *world) checkDelete(v *volume) {
 }
 
 func (w *world) checkErasure(v *volume) {
-	if (v.claim == nil || !v.claim.condemned) && !v.overtaken {
+	if !w.user.condemned[v.handle] && !v.overtaken {
 		w.violate(dataIsKept, "the data of %v is deleted", v)
 	}
 }

@@ -73,6 +73,7 @@ var faults = []fault{
 			m.mayRestart()
 		}
 	}},
+	{2, false, func(_ *world, m *machine) { m.fillPool() }},
 	{1, false, func(w *world, m *machine) { m.dropAttachment(pick(w, w.backend.volumes)) }},
 	{2, false, func(_ *world, m *machine) {
 		if m.process != nil {
@@ -89,9 +90,9 @@ var faults = []fault{
 	{3, true, (*world).strand},
 	{3, true, (*world).freezeLeader},
 	{3, true, func(_ *world, m *machine) { m.partition(!m.cutOff) }},
-	{2, true, func(w *world, m *machine) { w.user.drain(m) }},
+	{2, false, func(w *world, m *machine) { w.user.drain(m) }},
 	{3, true, func(w *world, m *machine) { w.user.fence(m); m.mayRestart() }},
-	{2, true, func(w *world, m *machine) { w.user.resume(m) }},
+	{2, false, func(w *world, m *machine) { w.user.resume(m) }},
 	{1, true, func(w *world, m *machine) { w.user.forget(m) }},
 }
 
@@ -239,10 +240,11 @@ func (w *world) restore() {
 	}
 }
 
-// rewind replaces the store. What that then says counts as the user's word.
+// rewind replaces the store. What that then says of workloads counts as the user's word.
 func (w *world) rewind(to contents) {
 	if w.sole() {
 		w.machines[0].crash()
+		w.machines[0].seen = max(w.machines[0].seen, w.store.revision)
 	}
 	w.depose()
 	w.drop(func(d *deferred) bool { return d.what == lateCommit })
@@ -264,16 +266,12 @@ func (w *world) rewind(to contents) {
 		for _, each := range w.user.workloads {
 			declared := stored[api.Workload](w, state.Key(each.ref()))
 			a := stored[state.Assignment](w, state.AssignmentKey(m.name, each.ref()))
-			if a != nil && (a.Release || node.Drained || declared.Spec.Node != m.name || !declared.Deleted.IsZero()) {
+			if a != nil && (a.Release || node.Drained || declared.UID != a.UID || declared.Spec.Node != m.name || !declared.Deleted.IsZero()) {
 				m.permit(each)
 			}
 		}
 	}
-	for _, c := range w.user.claims {
-		declared := stored[state.Claim](w, state.Key(ref(api.KindClaim, c.name)))
-		volume := stored[state.Volume](w, state.Key(ref(api.KindVolume, c.volume)))
-		c.condemned = c.condemned || volume != nil && volume.Destroy || c.reclaim == api.Delete && declared != nil && !declared.Deleted.IsZero()
-	}
+	w.followBindings()
 }
 
 // heal ends every fault, and starts all that is down.
@@ -281,7 +279,7 @@ func (w *world) heal() {
 	w.say("=== the faults stop")
 	w.flakiness, w.weakest, w.healed = 0, "", true
 	for _, m := range w.machines {
-		m.foreign, m.journal.full = nil, false
+		m.foreign, m.journal.full, m.poolFull = nil, false, false
 		for _, p := range m.mounted() {
 			p.mount.hung = false
 		}

@@ -7,6 +7,8 @@ import (
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/node"
+	"github.com/belay-storage/belay/internal/records"
+	"github.com/belay-storage/belay/internal/store"
 )
 
 // machine is a host: its kernel, its disk, and the belay that runs on it.
@@ -33,7 +35,14 @@ type machine struct {
 	// stood in for a teardown, and everForgotten once the node was given up.
 	everDoomed, everFenced, everForgotten bool
 	// permits holds, by target, when its source last said that it may be torn down.
-	permits map[string]int
+	// discards holds when it last said that scratch space may be deleted.
+	permits, discards map[string]int
+	// volumeRecords holds package records' files, by volume ID.
+	volumeRecords map[string]records.Record
+	// poolFull is set while no new volume or record has room.
+	poolFull bool
+	// seen is how far a sole host's store had come when belay last ran.
+	seen store.Revision
 }
 
 // point is a directory beneath the root, and what is mounted in it.

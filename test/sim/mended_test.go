@@ -211,6 +211,7 @@ func TestLateAttachIsUndoneThoughOnlyTheNodeRememberedTheAttachment(t *testing.T
 		s.b.process.lead()
 		s.without(s.before("inside Attach"), func() {
 			s.restore()
+			s.a.process.lead()
 			s.settle()
 			s.up(s.a, s.db)
 			s.user.delete(s.db.ref())

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-storage/belay/internal/engine"
 	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/internal/node"
+	"github.com/belay-storage/belay/internal/records"
 	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/status"
 	"github.com/belay-storage/belay/internal/store"
@@ -47,7 +48,8 @@ type term struct {
 }
 
 func (w *world) addMachine(name string) {
-	m := &machine{world: w, name: name, off: true, absent: map[string]bool{}, permits: map[string]int{}}
+	m := &machine{world: w, name: name, off: true, absent: map[string]bool{}, permits: map[string]int{},
+		discards: map[string]int{}, volumeRecords: map[string]records.Record{}}
 	m.journal = journal{machine: m, records: map[string][]byte{}}
 	w.machines = append(w.machines, m)
 }
@@ -69,6 +71,7 @@ func (m *machine) start() {
 	p.node = node.New(node.Config{
 		Name: m.name, Root: rootPath, Boot: m.boot, SELinux: true, Engine: p.engine, Board: p.board,
 		Store: client{world: w, process: p}, Journal: &m.journal, Host: host{m}, Log: slog.New(logChecker{w}),
+		Compare: p.comparer().Compare,
 	})
 	m.process = p
 	m.forgetUntraceable()
@@ -87,6 +90,7 @@ func (m *machine) start() {
 		}
 	}
 	p.join()
+	p.node.List()
 	w.announcePresence()
 }
 
@@ -110,9 +114,11 @@ func (p *process) join() {
 	storeID := stored[state.Cluster](w, state.ClusterKey).Store
 	p.watch = w.store.follow(p, p.name+"'s node", state.NodePrefix(p.name), func(batch store.Batch) { p.node.Hear(storeID, batch) })
 	if w.sole() {
-		if p.watch.deliver(); p.node.Behind() {
+		p.watch.deliver()
+		if p.node.Behind() || p.seen > w.store.revision {
 			w.newEpoch()
 		}
+		p.seen = 0
 	}
 }
 
@@ -181,9 +187,10 @@ func (p *process) lead() {
 	}
 	t.controller = attach.New(attach.Config{
 		Cluster: clusterName, Node: p.name, Engine: p.engine, Board: t.board, Elected: !w.sole(), Fencer: fencer,
-		Store: client{world: w, process: p, term: t},
+		Store: client{world: w, process: p, term: t}, Records: recordFiles{p.machine},
 		Remote: func(node, name string) driver.Driver {
-			return plugin{world: w, machine: w.machine(node), process: p, kind: w.backend.kind(name), term: t}
+			there := w.machine(node)
+			return records.Keep(name, plugin{world: w, machine: there, process: p, kind: w.backend.kind(name), term: t}, recordFiles{there})
 		},
 		Resign: func(cause error) {
 			w.say("%s: resigns: %v", p.name, cause)

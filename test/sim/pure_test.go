@@ -18,8 +18,8 @@ const module = "github.com/belay-storage/belay/"
 // pure lists what the planners may import from outside the project. A list of
 // what they may not would miss the next way to do I/O.
 var pure = []string{
-	"bytes", "cmp", "container/heap", "context", "crypto/sha256", "encoding/hex", "encoding/json", "errors", "fmt", "iter",
-	"log/slog", "maps", "math", "math/rand/v2", "path", "reflect", "regexp", "slices", "sort", "strconv", "strings", "sync",
+	"bytes", "cmp", "container/heap", "context", "crypto/sha256", "encoding/base64", "encoding/hex", "encoding/json", "errors", "fmt", "iter",
+	"log/slog", "maps", "math", "math/rand/v2", "net/url", "path", "reflect", "regexp", "slices", "sort", "strconv", "strings", "sync",
 	"time", "unicode", "unicode/utf8",
 }
 

@@ -82,7 +82,7 @@ func TestVolumeInUseSurvivesRemovalRightAfterRestart(t *testing.T) {
 		mount := s.a.pointOf(s.db).mount
 		s.a.restart()
 		s.user.release(s.a, s.db.name)
-		s.user.destroy(s.data)
+		s.user.destroy(s.data.name)
 		s.user.delete(ref(api.KindClaim, s.data.name))
 		s.settle()
 		s.require(s.a.pointOf(s.db).mount == mount && s.volume().exists, "the mount and the data are untouched")

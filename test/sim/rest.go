@@ -282,7 +282,12 @@ func (w *world) requireCleanEnd() {
 func (w *world) deleteAll(kinds ...api.Kind) {
 	for _, kind := range kinds {
 		for _, entry := range w.store.list(state.Prefix(kind, "")) {
-			w.user.delete(state.Parse(entry.Key).Ref)
+			what := state.Parse(entry.Key).Ref
+			if kind == api.KindVolume && stored[state.Volume](w, entry.Key).InPool() {
+				w.user.destroy(what.Name)
+			} else {
+				w.user.delete(what)
+			}
 		}
 	}
 }
@@ -340,7 +345,7 @@ func (w *world) checkNothingLeft() {
 		case len(v.attached) > 0:
 			leak("%v is still attached to %s", v, v.attached[0].name)
 		case v.disowned || v.overtaken:
-		case v.exists && v.kind == emptyDir && !v.home.journal.everLost, v.exists && v.claim != nil && v.claim.reclaim == api.Delete && !v.claim.givenUp:
+		case v.exists && v.kind == emptyDir && !v.home.journal.everLost, v.exists && v.claim != nil && v.claim.reclaim == api.Delete && !w.user.givenUp[v.handle]:
 			leak("%v still exists", v)
 		}
 	}

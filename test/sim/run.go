@@ -121,7 +121,7 @@ func (w *world) storm() {
 
 var effects = []string{
 	"Create", "Delete", "Attach", "Detach", "Stage", "Unstage", "Publish", "Unpublish",
-	"Prepare", "Finish", "Probe", "Free", "Clear", "Journal", "node's Commit", "controller's Commit",
+	"Prepare", "Finish", "Probe", "Free", "Clear", "Journal", "Record", "node's Commit", "controller's Commit",
 }
 
 // runTo stops before an effect, if one comes soon, so that the brief moments get
@@ -151,6 +151,8 @@ func (w *world) runSteps(count int) {
 func (u *user) act(m *machine) {
 	w := u.world
 	switch chosen, c, roll := pick(w, u.workloads), pick(w, u.claims), w.random.IntN(21); {
+	case roll < 1:
+		u.edit(chosen, m)
 	case roll < 10:
 		u.apply(chosen, m)
 	case roll < 15:
@@ -158,7 +160,7 @@ func (u *user) act(m *machine) {
 	case roll < 17:
 		u.delete(ref(api.KindClaim, c.name))
 	case roll < 18:
-		u.destroy(c)
+		u.destroy(c.name)
 	case roll < 19:
 		u.delete(pick(w, []api.Ref{secretRef, ref(api.KindClass, c.name), ref(api.KindVolume, c.volume)}))
 	case roll < 20:

@@ -87,6 +87,7 @@ func (s *fakeStore) commit(txn store.Txn) (store.Revision, error) {
 			}
 		}
 	}
+	s.world.followBindings()
 	return s.revision, nil
 }
 

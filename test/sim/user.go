@@ -39,6 +39,11 @@ type user struct {
 	// settings, if there are any, are in every manifest.
 	settings *api.Driver
 	services map[string]*server.Service
+	// madeFor holds the claim of each volume, by the volume's name. condemned holds
+	// those whose data the user has said may go, and givenUp those that belay was
+	// told to forget.
+	madeFor            map[string]*claim
+	condemned, givenUp map[string]bool
 }
 
 // claim is a claim's manifest and, for a CSI driver, that of a class of its own.
@@ -48,18 +53,16 @@ type claim struct {
 	access  api.AccessMode
 	reclaim api.ReclaimPolicy
 	secrets bool
-	// volume is the name that its volume is made under.
+	// volume is the name of the volume that it has, or last had.
 	volume string
-	// condemned is set once the user has said that the volume's data may go.
-	condemned bool
-	// givenUp is set once the user has told belay to forget the volume.
-	givenUp bool
 }
 
 // workload is a workload's manifest.
 type workload struct {
 	name string
 	uses []*use
+	// edition counts its edits.
+	edition int
 }
 
 // use is one volume of a workload: a claim's or, of the given kind, its own.
@@ -73,7 +76,7 @@ type use struct {
 
 func (u *user) addClaim(c claim) *claim {
 	c.name = fmt.Sprint("c", len(u.claims))
-	c.volume = "pvc-" + layout.Hash(clusterName, api.DefaultNamespace, c.name)
+	c.volume = "none-yet"
 	u.claims = append(u.claims, &c)
 	return &c
 }
@@ -95,9 +98,7 @@ func (u *user) configure(k *kind, spec api.DriverSpec) {
 	u.settings = &api.Driver{Meta: api.Meta{Name: k.Name}, Spec: spec}
 }
 
-func (u *user) claimOf(volume string) *claim {
-	return find(u.claims, func(c *claim) bool { return c.volume == volume })
-}
+func (u *user) claimOf(volume string) *claim { return u.madeFor[volume] }
 
 func (u *user) workload(name string) *workload {
 	return find(u.workloads, func(w *workload) bool { return w.name == name })
@@ -147,7 +148,7 @@ func (c *claim) class() api.Class {
 // manifest adds to the objects those that the workload needs and the store lacks.
 func (u *user) manifest(w *workload, node string) api.Objects {
 	var objects api.Objects
-	spec := api.WorkloadSpec{Node: node, SELinuxLabel: w.uses[0].label}
+	spec := api.WorkloadSpec{Node: node, SELinuxLabel: w.uses[0].label, ServiceAccount: fmt.Sprint("edition", w.edition)}
 	needsSecret := false
 	for _, each := range w.uses {
 		spec.Volumes = append(spec.Volumes, each.volume())
@@ -162,7 +163,8 @@ func (u *user) manifest(w *workload, node string) api.Objects {
 				objects.Classes = append(objects.Classes, c.class())
 			}
 		}
-		if !u.world.store.has(state.Key(ref(api.KindClaim, c.name))) {
+		// Applying a deleted claim again takes its deletion back.
+		if declared := stored[api.Meta](u.world, state.Key(ref(api.KindClaim, c.name))); declared == nil || !declared.Deleted.IsZero() && u.world.oneIn(2) {
 			objects.Claims = append(objects.Claims, api.Claim{
 				Meta: meta(c.name), Spec: api.ClaimSpec{Class: &class, Size: 1 << 30, AccessModes: []api.AccessMode{c.access}},
 			})
@@ -221,16 +223,32 @@ func (u *user) store(what string, objects api.Objects, m *machine) bool {
 	for _, each := range objects.Refs() {
 		uids[each] = fmt.Sprint("uid", u.world.unique())
 	}
-	_, err := u.service(m).Apply(background, objects, server.ApplyOptions{UIDs: uids})
+	changes, err := u.service(m).Apply(background, objects, server.ApplyOptions{UIDs: uids})
+	for _, change := range changes {
+		if change.Kind == api.KindClaim && change.Action == api.Configured {
+			delete(u.condemned, stored[state.Claim](u.world, state.Key(change.Ref)).Volume)
+		}
+	}
 	return u.did("apply "+what, err)
 }
 
 // apply also moves a workload that is on another machine.
 func (u *user) apply(w *workload, m *machine) {
 	before := stored[api.Workload](u.world, state.Key(w.ref()))
-	if u.store(w.name+" on "+m.name, u.manifest(w, m.name), m) && before != nil && before.Spec.Node != m.name {
-		u.world.machine(before.Spec.Node).permit(w)
+	if !u.store(w.name+" on "+m.name, u.manifest(w, m.name), m) || before == nil {
+		return
 	}
+	if before.Spec.Node != m.name {
+		u.world.machine(before.Spec.Node).permit(w)
+	} else if before.UID != stored[api.Meta](u.world, state.Key(w.ref())).UID {
+		m.permitUnmount(w)
+	}
+}
+
+// edit changes a workload as an edit of a watched file does.
+func (u *user) edit(w *workload, m *machine) {
+	w.edition++
+	u.apply(w, m)
 }
 
 func (u *user) rotateSecret() {
@@ -249,18 +267,24 @@ func (u *user) delete(what api.Ref) {
 		}
 	case api.KindClaim:
 		if c := find(u.claims, func(c *claim) bool { return c.name == what.Name }); c != nil && c.reclaim == api.Delete {
-			c.condemned = true
+			u.condemned[stored[state.Claim](u.world, state.Key(what)).Volume] = true
 		}
 	case api.KindVolume:
-		if c := u.claimOf(what.Name); c != nil && !stored[state.Volume](u.world, state.Key(what)).Destroy {
-			c.givenUp = true
+		if !stored[state.Volume](u.world, state.Key(what)).Destroy {
+			u.givenUp[what.Name] = true
 		}
 	}
 }
 
-func (u *user) destroy(c *claim) {
-	_, err := u.anyService().DestroyVolume(background, api.DefaultNamespace, c.name)
-	c.condemned = u.did("destroy "+c.name, err) || c.condemned
+// destroy takes the name of a claim or a volume.
+func (u *user) destroy(name string) {
+	marked, err := u.anyService().DestroyVolume(background, api.DefaultNamespace, name)
+	u.did("destroy "+name, err)
+	for _, each := range marked {
+		if each.Kind == api.KindVolume {
+			u.condemned[each.Name] = true
+		}
+	}
 }
 
 // release takes a workload's name or a point's path. It is refused for what is
@@ -276,14 +300,14 @@ func (u *user) release(m *machine, name string) {
 	named, _ := layout.ParsePoint(strings.TrimPrefix(name, rootPath+"/"))
 	for _, p := range m.points {
 		if p.Point == named || named == (layout.Point{Volume: p.Volume}) {
-			m.permits[p.Target] = u.world.unique()
+			m.permits[p.Target], m.discards[p.Target] = u.world.unique(), u.world.unique()
 		}
 	}
 }
 
 func (u *user) drain(m *machine) {
 	if u.did("drain "+m.name, cluster.Drain(background, client{world: u.world}, m.name)) {
-		m.permit(u.workloads...)
+		m.permitUnmount(u.workloads...)
 	}
 }
 
@@ -303,7 +327,17 @@ func (u *user) forget(m *machine) {
 	}
 }
 
+// permit lets the workloads' volumes be unmounted, and their scratch space deleted.
 func (m *machine) permit(workloads ...*workload) {
+	m.permitUnmount(workloads...)
+	for _, w := range workloads {
+		for _, each := range w.uses {
+			m.discards[each.target] = m.world.unique()
+		}
+	}
+}
+
+func (m *machine) permitUnmount(workloads ...*workload) {
 	for _, w := range workloads {
 		for _, each := range w.uses {
 			m.permits[each.target] = m.world.unique()

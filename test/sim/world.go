@@ -68,6 +68,7 @@ const (
 	callOrder       Promise = "calls keep CSI's order, one at a time"
 	readyIsVerified Promise = "ready means verified"
 	dataIsKept      Promise = "data is deleted only when its owner said so"
+	ownData         Promise = "a claim gets its own data, under a name that is used once"
 	secretsStayIn   Promise = "secrets are written nowhere"
 	noneIsDelayed   Promise = "a stuck volume delays no other"
 	converges       Promise = "all that is wanted becomes ready"
@@ -80,7 +81,8 @@ func newWorld(seed uint64, trace io.Writer) *world {
 	w := &world{random: rand.New(rand.NewPCG(seed, 0)), now: start, trace: trace}
 	w.store, w.backend = newStore(w), &backend{world: w, kinds: []*kind{dir, disk, emptyDir, secretFiles, nfs}}
 	w.barred, w.script = map[string]bool{}, map[string]fate{}
-	w.user = &user{world: w, services: map[string]*server.Service{}}
+	w.user = &user{world: w, services: map[string]*server.Service{},
+		madeFor: map[string]*claim{}, condemned: map[string]bool{}, givenUp: map[string]bool{}}
 	return w
 }
 

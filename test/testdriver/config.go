@@ -98,6 +98,8 @@ type Config struct {
 	NeedsMount bool
 	// Quota, if set, turns on GET_VOLUME_STATS, and is the size that it reports.
 	Quota int64
+	// Capacity, if set, is the size of every new volume, whatever was asked for.
+	Capacity int64
 
 	MaxVolumes int64
 	Topology   map[string]string

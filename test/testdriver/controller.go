@@ -48,7 +48,7 @@ func (s *server) CreateVolume(ctx context.Context, r *csi.CreateVolumeRequest) (
 		case r.AccessibilityRequirements != nil && len(s.config.Topology) == 0:
 			return c.violate(codes.InvalidArgument, "a topology without the capability VOLUME_ACCESSIBILITY_CONSTRAINTS")
 		case !v.exists():
-			if err := s.backend.allocate(v, k, cmp.Or(least, most, defaultSize)); err != nil {
+			if err := s.backend.allocate(v, k, cmp.Or(s.config.Capacity, least, most, defaultSize)); err != nil {
 				return err
 			}
 			v.Context, v.Topology = map[string]string{"name": r.Name}, s.config.Topology

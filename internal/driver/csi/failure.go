@@ -32,6 +32,8 @@ func failure(method string, err error, secrets driver.Secrets, mountOptions []st
 		code = driver.NotFound
 	case codes.InvalidArgument, codes.OutOfRange, codes.AlreadyExists:
 		code = driver.Rejected
+	case codes.ResourceExhausted:
+		code = driver.Exhausted
 	case codes.Unimplemented:
 		code = driver.Unimplemented
 	}

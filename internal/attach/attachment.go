@@ -91,8 +91,9 @@ func (v *view) keep(d *decision, a *state.Attachment, wanted bool, rival *state.
 	key, node := state.AttachmentKey(a.Node, a.Source.ID()), v.nodeNamed(a.Node)
 	void := v.void(a.Node, a.Term)
 	current := node != nil && a.CurrentFor(node)
+	renamed := newID(a, node)
 	// Only a restored store has rivals. One that no node holds gives way.
-	unwanted := void || !wanted || rival != nil && !current
+	unwanted := void || !wanted || rival != nil && !current || renamed != "" && !a.Held
 	switch {
 	case v.paused() != "":
 		return api.StateWaiting, v.paused()
@@ -113,6 +114,10 @@ func (v *view) keep(d *decision, a *state.Attachment, wanted bool, rival *state.
 		return api.StateDeleting, ""
 	case node == nil:
 		return api.StateWaiting, fmt.Sprintf("there is no node %s", a.Node)
+	case renamed != "" && current:
+		return api.StateReady, renaming(a, renamed)
+	case renamed != "" && a.Boot != "" && a.Boot != node.Boot:
+		return api.StateWaiting, renaming(a, renamed)
 	case current && (v.confirmed[key] || v.serving != nil && a.Node == v.node && v.serving(a.Source.ID())):
 		return api.StateReady, ""
 	case current:
@@ -256,6 +261,10 @@ func (v *view) attach(d *decision, a *state.Attachment, node *state.Node) string
 // detached. The operator's word that a fenced node is gone for good stands in.
 func (v *view) detach(d *decision, a *state.Attachment, fenced bool) string {
 	id, name := a.Source.ID(), "detach "+a.Node
+	if twin := v.twin(a.Node, id, a.NodeID); twin != nil {
+		d.write("hand over "+a.Node, v.bury(a, fenced), state.AttachmentKey(twin.Node, id))
+		return ""
+	}
 	if fenced && !v.nodeNamed(a.Node).Deleted.IsZero() && v.failure(volumeTopic(id), name) != nil {
 		unsure := *a
 		unsure.Unsure = true
@@ -271,10 +280,12 @@ func (v *view) detach(d *decision, a *state.Attachment, fenced bool) string {
 	if reason != "" {
 		return reason
 	}
-	put := v.bury(a, fenced)
+	// A machine that a root has left never unstaged, which some drivers wait for.
+	left := newID(a, v.nodeNamed(a.Node)) != "" && v.failure(volumeTopic(id), name) != nil
+	put, off := v.bury(a, fenced), v.outOfService(fenced || left, a.Node, a.Source.Driver, a.NodeID)
 	d.do(step{name: name, lane: a.Source.Driver + "/controller", locks: []string{id}, put: put,
 		call: func(ctx context.Context, from store.Store) (writes, error) {
-			return put, detachFrom(ctx, from, controller, a.Source, a.NodeID, fenced)
+			return put, detachFrom(ctx, from, controller, a.Source, a.NodeID, off)
 		}})
 	return ""
 }

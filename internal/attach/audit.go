@@ -57,34 +57,38 @@ func (v *view) planListing(name string) decision {
 type placement struct{ handle, nodeID string }
 
 // recorded maps each place where belay may have attached a driver's volume to
-// the key that says so.
-func (v *view) recorded(name string) map[placement]string {
-	keys := map[placement]string{}
+// the keys that say so.
+func (v *view) recorded(name string) map[placement][]string {
+	keys := map[placement][]string{}
 	for key := range v.linked[driverTopic(name)].all {
 		if t := v.tombstones[key]; t != nil {
-			keys[placement{t.Source.Handle, t.NodeID}] = key
+			at := placement{t.Source.Handle, t.NodeID}
+			keys[at] = append(keys[at], key)
 		} else if a := v.attachments[key]; a != nil && a.NodeID != "" {
-			keys[placement{a.Source.Handle, a.NodeID}] = key
+			at := placement{a.Source.Handle, a.NodeID}
+			keys[at] = append(keys[at], key)
 		}
 	}
 	return keys
 }
 
 // compare takes in a listing, and returns the topics of the volumes that it concerns.
-func (v *view) compare(name string, listed map[string][]string, before map[placement]string) []string {
+func (v *view) compare(name string, listed map[string][]string, before map[placement][]string) []string {
 	delete(v.due, listingKey(name))
 	var changed []string
 	now := v.recorded(name)
-	for at, key := range now {
-		if nodes, known := listed[at.handle]; known && v.confirmed[key] && !slices.Contains(nodes, at.nodeID) {
-			delete(v.confirmed, key)
-			changed = append(changed, volumeTopic(layout.VolumeID(name, at.handle)))
+	for at, keys := range now {
+		for _, key := range keys {
+			if nodes, known := listed[at.handle]; known && v.confirmed[key] && !slices.Contains(nodes, at.nodeID) {
+				delete(v.confirmed, key)
+				changed = append(changed, volumeTopic(layout.VolumeID(name, at.handle)))
+			}
 		}
 	}
 	for handle, nodes := range listed {
 		topic := volumeTopic(layout.VolumeID(name, handle))
 		foreign := slices.DeleteFunc(slices.Sorted(slices.Values(nodes)), func(node string) bool {
-			return before[placement{handle, node}] != "" || now[placement{handle, node}] != ""
+			return before[placement{handle, node}] != nil || now[placement{handle, node}] != nil
 		})
 		report := ""
 		if len(foreign) > 0 && v.linked[topic].size() > 0 {
@@ -118,17 +122,18 @@ func (v *view) recheck(d *decision, t *state.Tombstone) {
 	id := t.Source.ID()
 	key, expired := state.TombstoneKey(t.Node, id), v.now.After(t.Until)
 	controller, reason := v.controllerOf(t.Source.Driver, "")
-	unable := reason != "" || v.missingSecret(d, t.Source.Secrets.Attach) != ""
+	unable := reason != "" || v.missingSecret(d, t.Source.Secrets.Attach) != "" || v.twin(t.Node, id, t.NodeID) != nil
 	switch {
 	case v.paused() != "" || !expired && (!v.due[key] || unable):
 	case v.attachments[state.AttachmentKey(t.Node, id)] != nil, unable, expired && v.failure(volumeTopic(id), "recheck "+t.Node) != nil:
 		d.write("unbury "+t.Node, writes{key: nil})
 	default:
+		off := v.outOfService(t.Fenced, t.Node, t.Source.Driver, t.NodeID)
 		d.do(step{name: "recheck " + t.Node, lane: t.Source.Driver + "/controller/again", locks: []string{id},
 			read: []string{key, state.AttachmentKey(t.Node, id)},
 			then: func() []string { delete(v.due, key); return nil },
 			call: func(ctx context.Context, from store.Store) (writes, error) {
-				err := detachFrom(ctx, from, controller, t.Source, t.NodeID, t.Fenced)
+				err := detachFrom(ctx, from, controller, t.Source, t.NodeID, off)
 				switch {
 				case err != nil && driver.CodeOf(err) != driver.NotFound:
 					return nil, err

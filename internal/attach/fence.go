@@ -94,6 +94,10 @@ func (v *view) blocks(node string) bool {
 		if !a.Held || v.void(node, a.Term) || !singleNode(a.Source.Access) || a.Source.Inline() {
 			continue
 		}
+		// To power the old name off would stop the node that now runs on its machine.
+		if heir := v.heir(node, a.Source.Driver, a.NodeID); heir != nil && !v.silent(heir.Name) {
+			return false
+		}
 		for _, key := range v.closure(volumeTopic(a.Source.ID())) {
 			if w := v.workloads[key]; w != nil && w.Deleted.IsZero() && w.Spec.Node != node && v.willing(w.Spec.Node) {
 				return true

@@ -15,6 +15,7 @@ import (
 	"github.com/belay-storage/belay/internal/layout"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/sandbox"
+	"github.com/belay-storage/belay/test/testdriver"
 )
 
 // onMachine runs a command to its end on a machine of that ID.
@@ -75,6 +76,24 @@ func TestCopiedRootCannotReachTheOriginalsVolumes(t *testing.T) {
 		t.Errorf("the copy called %v on the original's volume", calls)
 	}
 	r.WantFile(filepath.Join(r.driver.VolumeDir(handle), "canary"), "original")
+}
+
+func TestMovedRootTakesItsVolumesToTheNewMachine(t *testing.T) {
+	r, manifest, handle := imaged(t)
+	r.driver.Kill()
+	r.driver.PowerOff(testdriver.DefaultNodeID)
+	r.driver = r.Driver(testdriver.Config{Backend: filepath.Join(r.Dir, "backend"), NodeID: "node-2"})
+	r.onMachine("two", "apply", "-f", manifest).Want(1, "belay node moved")
+	r.onMachine("two", "node", "moved").Want(0)
+	r.onMachine("two", "apply", "-f", manifest, "--timeout=30s").Want(0)
+	path := strings.TrimSpace(r.onMachine("two", "path", "db", "data").Want(0).Stdout)
+	r.WantFile(filepath.Join(path, "canary"), "original")
+	if v := r.driver.Volumes(); len(v) != 1 || v[0].Handle != handle || !slices.Equal(v[0].Attached, []string{"node-2"}) {
+		t.Errorf("want it attached to node-2 alone: %v", v)
+	}
+	// A machine that offers no ID for a while is not taken for another.
+	r.onMachine("", "apply", "-f", manifest).Want(0)
+	r.onMachine("one", "apply", "-f", manifest).Want(1, "another machine")
 }
 
 func TestCopyOfRootBesideTheOriginalIsRefused(t *testing.T) {

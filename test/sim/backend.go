@@ -44,6 +44,8 @@ type backend struct {
 	world   *world
 	kinds   []*kind
 	volumes []*volume
+	// abandoned holds the machines that roots have left, which stay off.
+	abandoned []*machine
 }
 
 // volume is one volume's data, which stays in the list when it is deleted.
@@ -182,12 +184,13 @@ func (d plugin) Delete(_ context.Context, request driver.DeleteRequest) error {
 }
 
 func (d plugin) Attach(_ context.Context, request driver.AttachRequest) (answer map[string]string, err error) {
-	w, m := d.world, d.world.machine(request.NodeID)
+	w, at := d.world, func() *machine { return d.world.machineAt(request.NodeID) }
 	v := w.backend.named(d.kind, request.Volume.Handle, nil)
-	err = d.control("Attach", v, func() { m.checkAttach(v) }, func() bool { return m.mayAttach(v) }, func() error {
+	err = d.control("Attach", v, func() { at().checkAttach(v) }, func() bool { return at().mayAttach(v) }, func() error {
 		if !v.exists {
 			return notFound(v)
 		}
+		m := at()
 		v.attached = append(without(v.attached, m), m)
 		answer = map[string]string{"device": strconv.Itoa(m.device(v)), "boot": m.boot}
 		return nil
@@ -196,10 +199,10 @@ func (d plugin) Attach(_ context.Context, request driver.AttachRequest) (answer 
 }
 
 func (d plugin) Detach(_ context.Context, request driver.DetachRequest) error {
-	w, m := d.world, d.world.machine(request.NodeID)
+	w, at := d.world, func() *machine { return d.world.machineAt(request.NodeID) }
 	v := w.backend.named(d.kind, request.Handle, nil)
-	return d.control("Detach", v, func() { m.checkDetach(v) }, func() bool { return !m.mayAttach(v) }, func() error {
-		m.unplug(v)
+	return d.control("Detach", v, func() { at().checkDetach(v) }, func() bool { return !at().mayAttach(v) }, func() error {
+		at().unplug(v)
 		return nil
 	})
 }
@@ -217,7 +220,7 @@ func (d plugin) Attachments(context.Context) (map[string][]string, error) {
 		if v.kind == d.kind && v.exists {
 			listing[v.handle] = nil
 			for _, m := range v.attached {
-				listing[v.handle] = append(listing[v.handle], m.name)
+				listing[v.handle] = append(listing[v.handle], m.nodeIDs...)
 			}
 		}
 	}

@@ -113,7 +113,11 @@ func (w *world) noteTombstone(entry store.Entry, v *volume, m *machine) {
 	}
 	if entry.Value == nil {
 		v.strayed = v.strayed || !w.healed && w.now.After(stored[state.Tombstone](w, entry.Key).Until)
-	} else if slices.Contains(v.attached, m) && m.everFenced && m.everForgotten {
+		return
+	}
+	t, err := state.Decode[state.Tombstone](entry)
+	must(err)
+	if slices.Contains(v.attached, w.machineAt(t.NodeID)) && m.everFenced && m.everForgotten {
 		v.overtaken, w.needsAudit = true, true
 	}
 }
@@ -251,11 +255,6 @@ func (w *world) checkErasure(v *volume) {
 	}
 }
 
-func (m *machine) mayAttach(v *volume) bool {
-	a := m.attachment(v)
-	return a != nil && a.Phase != state.Detaching
-}
-
 func (m *machine) checkAttach(v *volume) {
 	w := m.world
 	occupant := find(w.backend.volumes, func(other *volume) bool {
@@ -274,7 +273,7 @@ func (m *machine) checkAttach(v *volume) {
 
 func (m *machine) checkDetach(v *volume) {
 	switch w := m.world; {
-	case m.mayAttach(v) || m.attachment(v) == nil && !w.store.has(state.TombstoneKey(m.name, v.id)):
+	case !m.mayDetach(v):
 		w.violate(noBlindTeardown, "%v is detached from %s, and the store does not say so", v, m.name)
 	case m.showing(v, anyway) != nil && !v.overtaken:
 		w.violate(noBusyDetach, "%v is detached from %s, where it is mounted", v, m.name)

@@ -94,6 +94,10 @@ var faults = []fault{
 	{3, true, func(w *world, m *machine) { w.user.fence(m); m.mayRestart() }},
 	{2, false, func(w *world, m *machine) { w.user.resume(m) }},
 	{1, true, func(w *world, m *machine) { w.user.forget(m) }},
+	{2, false, (*world).moveRoot},
+	{1, false, (*world).renameAtDriver},
+	{2, true, (*world).reinstallAndFence},
+	{1, true, (*world).copyRoot},
 }
 
 func (m *machine) mayRestart() {

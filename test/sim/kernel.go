@@ -19,6 +19,7 @@ type machine struct {
 	off     bool
 	process *process
 	journal journal
+	hardware
 	// points is every point that was ever made, so that each keeps its history.
 	points []*point
 	// foreign holds mounts of volumes that belay did not make, as a container's.

@@ -25,6 +25,8 @@ type plants struct {
 
 	// indiscreetDriver is not among the five. It quotes its credentials in an error.
 	indiscreetDriver bool
+	// identicalMachines lets a copy of a root pass for the original.
+	identicalMachines bool
 }
 
 // doctor is what a controller hears of a batch.

@@ -50,6 +50,7 @@ type term struct {
 func (w *world) addMachine(name string) {
 	m := &machine{world: w, name: name, off: true, absent: map[string]bool{}, permits: map[string]int{},
 		discards: map[string]int{}, volumeRecords: map[string]records.Record{}}
+	m.nodeIDs = []string{name}
 	m.journal = journal{machine: m, records: map[string][]byte{}}
 	w.machines = append(w.machines, m)
 }
@@ -148,7 +149,7 @@ func (p *process) newBoard() (board *status.Board) {
 func (p *process) connect(k *kind, t *term) *driver.Connected {
 	info := k.Info
 	if k.csi {
-		info.NodeID = p.name
+		info.NodeID = p.nodeID()
 	}
 	return &driver.Connected{Info: info, Driver: plugin{world: p.world, machine: p.machine, process: p, kind: k, term: t}}
 }

@@ -314,7 +314,7 @@ func (w *world) releaseAll(m *machine) {
 func (w *world) detachByHand() {
 	for _, v := range w.backend.volumes {
 		for _, m := range slices.Clone(v.attached) {
-			unknowable := slices.Contains(v.unrecorded, m) || v.disowned && (m.everFenced || m.journal.everLost)
+			unknowable := slices.Contains(v.unrecorded, m) || v.disowned && (m.vacated || m.everFenced || m.journal.everLost)
 			if unknowable || v.strayed || v.overtaken && v.claim.secrets {
 				m.unplug(v)
 			}

@@ -34,6 +34,9 @@ type refusedEntry struct{ error }
 // join makes sure that the store is this root's cluster's, and no older than
 // what the node has heard from it.
 func (m *member) join(ctx context.Context) error {
+	if err := m.outwaitEarlierBoot(); err != nil {
+		return err
+	}
 	shared := m.client.Store()
 	found, err := cluster.Identify(ctx, shared)
 	if err != nil {

@@ -19,6 +19,8 @@ type Cluster interface {
 	// the one that is controller, if any.
 	Present(ctx context.Context) (map[string]bool, error)
 	Leader(ctx context.Context) (string, error)
+	// Fence is cluster.Fence, which it refuses while the node has its lease.
+	Fence(ctx context.Context, node, by string, now time.Time) error
 	// Restored begins a new epoch.
 	Restored(ctx context.Context) error
 }
@@ -37,6 +39,7 @@ const (
 // A fence is recorded as the word of by.
 func (s *Service) changeNode(ctx context.Context, action nodeAction, name, by string) (api.Ref, error) {
 	ref, err := checkRef(api.Ref{Kind: api.KindNode, Name: cmp.Or(name, s.config.Node)})
+	by = cmp.Or(by, "an operator") + " on node " + s.config.Node
 	switch now := s.config.Now().UTC(); {
 	case err != nil:
 	case action == drainNode:
@@ -45,8 +48,10 @@ func (s *Service) changeNode(ctx context.Context, action nodeAction, name, by st
 		err = cluster.Resume(ctx, s.config.Store, ref.Name)
 	case ref.Name == s.config.Node:
 		err = refuse(api.CodeConflict, ref, "is the node that was asked, so it is not off; %s it from another node", action)
+	case action == fenceNode && s.config.Cluster != nil:
+		err = s.config.Cluster.Fence(ctx, ref.Name, by, now)
 	case action == fenceNode:
-		err = cluster.Fence(ctx, s.config.Store, ref.Name, cmp.Or(by, "an operator")+" on node "+s.config.Node, now)
+		err = cluster.Fence(ctx, s.config.Store, ref.Name, by, now)
 	default:
 		err = cluster.Forget(ctx, s.config.Store, ref.Name, now)
 	}

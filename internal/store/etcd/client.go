@@ -70,6 +70,9 @@ func Exposed(endpoints []string) []string {
 
 // Client is a connection to etcd, which is made again whenever it breaks.
 type Client struct {
+	// life is set by SetLife.
+	life string
+
 	conn      *clientv3.Client
 	kv        pb.KVClient
 	leases    pb.LeaseClient

@@ -42,24 +42,43 @@ type Presence struct {
 	authors map[string]*Publisher
 }
 
-// Enter makes a node present, in place of any earlier process of the same root.
+// SetLife names this boot and directory of the client's root. The root's lock
+// keeps the processes of one life apart, so they may take each other's place.
+func (c *Client) SetLife(life string) { c.life = life }
+
+// CheckVacant fails as Enter would, and changes nothing.
+func (c *Client) CheckVacant(ctx context.Context, node, root string) error {
+	_, err := c.ownLease(ctx, node, root)
+	return err
+}
+
+// ownLease returns the lease that this life has for a node, or zero if there is none.
+func (c *Client) ownLease(ctx context.Context, node, root string) (int64, error) {
+	found, err := repeat(ctx, c, c.kv.Range, &pb.RangeRequest{Key: []byte(c.prefix + presentPrefix + node)})
+	if err != nil || len(found.Kvs) == 0 {
+		return 0, err
+	}
+	switch holder, life, _ := strings.Cut(string(found.Kvs[0].Value), "\n"); {
+	case holder != root:
+		return 0, fmt.Errorf("node %s: %w (its ID is %s); stop it, or choose another name", node, ErrNameTaken, holder)
+	case life != c.life:
+		return 0, fmt.Errorf("node %s: %w", node, ErrPresent)
+	default:
+		return found.Kvs[0].Lease, nil
+	}
+}
+
+// Enter makes a node present, in place of any earlier process of the same life.
+// It is ErrPresent while the root has a lease from another life.
 // The ttl is rounded up to whole seconds, and etcd may raise it to its minimum.
 // The presence outlives ctx.
 func (c *Client) Enter(ctx context.Context, node, root string, ttl time.Duration) (*Presence, error) {
 	if node == "" || strings.Contains(node, "/") || root == "" || ttl < 0 {
 		return nil, fmt.Errorf("node %q of root %q with lease time %v: it needs a name without a slash, a root, and a time that is not negative", node, root, ttl)
 	}
-	key := c.prefix + presentPrefix + node
-	found, err := repeat(ctx, c, c.kv.Range, &pb.RangeRequest{Key: []byte(key)})
+	earlierLease, err := c.ownLease(ctx, node, root)
 	if err != nil {
 		return nil, err
-	}
-	var earlierLease int64
-	if len(found.Kvs) > 0 {
-		if other := string(found.Kvs[0].Value); other != root {
-			return nil, fmt.Errorf("node %s: %w (its ID is %s); stop it, or choose another name", node, ErrNameTaken, other)
-		}
-		earlierLease = found.Kvs[0].Lease
 	}
 	asked := time.Now()
 	seconds := (cmp.Or(ttl, DefaultTTL) + time.Second - 1) / time.Second
@@ -72,7 +91,7 @@ func (c *Client) Enter(ctx context.Context, node, root string, ttl time.Duration
 	go p.keepAlive(asked, time.Duration(granted.TTL)*time.Second)
 
 	// The key moves before the earlier lease goes, so the node is never seen absent.
-	err = p.takeName(ctx, key, root)
+	err = p.takeName(ctx, c.prefix+presentPrefix+node, root+"\n"+c.life)
 	if err == nil && earlierLease != 0 {
 		err = c.revoke(ctx, earlierLease)
 	}
@@ -83,17 +102,17 @@ func (c *Client) Enter(ctx context.Context, node, root string, ttl time.Duration
 	return p, nil
 }
 
-// takeName writes the key if it is this root's or nobody's.
-func (p *Presence) takeName(ctx context.Context, key, root string) error {
-	put := []*pb.RequestOp{putOp(key, []byte(root), p.lease)}
+// takeName writes the key if it is this holder's or nobody's.
+func (p *Presence) takeName(ctx context.Context, key, holder string) error {
+	put := []*pb.RequestOp{putOp(key, []byte(holder), p.lease)}
 	ifAbsent := &pb.TxnRequest{Compare: []*pb.Compare{unchanged(key, 0)}, Success: put}
 	response, err := p.client.write(ctx, &pb.TxnRequest{
-		Compare: []*pb.Compare{{Key: []byte(key), Target: pb.Compare_VALUE, TargetUnion: &pb.Compare_Value{Value: []byte(root)}}},
+		Compare: []*pb.Compare{{Key: []byte(key), Target: pb.Compare_VALUE, TargetUnion: &pb.Compare_Value{Value: []byte(holder)}}},
 		Success: put,
 		Failure: []*pb.RequestOp{{Request: &pb.RequestOp_RequestTxn{RequestTxn: ifAbsent}}},
 	})
 	if err == nil && !response.Succeeded && !response.Responses[0].GetResponseTxn().Succeeded {
-		return fmt.Errorf("node %s: %w; stop it, or choose another name", p.node, ErrNameTaken)
+		return fmt.Errorf("node %s: %w", p.node, ErrPresent)
 	}
 	return err
 }

@@ -37,10 +37,33 @@ func TestOnlyTheSameRootTakesANameBack(t *testing.T) {
 	if _, err := c.Enter(t.Context(), "a", "another root", 0); !errors.Is(err, ErrNameTaken) {
 		t.Fatal(err)
 	}
+	c.SetLife("another boot")
+	if _, err := c.Enter(t.Context(), "a", "root of a", 0); !errors.Is(err, ErrPresent) {
+		t.Fatal(err)
+	}
+	c.SetLife("")
 	enter(t, c, "a", time.Hour)
 	<-earlier.Done()
 	if present, err := c.Present(t.Context()); err != nil || !present["a"] {
 		t.Fatal(present, err)
+	}
+}
+
+func TestCommitWhileAbsentFailsForNodeThatEntersAfterTheRead(t *testing.T) {
+	_, c := start(t, etcdtest.Options{})
+	guarded, txn := c.WhileAbsent("a"), store.Txn{Put: map[string][]byte{"key": []byte("value")}}
+	p := enter(t, c, "a", time.Hour)
+	if _, err := guarded.Commit(t.Context(), txn); !errors.Is(err, ErrPresent) {
+		t.Fatal(err)
+	}
+	if entry, err := c.Store().Get(t.Context(), "key"); err != nil || entry.Value != nil {
+		t.Fatal(entry, err)
+	}
+	must(t, p.Close())
+	_, err := guarded.Commit(t.Context(), txn)
+	must(t, err)
+	if entry, err := c.Store().Get(t.Context(), "key"); err != nil || entry.Value == nil {
+		t.Fatal(entry, err)
 	}
 }
 

@@ -102,7 +102,8 @@ func examine(ctx context.Context, options Options) (Report, error) {
 	e.run(ctx, node)
 	if done := e.sorted(); repairs && len(done.Findings) > 0 {
 		// A path that was repaired may be gone, and there is then no more to check.
-		if e, err = newExam(ctx, options); err != nil {
+		e, err = newExam(ctx, options)
+		if err != nil {
 			return done, nil
 		}
 		e.result = done

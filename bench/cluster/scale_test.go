@@ -32,6 +32,7 @@ func (n *node) simulate(shared store.Store, name string) {
 	put[state.NodeKey(name)] = state.Encode(state.Node{
 		Meta: api.Meta{Name: name, Created: now}, Root: name, Boot: "boot", Drivers: map[string]driver.Info{info.Name: info},
 	})
+	put[state.MemberKey(name)] = state.Encode(state.Member{Format: state.Format, Root: name})
 	for i := range perNode {
 		w, modes := workload(fmt.Sprint(name, "-workload-", i), name), []api.AccessMode{api.ReadWriteOnce}
 		w.UID, w.Created = fmt.Sprintf("%036s", w.Name), now

@@ -14,7 +14,16 @@ import (
 // Identify returns a store's identity, or nil if it is empty. It refuses a
 // newer format.
 func Identify(ctx context.Context, s store.Store) (*state.Cluster, error) {
-	cluster, _, err := state.Read[state.Cluster](ctx, s, state.ClusterKey)
+	entry, err := s.Get(ctx, state.ClusterKey)
+	if err != nil {
+		return nil, err
+	}
+	return Decode(entry)
+}
+
+// Decode is Identify for the entry of state.ClusterKey.
+func Decode(entry store.Entry) (*state.Cluster, error) {
+	cluster, err := state.Decode[state.Cluster](entry)
 	if cluster != nil && cluster.Format > state.Format {
 		return nil, fmt.Errorf("the store has format %d, and this belay reads up to %d; use a newer belay", cluster.Format, state.Format)
 	}

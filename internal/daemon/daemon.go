@@ -202,6 +202,7 @@ func (d *Daemon) openService() {
 	config := server.Config{Store: d.store, Notes: notes, Node: d.identity.Node, Local: local{d}, Attend: d.attend, Log: log}
 	if d.member != nil {
 		config.Cluster, config.Notes = d.member, clusterNotes{d.member, notes}
+		config.Store, config.Local = d.member.keyring.ForAPI(d.member.gate), localMember{local{d}}
 	}
 	if d.path != "" {
 		config.VetPath = func(path string, propagation api.Propagation) error { return hostpath.Vet(d.path, path, propagation) }

@@ -50,7 +50,7 @@ func (m *member) join(ctx context.Context) error {
 	case found == nil && own == nil && id.Store != "":
 		return errEmpty
 	case found == nil && len(own) > 0, found != nil && found.Importer == id.Root:
-		err = cluster.Import(ctx, shared, own, id.Cluster, randomID(), id.Root)
+		err = cluster.Import(ctx, m.keyring.ForUse(shared), own, id.Cluster, randomID(), id.Root)
 	case found == nil:
 		err = cluster.Found(ctx, shared, cmp.Or(id.Cluster, randomID()), randomID())
 	}
@@ -69,12 +69,22 @@ func (m *member) join(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	return m.checkAge(ctx)
+	if err := m.checkAge(ctx); err != nil {
+		return err
+	}
+	if err := m.announceVersion(ctx, false); err != nil {
+		return err
+	}
+	if m.config.Mode == Once {
+		// A command may end before its session has got round to this.
+		_ = m.keyring.Share(ctx, shared) // the session repeats it, and reports a failure
+	}
+	return nil
 }
 
 // recognise takes on the store's identity, if it is that of this root's cluster.
 func (m *member) recognise(ctx context.Context) error {
-	found, err := cluster.Identify(ctx, m.client.Store())
+	found, err := m.identify(ctx)
 	if err != nil {
 		return err
 	}
@@ -155,6 +165,7 @@ func (m *member) retireOwnStore() error {
 	kept, err := bolt.SetAside(path, "joined")
 	if err == nil {
 		m.config.Log.Info("this root now uses the cluster's store; its own is no longer read", "kept", kept)
+		m.eraseSetAside()
 	}
 	return err
 }

@@ -121,15 +121,21 @@ func (m *member) campaign(ctx context.Context, presence *etcd.Presence) error {
 // lead runs a controller for one term, and returns what ended that.
 func (m *member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 	ctx, end := context.WithCancelCause(ctx)
-	config := attach.Config{Store: leadership.Store(), Resign: end, Elected: true, Remote: leadership.Remote}
+	config := attach.Config{Store: m.keyring.ForUse(leadership.Store()), Resign: end, Elected: true, Remote: leadership.Remote}
 	if m.config.FenceCommand != "" {
 		config.Fencer = attach.Fencer{After: m.config.FenceAfter, PowerOff: m.powerOff}
 	}
 	var controller *attach.Controller
 	begun := make(chan struct{})
+	upgrade := &upgrader{member: m, store: leadership.Store(), changed: newNudge()}
 	var work sync.WaitGroup
+	work.Go(func() { upgrade.run(ctx) })
 	work.Go(func() {
 		end(config.Store.Watch(ctx, store.Watch{}, func(batch store.Batch) {
+			if err := upgrade.hear(batch); err != nil {
+				end(err)
+				return
+			}
 			if controller == nil {
 				controller = m.newController(config, batch)
 				batch.Entries = nil // a copy of the whole store, which the first plans need not keep in memory
@@ -149,13 +155,11 @@ func (m *member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 			m.announce(batch)
 		}))
 	})
-	changed := make(chan struct{}, 1)
+	changed := newNudge()
 	work.Go(func() {
 		end(m.client.WatchPresence(ctx, func(string, bool) {
-			select {
-			case changed <- struct{}{}:
-			default:
-			}
+			changed.send()
+			upgrade.changed.send()
 		}))
 	})
 	select {

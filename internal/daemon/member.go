@@ -14,6 +14,7 @@ import (
 	"github.com/belay-storage/belay/internal/driver"
 	"github.com/belay-storage/belay/internal/records"
 	"github.com/belay-storage/belay/internal/root"
+	"github.com/belay-storage/belay/internal/seal"
 	"github.com/belay-storage/belay/internal/state"
 	"github.com/belay-storage/belay/internal/status"
 	"github.com/belay-storage/belay/internal/store"
@@ -36,6 +37,11 @@ type member struct {
 	attention attention
 	publisher atomic.Pointer[etcd.Publisher]
 	leading   atomic.Bool
+	keyring   *seal.Keyring
+	publicKey state.PublicKey
+	// olderFormat is set while the store's format is below this belay's, and
+	// plainHistory while etcd's history holds secrets from before they were sealed.
+	olderFormat, plainHistory atomic.Bool
 	// again starts the next session at once.
 	again chan struct{}
 	// needed closes when a request first waits for something.
@@ -74,11 +80,13 @@ func (d *Daemon) openCluster() error {
 		Daemon: d, client: client, gate: newGate(client.Store()), seen: d.readSeen(),
 		again: make(chan struct{}, 1), needed: make(chan struct{}),
 	}
-	d.store, d.member.savedSeen = d.member.gate, d.member.seen
+	d.member.savedSeen = d.member.seen
 	named := d.identity.Cluster != ""
 	if err := d.completeIdentity(); err != nil {
 		return err
 	}
+	d.member.openKeyring()
+	d.store = d.member.keyring.ForUse(d.member.gate)
 	if !named {
 		d.identity.Cluster = "" // it is the cluster's to give
 	}
@@ -183,6 +191,11 @@ func (m *member) session() error {
 		return err
 	}
 	defer m.leave(presence)
+	if m.olderFormat.Load() {
+		if err := m.announceVersion(m.ctx, true); err != nil {
+			return err
+		}
+	}
 
 	ctx, end := context.WithCancelCause(m.ctx)
 	var work sync.WaitGroup
@@ -205,6 +218,7 @@ func (m *member) session() error {
 		m.config.Log.Info("in touch with the store", "cluster", m.identity.Cluster)
 		m.cutOff(nil)
 		work.Go(func() { end(presence.Answer(ctx, m.localDriver)) })
+		work.Go(func() { end(m.watchCluster(ctx)) })
 		work.Go(func() { end(m.watchRivals(ctx)) })
 		work.Go(func() { end(m.campaign(ctx, presence)) })
 	})

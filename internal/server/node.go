@@ -134,6 +134,8 @@ func (v view) nodes(q Query) ([]api.Node, error) {
 			now.State, now.Reason = api.StateUnknown, cmp.Or(now.Reason, "it is being fenced by "+n.Fence.By)
 		case n.Drained:
 			now.State = api.StateDrained
+		case v.tooOld(node.Name):
+			now.State, now.Reason = api.StateUnknown, "its belay is too old for the store; upgrade it; it keeps its volumes"
 		case v.silent(node.Name) && n.Stopped:
 			now.State, now.Reason = api.StateUnknown, "belay was stopped there; it keeps its volumes"
 		case v.silent(node.Name):

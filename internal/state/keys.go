@@ -14,7 +14,7 @@ import (
 )
 
 // Format is the version of the keys and values that this package describes.
-const Format = 1
+const Format = 2
 
 // ClusterKey holds the Cluster.
 const ClusterKey = "cluster"

@@ -1,5 +1,7 @@
 package api
 
+import "time"
+
 // AccessMode says how many may use a volume at once.
 type AccessMode string
 
@@ -56,6 +58,10 @@ type ClaimStatus struct {
 	Size   int64  `json:"size,omitempty"`
 	// Usage is set if the request asked for it.
 	Usage *Usage `json:"usage,omitempty"`
+	// Thin is set for a disk volume whose size is not reserved. LostWrites is when
+	// one was last found to have lost writes. Only the volume's node gives them.
+	Thin       bool      `json:"thin,omitempty"`
+	LostWrites time.Time `json:"lostWrites,omitzero"`
 }
 
 // Requirement is a condition on a label or a topology key.
@@ -130,6 +136,10 @@ type VolumeStatus struct {
 	Node string `json:"node,omitempty"`
 	// Usage is set if the request asked for it.
 	Usage *Usage `json:"usage,omitempty"`
+	// Thin is set for a disk volume whose size is not reserved. LostWrites is when
+	// one was last found to have lost writes. Only the volume's node gives them.
+	Thin       bool      `json:"thin,omitempty"`
+	LostWrites time.Time `json:"lostWrites,omitzero"`
 }
 
 // Class says how to provision volumes: a StorageClass, in a manifest.

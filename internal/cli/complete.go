@@ -33,6 +33,7 @@ func (a *app) addCompletions(root *cobra.Command) {
 		"path":       positional(a.names(api.KindWorkload), a.volumesOfWorkload),
 		"node drain": node, "node resume": node, "node fence": node, "node forget": node,
 		"volume destroy": positional(a.destroyable),
+		"volume check":   positional(a.destroyable),
 		"volume accept":  orPath(positional(a.names(api.KindClaim))),
 		"volume release": orPath(positional(a.names(api.KindWorkload))),
 		"run":            paths, "rm": paths, "gc": paths, "mounts": paths, "doctor": paths,

@@ -17,14 +17,14 @@ import (
 func (a *app) volumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "volume",
-		Short: "Create, destroy or release a volume, or accept a new disk for one",
-		Long: `Create, destroy or release a volume, or accept a new disk for one.
+		Short: "Create, check, destroy or release a volume, or accept a new disk for one",
+		Long: `Create, check, destroy or release a volume, or accept a new disk for one.
 
 "belay get volumes" lists them.`,
 		Example: `  belay volume create db --class disk --size 10Gi
   belay volume destroy db`,
 	}
-	cmd.AddCommand(a.createCommand(), a.destroyCommand(), a.forgetCommand(), a.releaseCommand(), a.acceptCommand())
+	cmd.AddCommand(a.createCommand(), a.destroyCommand(), a.forgetCommand(), a.releaseCommand(), a.acceptCommand(), a.checkCommand())
 	return cmd
 }
 

@@ -44,7 +44,10 @@ func (d *Daemon) startChores(ctx context.Context) {
 		sweeper.sweep()
 		d.every(interval, sweeper.sweep)
 	})
-	d.background.Go(func() { d.every(interval, d.sweepImages) })
+	d.background.Go(func() {
+		d.watchDisks(d.ctx)
+		d.every(interval, d.tendDisks)
+	})
 }
 
 func (d *Daemon) audit() {
@@ -75,10 +78,11 @@ func (d *Daemon) screen() map[string]bool {
 	return healthy
 }
 
-func (d *Daemon) sweepImages() {
+func (d *Daemon) tendDisks() {
 	ctx, cancel := context.WithTimeout(d.ctx, choreLimit)
 	defer cancel()
 	_ = d.helper.SweepImages(ctx) // the next audit tries again
+	d.watchDisks(d.ctx)
 }
 
 // every calls fn at about that interval, so that nodes do not fall into step.

@@ -106,6 +106,7 @@ type Daemon struct {
 	checks       flight.Group[string, struct{}]
 	measurements flight.Group[measured, api.Usage]
 	scrapes      scrapes
+	disks        diskWatch
 
 	// These belong to the loop.
 	node       *node.Node
@@ -264,7 +265,7 @@ func (d *Daemon) recover() error {
 
 func (d *Daemon) connectDrivers(ctx context.Context) error {
 	for _, builtIn := range d.helper.Drivers() {
-		d.setDriver(builtIn.Info.Name, &builtIn)
+		d.setDriver(builtIn.Info.Name, d.watched(builtIn))
 	}
 	if d.config.Root == nil {
 		return nil

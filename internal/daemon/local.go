@@ -108,7 +108,7 @@ func describeDriver(info driver.Info) *api.Driver {
 }
 
 func (l local) Warnings() []string {
-	warnings := slices.Clone(l.news)
+	warnings := slices.Concat(l.news, l.disks.standing())
 	var replaced bool
 	l.loop.Do(func() { warnings, replaced = append(warnings, l.node.Warnings()...), len(l.identity.FormerStores) > 0 })
 	if replaced && l.member == nil && l.hasUnexplained() {

@@ -66,6 +66,9 @@ type job struct {
 	// binds lists each mount, and attached the tops of the first, which are in place.
 	binds    []bind
 	attached []inode
+	began    time.Time
+	// lost describes the volumes that lost writes since then.
+	lost error
 }
 
 // Run runs the command to its end, and returns the status to exit with.
@@ -78,7 +81,7 @@ func Run(ctx context.Context, options Options) int {
 		options.Report(err)
 		return statusNotDone
 	}
-	j := &job{Options: options, dir: dir}
+	j := &job{Options: options, dir: dir, began: time.Now()}
 	j.workload = api.Ref{Kind: api.KindWorkload, Namespace: j.Namespace, Name: "run-" + strings.ToLower(rand.Text()[:12])}
 
 	signals := catchSignals()
@@ -89,6 +92,10 @@ func Run(ctx context.Context, options Options) int {
 	}
 	if j.sent {
 		j.release(ctx, signals)
+	}
+	if j.lost != nil {
+		j.Report(j.lost)
+		return cmp.Or(status, statusNotDone)
 	}
 	return status
 }
@@ -241,7 +248,10 @@ func (j *job) release(ctx context.Context, signals *signals) {
 		if _, err := c.Delete(ctx, j.workload); err != nil {
 			return err
 		}
-		return c.WaitGone(ctx, []api.Ref{j.workload}, progress)
+		if err := c.WaitGone(ctx, []api.Ref{j.workload}, progress); err != nil {
+			return err
+		}
+		return j.findLosses(ctx, c)
 	})
 	if err != nil {
 		j.Report(fmt.Errorf("release %s: %w\n%s", j.workload, err, releasedLater))

@@ -80,6 +80,9 @@ func (s *Service) Nodes() Collection[api.Node] {
 
 // List returns the objects, sorted. A name that matches none is an error.
 func (c Collection[T]) List(ctx context.Context, q Query) (api.List[T], error) {
+	if disks, ok := c.service.config.Local.(Disks); ok && c.kind == api.KindWorkload {
+		disks.Refresh(ctx)
+	}
 	v := c.service.view(ctx)
 	list, err := c.list(v, q)
 	if err == nil && q.Usage {
@@ -134,6 +137,9 @@ func (c Collection[T]) list(v view, q Query) (api.List[T], error) {
 		return api.List[T]{}, err
 	}
 	items, err := c.read(v, q)
+	if err == nil {
+		err = c.addConditions(v, items)
+	}
 	if err != nil {
 		return api.List[T]{}, err
 	}

@@ -48,6 +48,7 @@ func (s *Service) Handler() http.Handler {
 	all.post("volumes/forget", 0, serveVolume(s.ForgetVolume), "namespace", "name")
 	all.post("volumes/release", 0, serveVolume(s.ReleaseVolume), "namespace", "name")
 	all.post("volumes/accept", 0, serveVolume(s.acceptVolume), "namespace", "name")
+	all.post("volumes/check", 0, s.serveCheck, "namespace", "name", "repair")
 	all.post("nodes/drain", 0, s.serveNode(drainNode), "name")
 	all.post("nodes/resume", 0, s.serveNode(resumeNode), "name")
 	all.post("nodes/fence", 0, s.serveNode(fenceNode), "name", "by")

@@ -132,9 +132,9 @@ func (v view) untilReady(ref api.Ref, found stored[api.Meta], gone bool) ([]api.
 	case !found.object.Deleted.IsZero():
 		return nil, refuse(api.CodeConflict, ref, "is being deleted, so it will not become ready")
 	case ref.Kind == api.KindWorkload:
-		return v.pendingWorkload(found.Entry, api.StepReady)
+		return unlessOversized(v.pendingWorkload(found.Entry, api.StepReady))
 	case ref.Kind == api.KindClaim:
-		return v.pendingClaim(ref, found.Entry)
+		return unlessOversized(v.pendingClaim(ref, found.Entry))
 	default:
 		return v.pendingContent(ref, found.Entry)
 	}

@@ -56,7 +56,7 @@ func TestArgumentsReachNoTerminal(t *testing.T) {
 	h := harness.New(t)
 	for _, line := range []string{
 		"@", "help @", "get @", "get pods @", "get pods -n @", "get pods --@", "get pods -@", "get pods -o @", "path @ @", "apply -f @",
-		"volume destroy @", "volume release @", "volume accept ./@", "volume create db --class @", "run -- @", "rm @", "gc @ --older-than 1d",
+		"volume destroy @", "volume release @", "volume check @", "volume accept ./@", "volume create db --class @", "run -- @", "rm @", "gc @ --older-than 1d",
 	} {
 		args := strings.Fields(line)
 		for i := range args {

@@ -13,7 +13,7 @@ linters:
     depguard:
       rules:
         kubernetes:
-          files: ["!**/internal/manifest/**", "!**/internal/kubelet/**", "!$test"]
+          files: ["!**/internal/manifest/**", "!**/internal/tools/kubelet/**", "!$test"]
           deny:
             - pkg: k8s.io
               desc: Kubernetes types are translated at the edge

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/core/layout"
 )
 
 // ErrUnreachable is wrapped, beside its cause, by the error of a request whose

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/treewalk"
+	"github.com/belay-storage/belay/internal/linux/treewalk"
 )
 
 // unlock gives a directory's owner full access to it. If that fails, as it does

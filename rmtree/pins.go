@@ -4,7 +4,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/belay-storage/belay/internal/treeuse"
+	"github.com/belay-storage/belay/internal/linux/treeuse"
 	"github.com/belay-storage/belay/mounts"
 )
 

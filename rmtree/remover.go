@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/treewalk"
+	"github.com/belay-storage/belay/internal/linux/treewalk"
 )
 
 const progressInterval = 100 * time.Millisecond

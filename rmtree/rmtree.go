@@ -26,7 +26,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/treewalk"
+	"github.com/belay-storage/belay/internal/linux/treewalk"
 )
 
 // Scan says how to look for the mounts that a walk cannot meet: those in other

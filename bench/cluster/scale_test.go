@@ -13,10 +13,10 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/bench/internal/proc"
-	"github.com/belay-storage/belay/internal/cluster"
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/cluster"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/internal/store/etcd"
 	"github.com/belay-storage/belay/test/etcdtest"
 	"github.com/belay-storage/belay/test/sandbox"
@@ -29,27 +29,27 @@ const perNode = 50
 func (n *node) simulate(shared store.Store, name string) {
 	now, put := time.Now().UTC(), map[string][]byte{}
 	info := driver.Info{Name: testdriver.DefaultName, NodeID: name, NeedsController: true, Stages: true}
-	put[state.NodeKey(name)] = state.Encode(state.Node{
+	put[model.NodeKey(name)] = model.Encode(model.Node{
 		Meta: api.Meta{Name: name, Created: now}, Root: name, Boot: "boot", Drivers: map[string]driver.Info{info.Name: info},
 	})
-	put[state.MemberKey(name)] = state.Encode(state.Member{Format: state.Format, Root: name})
+	put[model.MemberKey(name)] = model.Encode(model.Member{Format: model.Format, Root: name})
 	for i := range perNode {
 		w, modes := workload(fmt.Sprint(name, "-workload-", i), name), []api.AccessMode{api.ReadWriteOnce}
 		w.UID, w.Created = fmt.Sprintf("%036s", w.Name), now
 		ref, claim := w.Ref(api.KindWorkload), w.Ref(api.KindClaim)
 		n.driver.AddVolume(w.Name)
-		source := state.Source{Name: w.Name, Volume: driver.Volume{Driver: info.Name, Handle: w.Name, Access: modes[0]}}
-		put[state.Key(ref)] = state.Encode(w)
-		put[state.Key(claim)] = state.Encode(state.Claim{Meta: w.Meta, Spec: api.ClaimSpec{AccessModes: modes}, Node: name, Volume: w.Name})
-		put[state.Key(api.Ref{Kind: api.KindVolume, Name: w.Name})] = state.Encode(state.Volume{
+		source := model.Source{Name: w.Name, Volume: driver.Volume{Driver: info.Name, Handle: w.Name, Access: modes[0]}}
+		put[model.Key(ref)] = model.Encode(w)
+		put[model.Key(claim)] = model.Encode(model.Claim{Meta: w.Meta, Spec: api.ClaimSpec{AccessModes: modes}, Node: name, Volume: w.Name})
+		put[model.Key(api.Ref{Kind: api.KindVolume, Name: w.Name})] = model.Encode(model.Volume{
 			Meta: api.Meta{Name: w.Name, UID: w.UID, Created: now}, Claim: claim,
 			Spec: api.VolumeSpec{AccessModes: modes, Reclaim: api.Retain, CSI: &api.CSI{Driver: info.Name, Handle: w.Name}},
 		})
-		put[state.AssignmentKey(name, ref)] = state.Encode(state.Assignment{
-			Node: name, Workload: ref, UID: w.UID, Uses: []state.Use{{Name: "data", Source: source}},
+		put[model.AssignmentKey(name, ref)] = model.Encode(model.Assignment{
+			Node: name, Workload: ref, UID: w.UID, Uses: []model.Use{{Name: "data", Source: source}},
 		})
-		put[state.AttachmentKey(name, source.ID())] = state.Encode(state.Attachment{
-			Node: name, Source: source, NodeID: name, Phase: state.Attached, Boot: "boot", Held: true,
+		put[model.AttachmentKey(name, source.ID())] = model.Encode(model.Attachment{
+			Node: name, Source: source, NodeID: name, Phase: model.Attached, Boot: "boot", Held: true,
 		})
 	}
 	_, err := shared.Commit(n.b.Context(), store.Txn{Put: put})
@@ -62,7 +62,7 @@ func (n *node) awaitConfirmed(shared store.Store, attachments int) {
 	ctx, done := context.WithCancel(n.b.Context())
 	defer done()
 	confirmed := map[string]bool{}
-	err := shared.Watch(ctx, store.Watch{Prefix: state.NodesPrefix + "sim"}, func(batch store.Batch) {
+	err := shared.Watch(ctx, store.Watch{Prefix: model.NodesPrefix + "sim"}, func(batch store.Batch) {
 		for _, entry := range batch.Entries {
 			if bytes.Contains(entry.Value, []byte(`"context"`)) {
 				confirmed[entry.Key] = true

@@ -4,10 +4,10 @@ package main
 import (
 	"os"
 
+	"github.com/belay-storage/belay/internal/agent/helper"
 	"github.com/belay-storage/belay/internal/cli"
-	"github.com/belay-storage/belay/internal/doctor"
-	"github.com/belay-storage/belay/internal/helper"
-	"github.com/belay-storage/belay/internal/run"
+	"github.com/belay-storage/belay/internal/front/run"
+	"github.com/belay-storage/belay/internal/tools/doctor"
 )
 
 func main() {

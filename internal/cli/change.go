@@ -10,7 +10,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
-	"github.com/belay-storage/belay/internal/run"
+	"github.com/belay-storage/belay/internal/front/run"
 )
 
 const (

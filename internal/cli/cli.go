@@ -20,10 +20,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/scrub"
-	"github.com/belay-storage/belay/internal/session"
-	"github.com/belay-storage/belay/internal/settings"
+	"github.com/belay-storage/belay/internal/cli/settings"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/scrub"
+	"github.com/belay-storage/belay/internal/daemon/connect"
 )
 
 const (
@@ -51,7 +51,7 @@ type app struct {
 // Main runs the command that the process's arguments name, and returns its
 // exit status.
 func Main() int {
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, change: confined(session.Change), read: confined(session.Read), quiet: quietStart}
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, change: confined(connect.Change), read: confined(connect.Read), quiet: quietStart}
 	a.settingsFile = settings.Path()
 	return a.execute(context.Background(), os.Args[1:])
 }

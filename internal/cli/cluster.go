@@ -12,8 +12,8 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/internal/agent/root"
 	"github.com/belay-storage/belay/internal/daemon"
-	"github.com/belay-storage/belay/internal/root"
 	"github.com/belay-storage/belay/internal/store/etcd"
 )
 

@@ -13,10 +13,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/doctor"
-	"github.com/belay-storage/belay/internal/finding"
-	"github.com/belay-storage/belay/internal/gc"
-	"github.com/belay-storage/belay/internal/metrics"
+	"github.com/belay-storage/belay/internal/daemon/metrics"
+	"github.com/belay-storage/belay/internal/tools/doctor"
+	"github.com/belay-storage/belay/internal/tools/finding"
+	"github.com/belay-storage/belay/internal/tools/gc"
 )
 
 func (a *app) doctorCommand() *cobra.Command {

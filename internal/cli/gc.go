@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/belay-storage/belay/internal/gc"
+	"github.com/belay-storage/belay/internal/tools/gc"
 )
 
 func (a *app) gcCommand() *cobra.Command {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/belay-storage/belay/internal/doctor"
+	"github.com/belay-storage/belay/internal/tools/doctor"
 )
 
 func (a *app) mountsCommand() *cobra.Command {

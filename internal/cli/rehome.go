@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/belay-storage/belay/internal/root"
-	"github.com/belay-storage/belay/internal/store/bolt"
+	"github.com/belay-storage/belay/internal/agent/root"
+	"github.com/belay-storage/belay/internal/store/local/bolt"
 )
 
 // withRoot works on the root's own files. No daemon opens a root that may be a

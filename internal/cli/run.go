@@ -13,7 +13,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
-	"github.com/belay-storage/belay/internal/run"
+	"github.com/belay-storage/belay/internal/front/run"
 )
 
 // runQuiet keeps standard error for the command, unless its volumes are slow.

@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/belay-storage/belay/internal/run"
-	"github.com/belay-storage/belay/internal/scrub"
-	"github.com/belay-storage/belay/internal/session"
-	"github.com/belay-storage/belay/internal/validate"
+	"github.com/belay-storage/belay/internal/core/scrub"
+	"github.com/belay-storage/belay/internal/daemon/connect"
+	"github.com/belay-storage/belay/internal/front/run"
+	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
 const minAudit = 10 * time.Millisecond
@@ -22,11 +22,11 @@ const minAudit = 10 * time.Millisecond
 type serveExtra interface {
 	addFlags(*cobra.Command)
 	// prepare refuses bad settings before the root is touched, and adds a companion.
-	prepare(*cobra.Command, *session.ServeOptions) error
+	prepare(*cobra.Command, *connect.ServeOptions) error
 }
 
 func (a *app) serveCommand() *cobra.Command {
-	var options session.ServeOptions
+	var options connect.ServeOptions
 	var manifests string
 	var joining clusterFlags
 	extras := []serveExtra{new(dockerFlags), new(metricsFlags), new(systemdFlags)}
@@ -76,7 +76,7 @@ belay, and leaves every mount as it is.`,
 			}
 			ctx, stop := interruptible(cmd.Context())
 			defer stop()
-			err = session.Serve(ctx, options)
+			err = connect.Serve(ctx, options)
 			if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 				return nil
 			}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/belay-storage/belay/internal/metrics"
-	"github.com/belay-storage/belay/internal/session"
+	"github.com/belay-storage/belay/internal/daemon/connect"
+	"github.com/belay-storage/belay/internal/daemon/metrics"
 )
 
 type metricsFlags struct{ address string }
@@ -18,7 +18,7 @@ func (f *metricsFlags) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.address, "metrics", "", "serve Prometheus metrics at `ADDR`/metrics and health at ADDR/healthz, such as 127.0.0.1:9476")
 }
 
-func (f *metricsFlags) prepare(_ *cobra.Command, options *session.ServeOptions) error {
+func (f *metricsFlags) prepare(_ *cobra.Command, options *connect.ServeOptions) error {
 	if f.address == "" {
 		return nil
 	}
@@ -28,7 +28,7 @@ func (f *metricsFlags) prepare(_ *cobra.Command, options *session.ServeOptions) 
 	}
 	built := version()
 	options.Metrics = metrics.NewNode(built.Version, built.Commit)
-	options.Companions = append(options.Companions, func(_ context.Context, served session.Served) (func(), error) {
+	options.Companions = append(options.Companions, func(_ context.Context, served connect.Served) (func(), error) {
 		served.Log.Info("serving metrics", "address", listener.Addr().String())
 		return options.Metrics.Serve(listener, served.Daemon), nil
 	})

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/belay-storage/belay/internal/settings"
-	"github.com/belay-storage/belay/internal/spelling"
+	"github.com/belay-storage/belay/internal/cli/settings"
+	"github.com/belay-storage/belay/internal/manifest/spelling"
 )
 
 const rootVariable = "BELAY_ROOT"

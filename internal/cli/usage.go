@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/spelling"
-	"github.com/belay-storage/belay/internal/validate"
+	"github.com/belay-storage/belay/internal/manifest/spelling"
+	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
 // usageError is a command line that is wrong whatever the state of the machine.

@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/belay-storage/belay/internal/flight"
-	"github.com/belay-storage/belay/internal/host"
-	"github.com/belay-storage/belay/internal/metrics"
+	"github.com/belay-storage/belay/internal/agent/points"
+	"github.com/belay-storage/belay/internal/daemon/flight"
+	"github.com/belay-storage/belay/internal/daemon/metrics"
 )
 
 // scrapePatience, twice over and with healthPatience, is within Prometheus'
@@ -16,9 +16,9 @@ const scrapePatience = 2 * time.Second
 // scrapes is what the daemon keeps between them.
 type scrapes struct {
 	census     flight.Group[struct{}, metrics.Census]
-	quarantine flight.Group[struct{}, host.Quarantined]
+	quarantine flight.Group[struct{}, points.Quarantined]
 	// counted belongs to the quarantine's flight.
-	counted host.Quarantined
+	counted points.Quarantined
 }
 
 // Standing implements metrics.Daemon.
@@ -45,7 +45,7 @@ func (d *Daemon) Census(ctx context.Context) (metrics.Census, error) {
 
 // Quarantined implements metrics.Daemon.
 func (d *Daemon) Quarantined(ctx context.Context) (bytes int64, entries int, err error) {
-	counted, err := d.scrapes.quarantine.Ask(ctx, struct{}{}, scrapePatience, func() (_ host.Quarantined, err error) {
+	counted, err := d.scrapes.quarantine.Ask(ctx, struct{}{}, scrapePatience, func() (_ points.Quarantined, err error) {
 		d.scrapes.counted, err = d.helper.CountQuarantine(d.ctx, d.scrapes.counted)
 		return d.scrapes.counted, err
 	})

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/belay-storage/belay/internal/host"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/node"
+	"github.com/belay-storage/belay/internal/agent/points"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/node"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -22,7 +22,7 @@ const (
 
 // startChores begins the work that no change in the store calls for.
 func (d *Daemon) startChores(ctx context.Context) {
-	sweeper := &sweeper{Daemon: d, host: host.New(d.path)}
+	sweeper := &sweeper{Daemon: d, host: points.New(d.path)}
 	if d.config.Mode == Once {
 		sweeper.sweep()
 		if d.reap(ctx) {
@@ -113,7 +113,7 @@ func (d *Daemon) followMounts() {
 // sweeper collects what is left in the staging and workloads directories.
 type sweeper struct {
 	*Daemon
-	host   *host.Host
+	host   *points.Host
 	logged []string
 }
 
@@ -122,9 +122,9 @@ type sweeper struct {
 func (s *sweeper) sweep() {
 	problems, err := s.host.Sweep(s.ctx)
 	if err == nil {
-		var points []layout.Point
-		points, err = host.Points(s.path)
-		s.loop.Do(func() { s.node.Sweep(points) })
+		var found []layout.Point
+		found, err = points.Points(s.path)
+		s.loop.Do(func() { s.node.Sweep(found) })
 	}
 	if err != nil && s.ctx.Err() == nil {
 		problems = append(problems, "leftovers cannot be collected: "+err.Error())

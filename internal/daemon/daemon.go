@@ -15,24 +15,24 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/attach"
-	"github.com/belay-storage/belay/internal/container"
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/agent/helper"
+	"github.com/belay-storage/belay/internal/agent/journal"
+	"github.com/belay-storage/belay/internal/agent/points"
+	"github.com/belay-storage/belay/internal/agent/root"
+	"github.com/belay-storage/belay/internal/apiserver"
+	"github.com/belay-storage/belay/internal/core/controller"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/engine"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/node"
+	"github.com/belay-storage/belay/internal/core/status"
+	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/daemon/flight"
+	"github.com/belay-storage/belay/internal/daemon/manifestdir"
+	"github.com/belay-storage/belay/internal/daemon/metrics"
 	"github.com/belay-storage/belay/internal/driver/csi"
 	"github.com/belay-storage/belay/internal/driver/hostpath"
-	"github.com/belay-storage/belay/internal/engine"
-	"github.com/belay-storage/belay/internal/flight"
-	"github.com/belay-storage/belay/internal/helper"
-	"github.com/belay-storage/belay/internal/host"
-	"github.com/belay-storage/belay/internal/journal"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/metrics"
-	"github.com/belay-storage/belay/internal/node"
-	"github.com/belay-storage/belay/internal/root"
-	"github.com/belay-storage/belay/internal/server"
-	"github.com/belay-storage/belay/internal/static"
-	"github.com/belay-storage/belay/internal/status"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/linux/container"
 )
 
 // Mode says for how long a daemon runs, and whether it may change anything.
@@ -93,11 +93,11 @@ type Daemon struct {
 	// member is nil on a single host.
 	member  *member
 	store   store.Store
-	static  *static.Source
+	static  *manifestdir.Source
 	helper  *helper.Client
 	watcher *csi.Watcher
 	board   *status.Board
-	service *server.Service
+	service *apiserver.Service
 	loop    *engine.Loop
 	journal ownFile
 	// savedRevision is what seenFile says on a single host.
@@ -110,7 +110,7 @@ type Daemon struct {
 
 	// These belong to the loop.
 	node       *node.Node
-	controller *attach.Controller // nil unless this node leads
+	controller *controller.Controller // nil unless this node leads
 	drivers    map[string]*driver.Connected
 	heard      store.Revision
 	owners     map[string]*owned
@@ -194,13 +194,13 @@ func (d *Daemon) openService() {
 			}
 		}
 	})
-	var notes server.Notes = d.board
+	var notes apiserver.Notes = d.board
 	if d.passive() {
 		notes = idleNotes{d.board, earlier}
 	} else {
 		d.board.Continue(earlier)
 	}
-	config := server.Config{Store: d.store, Notes: notes, Node: d.identity.Node, Local: local{d}, Attend: d.attend, Log: log}
+	config := apiserver.Config{Store: d.store, Notes: notes, Node: d.identity.Node, Local: local{d}, Attend: d.attend, Log: log}
 	if d.member != nil {
 		config.Cluster, config.Notes = d.member, clusterNotes{d.member, notes}
 		config.Store, config.Local = d.member.keyring.ForAPI(d.member.gate), localMember{local{d}}
@@ -208,7 +208,7 @@ func (d *Daemon) openService() {
 	if d.path != "" {
 		config.VetPath = func(path string, propagation api.Propagation) error { return hostpath.Vet(d.path, path, propagation) }
 	}
-	d.service = server.New(config)
+	d.service = apiserver.New(config)
 }
 
 // recover starts the node from the journal and one read of the mount table.
@@ -220,7 +220,7 @@ func (d *Daemon) recover() error {
 	}
 	d.helper = helper.New(d.path)
 	config := node.Config{
-		Name: d.identity.Node, Root: d.path, RootID: d.identity.Root, Boot: boot, SELinux: host.SELinux(),
+		Name: d.identity.Node, Root: d.path, RootID: d.identity.Root, Boot: boot, SELinux: points.SELinux(),
 		Engine: d.loop.Engine(), Store: d.store, Host: d.helper.Host(), Board: d.board, Log: d.config.Log,
 		Compare: d.comparer(d.store).Compare,
 	}
@@ -228,7 +228,7 @@ func (d *Daemon) recover() error {
 		config.Store = withStandby{d.store, d.member}
 	}
 	from := node.Recovery{Passive: d.config.Mode != Serve, Marker: func(point layout.Point) []byte {
-		marker, _ := host.ReadMarker(d.path, point)
+		marker, _ := points.ReadMarker(d.path, point)
 		return marker
 	}}
 	if d.config.Root != nil {
@@ -241,7 +241,7 @@ func (d *Daemon) recover() error {
 		} else {
 			d.closers = append(d.closers, j.Close)
 		}
-		if from.Found, err = host.Survey(d.path); err != nil {
+		if from.Found, err = points.Survey(d.path); err != nil {
 			return err
 		}
 		from.Records, from.Lost = loaded.Records, loaded.Missing || loaded.Damage != ""
@@ -326,19 +326,19 @@ func (d *Daemon) announce(batch store.Batch) {
 
 // newController completes a controller's settings, and loads it with a store's
 // first batch. It runs beside the loop, so that requests need not wait for it.
-func (d *Daemon) newController(config attach.Config, first store.Batch) *attach.Controller {
+func (d *Daemon) newController(config controller.Config, first store.Batch) *controller.Controller {
 	config.Cluster, config.Node, config.Engine = d.identity.Cluster, d.identity.Node, d.loop.Engine()
 	config.Board, config.Recorded, config.Records = cmp.Or(config.Board, d.board), d.node.Recorded, d.helper.Records()
 	if d.config.Mode != Serve {
 		config.Serving = d.node.Serving
 	}
-	controller := attach.New(config)
+	controller := controller.New(config)
 	controller.Load(first)
 	return controller
 }
 
 // begin sets a controller to work. It runs in the loop.
-func (d *Daemon) begin(controller *attach.Controller) *attach.Controller {
+func (d *Daemon) begin(controller *controller.Controller) *controller.Controller {
 	for name, connected := range d.drivers {
 		controller.SetDriver(name, connected)
 	}

@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/engine"
+	"github.com/belay-storage/belay/internal/core/node"
+	"github.com/belay-storage/belay/internal/daemon/flight"
 	"github.com/belay-storage/belay/internal/driver/disk"
-	"github.com/belay-storage/belay/internal/engine"
-	"github.com/belay-storage/belay/internal/flight"
-	"github.com/belay-storage/belay/internal/node"
 )
 
 // conditionPatience bounds the wait for a pool that may be hung.

@@ -10,14 +10,14 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/cluster"
-	"github.com/belay-storage/belay/internal/host"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/root"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store"
-	"github.com/belay-storage/belay/internal/store/bolt"
-	"github.com/belay-storage/belay/internal/store/memory"
+	"github.com/belay-storage/belay/internal/agent/points"
+	"github.com/belay-storage/belay/internal/agent/root"
+	"github.com/belay-storage/belay/internal/core/cluster"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/store/local/bolt"
+	"github.com/belay-storage/belay/internal/store/local/memory"
 )
 
 // openStore opens the root's own store, and makes sure that it is this root's.
@@ -75,13 +75,13 @@ func (d *Daemon) openStore(ctx context.Context) error {
 }
 
 func (d *Daemon) hasPoints() bool {
-	points, _ := host.Points(d.path)
+	points, _ := points.Points(d.path)
 	return len(points) > 0
 }
 
 // loadStore returns the identity of the store on disk, if that has one. A
 // passive daemon gets a copy in memory, which it may change as it likes.
-func (d *Daemon) loadStore(ctx context.Context) (*state.Cluster, error) {
+func (d *Daemon) loadStore(ctx context.Context) (*model.Cluster, error) {
 	if d.config.Root == nil {
 		d.store = memory.New()
 		return nil, nil
@@ -107,13 +107,13 @@ func (d *Daemon) loadStore(ctx context.Context) (*state.Cluster, error) {
 }
 
 // adoptIdentity recovers a lost root.json from the store beside it.
-func (d *Daemon) adoptIdentity(ctx context.Context, found *state.Cluster) error {
-	entries, _, err := d.store.List(ctx, state.NodesPrefix)
-	i := slices.IndexFunc(entries, func(entry store.Entry) bool { return state.Parse(entry.Key).Kind == api.KindNode })
+func (d *Daemon) adoptIdentity(ctx context.Context, found *model.Cluster) error {
+	entries, _, err := d.store.List(ctx, model.NodesPrefix)
+	i := slices.IndexFunc(entries, func(entry store.Entry) bool { return model.Parse(entry.Key).Kind == api.KindNode })
 	if err != nil || i < 0 {
 		return err
 	}
-	self, err := state.Decode[state.Node](entries[i])
+	self, err := model.Decode[model.Node](entries[i])
 	if id := &d.identity; err == nil && cmp.Or(id.Node, self.Name) == self.Name && cmp.Or(id.Cluster, found.Name) == found.Name {
 		id.Node, id.Root, id.Cluster, id.Store = self.Name, self.Root, found.Name, found.Store
 	}
@@ -143,7 +143,7 @@ func (d *Daemon) useStore(storeID string) {
 
 // replaceForeignStore sets another root's store aside. Acting on it would
 // detach and delete that root's volumes.
-func (d *Daemon) replaceForeignStore(ctx context.Context, found *state.Cluster) error {
+func (d *Daemon) replaceForeignStore(ctx context.Context, found *model.Cluster) error {
 	news := fmt.Sprintf("%s is another root's store, of cluster %s, and is ignored", layout.Store, found.Name)
 	if d.store = memory.New(); !d.passive() {
 		if err := d.closers[0](); err != nil {

@@ -6,12 +6,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/belay-storage/belay/internal/attach"
-	"github.com/belay-storage/belay/internal/cluster"
-	"github.com/belay-storage/belay/internal/root"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store"
-	"github.com/belay-storage/belay/internal/store/memory"
+	"github.com/belay-storage/belay/internal/agent/root"
+	"github.com/belay-storage/belay/internal/core/cluster"
+	"github.com/belay-storage/belay/internal/core/controller"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/store/local/memory"
 )
 
 // drafter is the store of a single host, on disk or not.
@@ -25,7 +25,7 @@ func (d *Daemon) follow(ctx context.Context) error {
 	if d.member != nil {
 		return d.member.follow(ctx)
 	}
-	entries, revision, err := d.store.List(ctx, state.NodePrefix(d.identity.Node))
+	entries, revision, err := d.store.List(ctx, model.NodePrefix(d.identity.Node))
 	if err != nil {
 		return err
 	}
@@ -59,13 +59,13 @@ func (d *Daemon) saveRevision() error {
 	if d.member != nil {
 		return nil
 	}
-	_, revision, err := d.store.List(context.Background(), state.ClusterKey)
+	_, revision, err := d.store.List(context.Background(), model.ClusterKey)
 	if err != nil || revision == d.savedRevision {
 		return err
 	}
 	now := seen{Format: seenFormat, Store: d.identity.Store, Revision: revision}
 	if d.readSeen() != now {
-		if err := root.WriteFile(filepath.Join(d.path, seenFile), state.Encode(now)); err != nil {
+		if err := root.WriteFile(filepath.Join(d.path, seenFile), model.Encode(now)); err != nil {
 			return err
 		}
 	}
@@ -79,7 +79,7 @@ func (d *Daemon) startController(known store.Revision) {
 	batch, _ := drafts.Next()
 	first := batch
 	first.Entries = slices.Clone(batch.Entries)
-	controller := d.newController(attach.Config{Store: d.store, Resign: d.stop}, first)
+	controller := d.newController(controller.Config{Store: d.store, Resign: d.stop}, first)
 	d.loop.Do(func() {
 		d.controller = d.begin(controller)
 		d.passOn(batch, known)
@@ -105,7 +105,7 @@ func (p planners) Deliver() {
 func (d *Daemon) passOn(batch store.Batch, known store.Revision) {
 	d.announce(batch)
 	if d.heard = batch.Revision; batch.Revision > known {
-		prefix := state.NodePrefix(d.identity.Node)
+		prefix := model.NodePrefix(d.identity.Node)
 		batch.Entries = slices.DeleteFunc(slices.Clone(batch.Entries), func(entry store.Entry) bool {
 			return !strings.HasPrefix(entry.Key, prefix)
 		})

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // gate is the cluster's store as the node and the API see it. While it is shut

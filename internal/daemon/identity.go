@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/belay-storage/belay/internal/validate"
+	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
 func randomID() string { return strings.ToLower(rand.Text()[:16]) }

@@ -12,13 +12,13 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/cluster"
-	"github.com/belay-storage/belay/internal/host"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/root"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store"
-	"github.com/belay-storage/belay/internal/store/bolt"
+	"github.com/belay-storage/belay/internal/agent/points"
+	"github.com/belay-storage/belay/internal/agent/root"
+	"github.com/belay-storage/belay/internal/core/cluster"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/store/local/bolt"
 )
 
 var (
@@ -124,7 +124,7 @@ func (m *member) recognise(ctx context.Context) error {
 // holdsNode reports whether the cluster has this root's node, as it does once
 // the root's own store has been copied into it.
 func (m *member) holdsNode(ctx context.Context) bool {
-	node, _, err := state.Read[state.Node](ctx, m.client.Store(), state.NodeKey(m.identity.Node))
+	node, _, err := model.Read[model.Node](ctx, m.client.Store(), model.NodeKey(m.identity.Node))
 	return err == nil && node != nil && node.Root == m.identity.Root
 }
 
@@ -150,7 +150,7 @@ func (m *member) ownStore(ctx context.Context) ([]store.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	points, err := host.Points(m.path)
+	points, err := points.Points(m.path)
 	if bare := len(entries) <= 2; bare && len(points) == 0 { // nothing but the cluster and the node
 		return []store.Entry{}, err
 	}
@@ -206,7 +206,7 @@ func (m *member) saveSeen() error {
 	if now == m.savedSeen {
 		return nil
 	}
-	err := root.WriteFile(filepath.Join(m.path, seenFile), state.Encode(now))
+	err := root.WriteFile(filepath.Join(m.path, seenFile), model.Encode(now))
 	if err == nil {
 		m.savedSeen = now
 	}
@@ -215,17 +215,17 @@ func (m *member) saveSeen() error {
 
 func (m *member) checkAge(ctx context.Context) error {
 	shared := m.client.Store()
-	node, _, err := state.Read[state.Node](ctx, shared, state.NodeKey(m.identity.Node))
+	node, _, err := model.Read[model.Node](ctx, shared, model.NodeKey(m.identity.Node))
 	if err != nil {
 		return err
 	}
-	classes, revision, err := shared.List(ctx, state.Prefix(api.KindClass, ""))
+	classes, revision, err := shared.List(ctx, model.Prefix(api.KindClass, ""))
 	if err != nil {
 		return err
 	}
 	now := seen{Format: seenFormat, Store: m.identity.Store, Revision: revision}
 	for _, entry := range classes {
-		class, err := state.Decode[api.Class](entry)
+		class, err := model.Decode[api.Class](entry)
 		now.OtherDefault = now.OtherDefault || err != nil || class.Spec.Default
 	}
 	var behind bool

@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/attach"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/status"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/controller"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/status"
+	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/internal/store/etcd"
 )
 
@@ -71,7 +71,7 @@ func (m *member) watchRivals(ctx context.Context) error {
 			}
 			for _, entry := range batch.Entries {
 				delete(m.rivals, entry.Key)
-				if note, _ := state.Decode[status.Note](entry); note != nil && entry.Key != offersPrefix+m.identity.Node {
+				if note, _ := model.Decode[status.Note](entry); note != nil && entry.Key != offersPrefix+m.identity.Node {
 					for _, ref := range note.UsedBy {
 						m.rivals[entry.Key] = append(m.rivals[entry.Key], ref.Name)
 					}
@@ -121,11 +121,11 @@ func (m *member) campaign(ctx context.Context, presence *etcd.Presence) error {
 // lead runs a controller for one term, and returns what ended that.
 func (m *member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 	ctx, end := context.WithCancelCause(ctx)
-	config := attach.Config{Store: m.keyring.ForUse(leadership.Store()), Resign: end, Elected: true, Remote: leadership.Remote}
+	config := controller.Config{Store: m.keyring.ForUse(leadership.Store()), Resign: end, Elected: true, Remote: leadership.Remote}
 	if m.config.FenceCommand != "" {
-		config.Fencer = attach.Fencer{After: m.config.FenceAfter, PowerOff: m.powerOff}
+		config.Fencer = controller.Fencer{After: m.config.FenceAfter, PowerOff: m.powerOff}
 	}
-	var controller *attach.Controller
+	var controller *controller.Controller
 	begun := make(chan struct{})
 	upgrade := &upgrader{member: m, store: leadership.Store(), changed: newNudge()}
 	var work sync.WaitGroup
@@ -187,7 +187,7 @@ func (m *member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 		}
 		m.controller = nil
 		m.board.Retain(func(key string) bool {
-			return state.Parse(key).Kind == state.KindAssignment || strings.HasPrefix(key, offersPrefix)
+			return model.Parse(key).Kind == model.KindAssignment || strings.HasPrefix(key, offersPrefix)
 		})
 	})
 	return context.Cause(ctx)

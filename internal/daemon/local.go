@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/engine"
-	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/engine"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 // local answers the API's questions about this node.
@@ -55,7 +55,7 @@ func (l local) Release(ctx context.Context, namespace, nameOrPath string) (refs 
 		if busy {
 			return nil, &api.Error{Code: api.CodeConflict, Message: "the release has begun and will go on, but it waits: " + reason}
 		}
-		attachment, _, err := state.Read[state.Attachment](ctx, l.store, state.AttachmentKey(l.identity.Node, id))
+		attachment, _, err := model.Read[model.Attachment](ctx, l.store, model.AttachmentKey(l.identity.Node, id))
 		if err != nil {
 			return nil, err
 		}
@@ -121,7 +121,7 @@ func (l local) Warnings() []string {
 }
 
 func (l local) hasUnexplained() bool {
-	for _, note := range l.board.List(state.NodePrefix(l.identity.Node)) {
+	for _, note := range l.board.List(model.NodePrefix(l.identity.Node)) {
 		if note.State == api.StateUnknown {
 			return true
 		}

@@ -10,15 +10,15 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/cluster"
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/records"
-	"github.com/belay-storage/belay/internal/root"
-	"github.com/belay-storage/belay/internal/seal"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/status"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/agent/root"
+	"github.com/belay-storage/belay/internal/core/cluster"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/records"
+	"github.com/belay-storage/belay/internal/core/status"
+	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/internal/store/etcd"
+	"github.com/belay-storage/belay/internal/store/seal"
 )
 
 const (
@@ -38,7 +38,7 @@ type member struct {
 	publisher atomic.Pointer[etcd.Publisher]
 	leading   atomic.Bool
 	keyring   *seal.Keyring
-	publicKey state.PublicKey
+	publicKey model.PublicKey
 	// olderFormat is set while the store's format is below this belay's, and
 	// plainHistory while etcd's history holds secrets from before they were sealed.
 	olderFormat, plainHistory atomic.Bool
@@ -124,7 +124,7 @@ func (m *member) readOnce(ctx context.Context) error {
 	if err := m.recognise(ctx); err != nil {
 		return err
 	}
-	entries, revision, err := m.client.Store().List(ctx, state.NodePrefix(m.identity.Node))
+	entries, revision, err := m.client.Store().List(ctx, model.NodePrefix(m.identity.Node))
 	if err == nil {
 		m.loop.Do(func() { m.hearAsNode(store.Batch{Reset: true, Revision: revision, Entries: entries}) })
 	}
@@ -222,7 +222,7 @@ func (m *member) session() error {
 		work.Go(func() { end(m.watchRivals(ctx)) })
 		work.Go(func() { end(m.campaign(ctx, presence)) })
 	})
-	end(m.client.Store().Watch(ctx, store.Watch{Prefix: state.NodePrefix(m.identity.Node)}, func(batch store.Batch) {
+	end(m.client.Store().Watch(ctx, store.Watch{Prefix: model.NodePrefix(m.identity.Node)}, func(batch store.Batch) {
 		var behind bool
 		m.loop.Do(func() {
 			m.stopStandby()
@@ -265,8 +265,8 @@ func (m *member) localDriver(name string) (found driver.Driver) {
 
 // worthPublishing leaves out the notes that say no more than their objects do.
 func worthPublishing(key string, note status.Note) bool {
-	switch state.Parse(key).Kind {
-	case state.KindAssignment, api.KindSecret, api.KindConfigMap:
+	switch model.Parse(key).Kind {
+	case model.KindAssignment, api.KindSecret, api.KindConfigMap:
 		return true
 	case api.KindVolume:
 		return note.Reason != ""

@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/status"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/status"
 )
 
 // notesFile carries reasons and events from one process to the next. Nothing is
@@ -45,7 +45,7 @@ func (d *Daemon) readNotes() map[string]status.Note {
 }
 
 func (d *Daemon) saveNotes() error {
-	return os.WriteFile(filepath.Join(d.path, notesFile), state.Encode(savedNotes{notesFormat, d.board.List("")}), 0o600)
+	return os.WriteFile(filepath.Join(d.path, notesFile), model.Encode(savedNotes{notesFormat, d.board.List("")}), 0o600)
 }
 
 // idleNotes are a passive daemon's. It makes no call, so it takes events and the

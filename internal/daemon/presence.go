@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/cluster"
+	"github.com/belay-storage/belay/internal/core/cluster"
 	"github.com/belay-storage/belay/internal/store/etcd"
 )
 

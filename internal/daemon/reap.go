@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/run/owner"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/agent/owner"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 const reapEvery = 2 * time.Second
@@ -31,10 +31,10 @@ func (d *Daemon) noteOwners(batch store.Batch) {
 	}
 	for _, entry := range batch.Entries {
 		delete(d.owners, entry.Key)
-		if !bytes.Contains(entry.Value, []byte(`"owner"`)) || state.Parse(entry.Key).Kind != state.KindAssignment {
+		if !bytes.Contains(entry.Value, []byte(`"owner"`)) || model.Parse(entry.Key).Kind != model.KindAssignment {
 			continue
 		}
-		if a, err := state.Decode[state.Assignment](entry); err == nil && a.Owner != nil && !a.Release {
+		if a, err := model.Decode[model.Assignment](entry); err == nil && a.Owner != nil && !a.Release {
 			d.owners[entry.Key] = &owned{workload: a.Workload, owner: *a.Owner}
 		}
 	}

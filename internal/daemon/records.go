@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/belay-storage/belay/internal/records"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/records"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // listPatience is how long a single command waits for the pool to be listed.
@@ -19,14 +19,14 @@ func (d *Daemon) comparer(s store.Store) records.Comparer {
 // listVolumes has a single host's store show the volumes that only its disks know
 // of. A single command waits for that, since it may be about one of them.
 func (d *Daemon) listVolumes(ctx context.Context) {
-	self, _, _ := state.Read[state.Node](ctx, d.store, state.NodeKey(d.identity.Node))
+	self, _, _ := model.Read[model.Node](ctx, d.store, model.NodeKey(d.identity.Node))
 	switch {
 	case d.config.Root == nil, d.passive() && self != nil && self.Unlisted == 0:
 		return
 	case d.config.Mode != Serve:
 		ctx, cancel := context.WithTimeout(ctx, listPatience)
 		defer cancel()
-		var inUse []state.Source
+		var inUse []model.Source
 		d.loop.Do(func() { inUse = d.node.InUse() })
 		err := d.comparer(d.store).Compare(ctx, inUse)
 		if err == nil {

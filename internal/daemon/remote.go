@@ -6,28 +6,28 @@ import (
 	"sync"
 	"time"
 
-	"github.com/belay-storage/belay/internal/server"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/status"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/apiserver"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/status"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // clusterNotes are this process's notes, and those that others have published.
 // A note that cannot be read is one that does not exist.
 type clusterNotes struct {
 	*member
-	own server.Notes
+	own apiserver.Notes
 }
 
 func (n clusterNotes) reachable() bool { return n.gate.reasons(n.ctx).reads == nil }
 
 func (n clusterNotes) Get(key string) (status.Note, bool) {
-	at := state.Parse(key)
-	mine := at.Kind == state.KindAssignment && at.Node == n.identity.Node || at.Kind != state.KindAssignment && n.leading.Load()
+	at := model.Parse(key)
+	mine := at.Kind == model.KindAssignment && at.Node == n.identity.Node || at.Kind != model.KindAssignment && n.leading.Load()
 	if mine || !n.reachable() {
 		return n.own.Get(key)
 	}
-	if note, _, _ := state.Read[status.Note](n.ctx, n.client.Notes(), key); note != nil {
+	if note, _, _ := model.Read[status.Note](n.ctx, n.client.Notes(), key); note != nil {
 		return *note, true
 	}
 	return status.Note{}, false
@@ -38,8 +38,8 @@ func (n clusterNotes) List(prefix string) map[string]status.Note {
 	if n.reachable() {
 		entries, _, _ := n.client.Notes().List(n.ctx, prefix)
 		for _, entry := range entries {
-			at := state.Parse(entry.Key)
-			if note, _ := state.Decode[status.Note](entry); note != nil && (at.Kind != state.KindAssignment || at.Node != n.identity.Node) {
+			at := model.Parse(entry.Key)
+			if note, _ := model.Decode[status.Note](entry); note != nil && (at.Kind != model.KindAssignment || at.Node != n.identity.Node) {
 				notes[entry.Key] = *note
 			}
 		}
@@ -84,7 +84,7 @@ func (m *member) watchOthers() (done func()) {
 		}
 		go m.retry(ctx, func() error {
 			return m.client.WatchPresence(ctx, func(node string, present bool) {
-				if m.service.Changed(state.NodeKey(node)); !present {
+				if m.service.Changed(model.NodeKey(node)); !present {
 					m.service.Changed("")
 				}
 			})

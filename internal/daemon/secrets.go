@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/belay-storage/belay/internal/nodekey"
-	"github.com/belay-storage/belay/internal/seal"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/agent/nodekey"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/store/seal"
 )
 
 // openKeyring makes the node's key if it has none. Without one it can do all
@@ -27,7 +27,7 @@ func (m *member) openKeyring() {
 
 // sealPlainSecrets finishes a store's rise to sealed secrets, if that is under way.
 func (m *member) sealPlainSecrets(ctx context.Context, s store.Store) error {
-	plain, revision, err := state.Read[state.PlainSecrets](ctx, s, state.PlainSecretsKey)
+	plain, revision, err := model.Read[model.PlainSecrets](ctx, s, model.PlainSecretsKey)
 	if err != nil || plain == nil {
 		return err
 	}
@@ -40,7 +40,7 @@ func (m *member) sealPlainSecrets(ctx context.Context, s store.Store) error {
 	if err != nil {
 		return err
 	}
-	_, err = s.Commit(ctx, store.Txn{If: map[string]store.Revision{state.PlainSecretsKey: revision}, Put: map[string][]byte{state.PlainSecretsKey: next}})
+	_, err = s.Commit(ctx, store.Txn{If: map[string]store.Revision{model.PlainSecretsKey: revision}, Put: map[string][]byte{model.PlainSecretsKey: next}})
 	if err == nil && next != nil {
 		return errLater
 	}
@@ -55,9 +55,9 @@ func (m *member) sealAndCompact(ctx context.Context, s store.Store) ([]byte, err
 	}
 	shared, err := m.client.Shared(ctx)
 	if err != nil || shared {
-		return state.Encode(state.PlainSecrets{InHistory: true}), err
+		return model.Encode(model.PlainSecrets{InHistory: true}), err
 	}
-	_, now, err := s.List(ctx, state.PlainSecretsKey)
+	_, now, err := s.List(ctx, model.PlainSecretsKey)
 	if err != nil {
 		return nil, err
 	}

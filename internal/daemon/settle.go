@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // settleLimit bounds the work that one command does beyond its own.
@@ -49,7 +49,7 @@ func (d *Daemon) rest(ctx context.Context) {
 		return
 	}
 	for last := store.Revision(-1); ctx.Err() == nil; {
-		_, revision, err := d.store.List(ctx, state.ClusterKey)
+		_, revision, err := d.store.List(ctx, model.ClusterKey)
 		if err != nil || revision == last {
 			return
 		}

@@ -8,14 +8,14 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/attach"
-	"github.com/belay-storage/belay/internal/cluster"
-	"github.com/belay-storage/belay/internal/server"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/static"
-	"github.com/belay-storage/belay/internal/status"
-	"github.com/belay-storage/belay/internal/store"
-	"github.com/belay-storage/belay/internal/store/memory"
+	"github.com/belay-storage/belay/internal/apiserver"
+	"github.com/belay-storage/belay/internal/core/cluster"
+	"github.com/belay-storage/belay/internal/core/controller"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/status"
+	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/daemon/manifestdir"
+	"github.com/belay-storage/belay/internal/store/local/memory"
 )
 
 // standbyFile is what the standby remembers of the watched directory.
@@ -37,13 +37,13 @@ func (m *member) startStandby() {
 	}
 	ctx, cancel := context.WithCancel(m.ctx)
 	s, self := memory.New(), m.identity.Node
-	var service *server.Service
+	var service *apiserver.Service
 	board := status.NewBoard(slog.New(slog.DiscardHandler), func(key string) { service.Changed(key) })
-	service = server.New(server.Config{Store: s, Notes: board, Node: self, Local: local{m.Daemon}})
-	controller := m.begin(m.newController(attach.Config{Store: s, Board: board, Resign: func(error) {}}, store.Batch{Reset: true}))
+	service = apiserver.New(apiserver.Config{Store: s, Notes: board, Node: self, Local: local{m.Daemon}})
+	controller := m.begin(m.newController(controller.Config{Store: s, Board: board, Resign: func(error) {}}, store.Batch{Reset: true}))
 	m.standby = &standby{s, func() { cancel(); controller.Stop() }}
 
-	source := static.New(static.Config{
+	source := manifestdir.New(manifestdir.Config{
 		Dir: m.identity.Manifests, Node: self, State: filepath.Join(m.path, standbyFile), Target: service,
 		Log: m.config.Log, Filter: nodeLocal{named: m.identity.Cluster != "", otherDefault: m.seen.OtherDefault}.filter,
 	})
@@ -68,10 +68,10 @@ func (m *member) startStandby() {
 func (m *member) listForStandby(ctx context.Context, s store.Store) {
 	comparer := m.comparer(s)
 	comparer.Trial = true
-	var inUse []state.Source
+	var inUse []model.Source
 	m.loop.Do(func() { inUse = m.node.InUse() })
 	for pause := firstReconnect; ctx.Err() == nil; pause = min(2*pause, defaultAudit) {
-		self, _, _ := state.Read[state.Node](ctx, s, state.NodeKey(comparer.Node))
+		self, _, _ := model.Read[model.Node](ctx, s, model.NodeKey(comparer.Node))
 		if self != nil && comparer.Compare(ctx, inUse) == nil {
 			return
 		}
@@ -92,10 +92,10 @@ func (m *member) relistAfterStandby() error {
 }
 
 func (m *member) declare(ctx context.Context, s store.Store, entry store.Entry) {
-	if state.Parse(entry.Key).Kind != state.KindAssignment {
+	if model.Parse(entry.Key).Kind != model.KindAssignment {
 		return
 	}
-	a, _ := state.Decode[state.Assignment](entry)
+	a, _ := model.Decode[model.Assignment](entry)
 	if a == nil || a.Released {
 		return
 	}
@@ -105,7 +105,7 @@ func (m *member) declare(ctx context.Context, s store.Store, entry store.Entry) 
 		}
 	})
 	if a.Released = a.Release; a.Released { // the journal sees the teardown through
-		_, _ = s.Commit(ctx, store.Txn{Put: map[string][]byte{entry.Key: state.Encode(a)}})
+		_, _ = s.Commit(ctx, store.Txn{Put: map[string][]byte{entry.Key: model.Encode(a)}})
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/belay-storage/belay/internal/static"
+	"github.com/belay-storage/belay/internal/daemon/manifestdir"
 )
 
 // staticFile is what the watched directory's source remembers.
@@ -15,11 +15,11 @@ const staticFile = "manifests.json"
 
 // startStatic follows the watched directory, or lets go of one that was dropped.
 func (d *Daemon) startStatic(ctx context.Context) {
-	config := static.Config{
+	config := manifestdir.Config{
 		Dir: d.identity.Manifests, Node: d.identity.Node, State: filepath.Join(d.path, staticFile),
 		Log: d.config.Log, Target: d.service,
 	}
-	d.static = static.New(config)
+	d.static = manifestdir.New(config)
 	_, err := os.Lstat(config.State)
 	switch {
 	case config.Dir == "" && d.config.Manifests == nil && errors.Is(err, fs.ErrNotExist):

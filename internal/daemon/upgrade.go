@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/cluster"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/cluster"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // nudge wakes a chore. Several that come while it is busy count as one.
@@ -57,21 +57,21 @@ func (m *member) whenNudged(ctx context.Context, wake nudge, failure string, cho
 
 // announceVersion tells the cluster which format this node knows, and its public key.
 func (m *member) announceVersion(ctx context.Context, again bool) error {
-	member := state.Member{Format: state.Format, Root: m.identity.Root, Key: m.publicKey}
+	member := model.Member{Format: model.Format, Root: m.identity.Root, Key: m.publicKey}
 	return cluster.Announce(ctx, m.client.Store(), m.identity.Node, member, again)
 }
 
 // identify checks the store's format, and notes how far its upgrade has come.
-func (m *member) identify(ctx context.Context) (*state.Cluster, error) {
+func (m *member) identify(ctx context.Context) (*model.Cluster, error) {
 	found, err := cluster.Identify(ctx, m.client.Store())
 	if err != nil || found == nil {
 		return nil, err
 	}
-	plain, _, err := state.Read[state.PlainSecrets](ctx, m.client.Store(), state.PlainSecretsKey)
+	plain, _, err := model.Read[model.PlainSecrets](ctx, m.client.Store(), model.PlainSecretsKey)
 	if err != nil {
 		return nil, err
 	}
-	m.olderFormat.Store(found.Format < state.Format)
+	m.olderFormat.Store(found.Format < model.Format)
 	m.plainHistory.Store(plain != nil && plain.InHistory)
 	return found, nil
 }
@@ -85,7 +85,7 @@ func (m *member) watchCluster(ctx context.Context) error {
 	work.Go(func() {
 		m.whenNudged(ctx, changed, "other nodes cannot be given the keys of secrets", func() error { return m.keyring.Share(ctx, m.client.Store()) })
 	})
-	end(m.client.Store().Watch(ctx, store.Watch{Prefix: state.ClusterKey, ChangesOnly: true}, func(store.Batch) {
+	end(m.client.Store().Watch(ctx, store.Watch{Prefix: model.ClusterKey, ChangesOnly: true}, func(store.Batch) {
 		if _, err := m.identify(ctx); err != nil {
 			end(err)
 			return
@@ -122,7 +122,7 @@ func (m *member) upgradeWarnings() []string {
 	if !m.olderFormat.Load() {
 		return nil
 	}
-	nodes, _, err := m.gate.List(m.ctx, state.NodesPrefix)
+	nodes, _, err := m.gate.List(m.ctx, model.NodesPrefix)
 	if err != nil {
 		return nil
 	}
@@ -130,7 +130,7 @@ func (m *member) upgradeWarnings() []string {
 	if err != nil {
 		return nil
 	}
-	step := cluster.Awaited(versions, state.Format)
+	step := cluster.Awaited(versions, model.Format)
 	if step == "" {
 		step = "the controller is next, so run belay serve on any node"
 	}
@@ -155,8 +155,8 @@ func (u *upgrader) hear(batch store.Batch) error {
 		u.nodes = map[string]store.Entry{}
 	}
 	for _, entry := range batch.Entries {
-		switch kind := state.Parse(entry.Key).Kind; {
-		case kind == state.KindCluster:
+		switch kind := model.Parse(entry.Key).Kind; {
+		case kind == model.KindCluster:
 			if _, err := cluster.Decode(entry); err != nil {
 				return err
 			}
@@ -164,7 +164,7 @@ func (u *upgrader) hear(batch store.Batch) error {
 			delete(u.nodes, entry.Key)
 		case kind == api.KindNode:
 			u.nodes[entry.Key] = entry
-		case !strings.HasPrefix(entry.Key, state.MembersPrefix):
+		case !strings.HasPrefix(entry.Key, model.MembersPrefix):
 			continue
 		}
 		u.changed.send()
@@ -191,14 +191,14 @@ func (u *upgrader) step(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if found.Format < state.Format {
-		if cluster.Awaited(versions, state.Format) != "" {
+	if found.Format < model.Format {
+		if cluster.Awaited(versions, model.Format) != "" {
 			return nil
 		}
-		if err := cluster.Raise(ctx, u.store, map[string][]byte{state.PlainSecretsKey: state.Encode(state.PlainSecrets{})}); err != nil {
+		if err := cluster.Raise(ctx, u.store, map[string][]byte{model.PlainSecretsKey: model.Encode(model.PlainSecrets{})}); err != nil {
 			return err
 		}
-		u.config.Log.Info("every node is upgraded; an older belay can no longer use the store", "format", state.Format)
+		u.config.Log.Info("every node is upgraded; an older belay can no longer use the store", "format", model.Format)
 	}
 	for _, version := range versions {
 		if err := u.keepOut(ctx, version); err != nil {
@@ -214,7 +214,7 @@ func (u *upgrader) keepOut(ctx context.Context, version cluster.Version) error {
 	switch {
 	case version.Forgotten():
 		return cluster.Withdraw(ctx, u.store, version)
-	case version.Format >= state.Format, version.Node.Stopped && !version.Present():
+	case version.Format >= model.Format, version.Node.Stopped && !version.Present():
 		return nil
 	}
 	if err := cluster.Excuse(ctx, u.store, version); err != nil || !version.Present() {

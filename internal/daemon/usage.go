@@ -7,13 +7,13 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/attach"
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/engine"
-	"github.com/belay-storage/belay/internal/flight"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/node"
-	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/core/controller"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/engine"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/node"
+	"github.com/belay-storage/belay/internal/daemon/flight"
 )
 
 const (
@@ -35,7 +35,7 @@ type measured struct {
 }
 
 // Measure implements server.Meter.
-func (l local) Measure(ctx context.Context, volumes []*state.Volume) []api.Usage {
+func (l local) Measure(ctx context.Context, volumes []*model.Volume) []api.Usage {
 	walksEnd := time.Now().Add(walkBudget)
 	ctx, cancel := context.WithTimeout(ctx, measurePatience)
 	defer cancel()
@@ -59,9 +59,9 @@ func (l local) Measure(ctx context.Context, volumes []*state.Volume) []api.Usage
 	return usages
 }
 
-func (l local) measure(ctx context.Context, volume *state.Volume, walksEnd time.Time) (api.Usage, error) {
+func (l local) measure(ctx context.Context, volume *model.Volume, walksEnd time.Time) (api.Usage, error) {
 	none := func(reason string) (api.Usage, error) { return api.Usage{State: api.UsageNone, Reason: reason}, nil }
-	source := attach.SourceOf(volume)
+	source := controller.SourceOf(volume)
 	var (
 		at        node.Publication
 		mounted   bool
@@ -105,7 +105,7 @@ func (l local) await(ctx context.Context, key measured, work func() (api.Usage, 
 
 // measureMount prefers the driver's word, which knows of quotas. The kernel is
 // asked first all the same: given a bare directory, a driver would measure the root.
-func (l local) measureMount(source state.Source, at node.Publication, connected *driver.Connected) (api.Usage, error) {
+func (l local) measureMount(source model.Source, at node.Publication, connected *driver.Connected) (api.Usage, error) {
 	usage, err := l.helper.MeasureMount(l.ctx, at.Expectation) // no deadline, or a stuck one would be sent again
 	if err != nil || connected == nil {
 		return usage, err

@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/validate"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
 func readClass(v value, meta api.Meta) api.Objects {

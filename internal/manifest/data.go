@@ -4,7 +4,7 @@ import (
 	"encoding/base64"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/validate"
+	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
 func readSecret(v value, meta api.Meta) api.Objects {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/belay-storage/belay/internal/spelling"
+	"github.com/belay-storage/belay/internal/manifest/spelling"
 )
 
 // only refuses any field but those named, which are separated by spaces.

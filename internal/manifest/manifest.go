@@ -15,7 +15,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/validate"
+	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
 const (

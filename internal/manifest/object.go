@@ -8,7 +8,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/validate"
+	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
 const (

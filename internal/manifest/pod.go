@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/validate"
+	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
 // pod gathers a workload from a Pod.

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/validate"
+	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
 const (

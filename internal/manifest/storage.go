@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/validate"
+	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
 const noAttributesClass = "remove it, and put the parameters in a StorageClass"

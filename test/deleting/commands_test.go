@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/cli"
-	"github.com/belay-storage/belay/internal/gc"
+	"github.com/belay-storage/belay/internal/tools/gc"
 	"github.com/belay-storage/belay/test/sandbox"
 	tt "github.com/belay-storage/belay/test/treetest"
 )

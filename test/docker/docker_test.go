@@ -17,7 +17,7 @@ import (
 	"testing"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/dockerplugin"
+	plugin "github.com/belay-storage/belay/internal/front/docker"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/sandbox"
 )
@@ -61,7 +61,7 @@ func (d *docker) killDaemon() {
 // The stories share one dockerd, since it looks for plugins in one fixed place.
 func TestDocker(t *testing.T) {
 	d := &docker{engine: newEngine(t, "dockerd", "docker", "docker-compose")}
-	d.socket, d.command = dockerplugin.DefaultSocket, []string{program("docker")}
+	d.socket, d.command = plugin.DefaultSocket, []string{program("docker")}
 	d.Env = []string{"DOCKER_HOST=unix://" + d.Dir + "/docker.sock", "DOCKER_CONFIG=" + d.Dir + "/client"}
 	d.startDaemon("--live-restore")
 	t.Cleanup(func() {

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/doctor"
-	"github.com/belay-storage/belay/internal/finding"
+	"github.com/belay-storage/belay/internal/tools/doctor"
+	"github.com/belay-storage/belay/internal/tools/finding"
 	"github.com/belay-storage/belay/test/sandbox"
 )
 

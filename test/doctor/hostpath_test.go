@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/mounts"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/testdriver"

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/finding"
+	"github.com/belay-storage/belay/internal/tools/finding"
 	"github.com/belay-storage/belay/mounts"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/sandbox"

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/driver/loop"
+	"github.com/belay-storage/belay/internal/linux/loop"
 	"github.com/belay-storage/belay/test/fusetest"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/sandbox"

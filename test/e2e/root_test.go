@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/testdriver"
 )

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/journal"
-	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/agent/journal"
+	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/mounts"
 	"github.com/belay-storage/belay/test/sandbox"
 )

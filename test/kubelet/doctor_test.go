@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/belay-storage/belay/internal/finding"
+	"github.com/belay-storage/belay/internal/tools/finding"
 	"github.com/belay-storage/belay/test/sandbox"
 	tt "github.com/belay-storage/belay/test/treetest"
 )

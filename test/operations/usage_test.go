@@ -14,7 +14,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
-	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/sandbox"
 	"github.com/belay-storage/belay/test/testdriver"

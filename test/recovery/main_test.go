@@ -20,11 +20,11 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
-	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/apiserver"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/status"
 	"github.com/belay-storage/belay/internal/manifest"
-	"github.com/belay-storage/belay/internal/server"
-	"github.com/belay-storage/belay/internal/status"
-	"github.com/belay-storage/belay/internal/store/bolt"
+	"github.com/belay-storage/belay/internal/store/local/bolt"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/sandbox"
 	"github.com/belay-storage/belay/test/testdriver"
@@ -220,7 +220,7 @@ func (r *rig) deleteWhileDown(refs ...api.Ref) []api.Change {
 	s, _, err := bolt.Open(r.file(layout.Store), false)
 	r.Must(err)
 	notes := status.NewBoard(slog.New(slog.DiscardHandler), func(string) {})
-	changes, err := server.New(server.Config{Store: s, Notes: notes}).Delete(r.ctx, refs...)
+	changes, err := apiserver.New(apiserver.Config{Store: s, Notes: notes}).Delete(r.ctx, refs...)
 	r.Must(errors.Join(err, s.Close()))
 	return changes
 }

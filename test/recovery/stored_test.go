@@ -22,10 +22,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store"
-	"github.com/belay-storage/belay/internal/store/bolt"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/store/local/bolt"
 	"github.com/belay-storage/belay/test/harness"
 	"github.com/belay-storage/belay/test/testdriver"
 )
@@ -205,10 +205,10 @@ func raiseBolt(r *rig, path string) {
 func raiseObjects(r *rig, path string) {
 	s, _, err := bolt.Open(path, false)
 	r.Must(err)
-	entry, err := s.Get(r.ctx, state.ClusterKey)
+	entry, err := s.Get(r.ctx, model.ClusterKey)
 	r.Must(err)
-	newer := bytes.Replace(entry.Value, fmt.Appendf(nil, `"format":%d`, state.Format), []byte(`"format":99`), 1)
-	_, err = s.Commit(r.ctx, store.Txn{Put: map[string][]byte{state.ClusterKey: newer}})
+	newer := bytes.Replace(entry.Value, fmt.Appendf(nil, `"format":%d`, model.Format), []byte(`"format":99`), 1)
+	_, err = s.Commit(r.ctx, store.Txn{Put: map[string][]byte{model.ClusterKey: newer}})
 	r.Must(errors.Join(err, s.Close()))
 }
 

@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/driver/loop"
+	"github.com/belay-storage/belay/internal/linux/loop"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 // kind is a driver's nature.
@@ -145,9 +145,9 @@ func (d plugin) control(name string, v *volume, check func(), called func() bool
 	})
 }
 
-func (v *volume) declared(w *world, test func(*state.Volume) bool) func() bool {
+func (v *volume) declared(w *world, test func(*model.Volume) bool) func() bool {
 	return func() bool {
-		declared := stored[state.Volume](w, state.Key(ref(api.KindVolume, v.handle)))
+		declared := stored[model.Volume](w, model.Key(ref(api.KindVolume, v.handle)))
 		return declared != nil && test(declared)
 	}
 }
@@ -161,7 +161,7 @@ func (d plugin) settle(v *volume) {
 func (d plugin) Create(_ context.Context, request driver.CreateRequest) (driver.Created, error) {
 	w := d.world
 	v := w.backend.named(d.kind, request.Name, d.machine)
-	err := d.control("Create", v, func() { w.checkCreate(request.Name) }, v.declared(w, func(s *state.Volume) bool { return s.Provision != nil }), func() error {
+	err := d.control("Create", v, func() { w.checkCreate(request.Name) }, v.declared(w, func(s *model.Volume) bool { return s.Provision != nil }), func() error {
 		if !v.exists && d.machine.poolFull {
 			return errNoRoom
 		}
@@ -174,7 +174,7 @@ func (d plugin) Create(_ context.Context, request driver.CreateRequest) (driver.
 func (d plugin) Delete(_ context.Context, request driver.DeleteRequest) error {
 	w := d.world
 	v := w.backend.named(d.kind, request.Handle, d.machine)
-	return d.control("Delete", v, func() { w.checkDelete(v) }, v.declared(w, func(s *state.Volume) bool { return s.Destroy }), func() error {
+	return d.control("Delete", v, func() { w.checkDelete(v) }, v.declared(w, func(s *model.Volume) bool { return s.Destroy }), func() error {
 		if len(v.attached) > 0 || slices.ContainsFunc(w.machines, func(m *machine) bool { return m.showing(v, anyway) != nil }) {
 			return busy("the volume is in use")
 		}

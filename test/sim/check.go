@@ -7,10 +7,10 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/status"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/status"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // readiness is a note's word that a workload may use a point.
@@ -62,7 +62,7 @@ func (p *process) readNote(key string) {
 		if volume.Step != api.StepReady {
 			continue
 		}
-		uses := w.user.workload(state.Parse(key).Name).uses
+		uses := w.user.workload(model.Parse(key).Name).uses
 		r := readiness{key, find(uses, func(u *use) bool { return u.name == volume.Name }), p.atPath(volume.Path)}
 		if p.ready = append(p.ready, r); r.point.disturbed || !r.holds() {
 			continue
@@ -84,8 +84,8 @@ func (p *process) readNote(key string) {
 }
 
 func (w *world) checkWrite(entry store.Entry) {
-	at, isNew := state.Parse(entry.Key), !w.store.has(entry.Key)
-	if at.Kind == state.KindTombstone {
+	at, isNew := model.Parse(entry.Key), !w.store.has(entry.Key)
+	if at.Kind == model.KindTombstone {
 		w.noteTombstone(entry, w.backend.byID(at.Name), w.machine(at.Node))
 	}
 	if entry.Value == nil {
@@ -97,7 +97,7 @@ func (w *world) checkWrite(entry store.Entry) {
 	switch {
 	case at.Kind == api.KindNode:
 		w.machine(at.Name).checkFence(entry)
-	case at.Kind == state.KindAssignment && isNew:
+	case at.Kind == model.KindAssignment && isNew:
 		w.store.created[entry.Key] = w.unique()
 	case at.Kind == api.KindVolume && isNew:
 		w.noteVolume(entry)
@@ -112,10 +112,10 @@ func (w *world) noteTombstone(entry store.Entry, v *volume, m *machine) {
 		return
 	}
 	if entry.Value == nil {
-		v.strayed = v.strayed || !w.healed && w.now.After(stored[state.Tombstone](w, entry.Key).Until)
+		v.strayed = v.strayed || !w.healed && w.now.After(stored[model.Tombstone](w, entry.Key).Until)
 		return
 	}
-	t, err := state.Decode[state.Tombstone](entry)
+	t, err := model.Decode[model.Tombstone](entry)
 	must(err)
 	if slices.Contains(v.attached, w.machineAt(t.NodeID)) && m.everFenced && m.everForgotten {
 		v.overtaken, w.needsAudit = true, true
@@ -151,8 +151,8 @@ func describe(note status.Note) string {
 	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " ")
 }
 
-func (m *machine) attachment(v *volume) *state.Attachment {
-	return stored[state.Attachment](m.world, state.AttachmentKey(m.name, v.id))
+func (m *machine) attachment(v *volume) *model.Attachment {
+	return stored[model.Attachment](m.world, model.AttachmentKey(m.name, v.id))
 }
 
 // target returns one of the volume's targets that passes the test.
@@ -220,14 +220,14 @@ func (w *world) checkNotPaused(call string) {
 		if !w.store.rewound || call == "Create" || m.everFenced {
 			continue
 		}
-		if node := stored[state.Node](w, state.NodeKey(m.name)); node.Epoch != node.Reported && node.Deleted.IsZero() {
+		if node := stored[model.Node](w, model.NodeKey(m.name)); node.Epoch != node.Reported && node.Deleted.IsZero() {
 			w.violate(noBlindTeardown, "%s is called before %s has reported its holds", call, m.name)
 		}
 	}
 }
 
 func (w *world) checkCreate(name string) {
-	if !w.store.has(state.Key(ref(api.KindVolume, name))) {
+	if !w.store.has(model.Key(ref(api.KindVolume, name))) {
 		w.violate(durableIntent, "volume %s is made, and the store lacks it", name)
 	}
 }
@@ -239,7 +239,7 @@ func (w *world) checkDelete(v *volume) {
 	for _, m := range w.machines {
 		// A fenced node that starts offline sets up its own volumes again, which no
 		// controller can know. Their drivers run there, and refuse the call.
-		if node := stored[state.Node](w, state.NodeKey(m.name)); v.kind.local && node != nil && m.journal.read(v.id).Standing.Term < node.Term &&
+		if node := stored[model.Node](w, model.NodeKey(m.name)); v.kind.local && node != nil && m.journal.read(v.id).Standing.Term < node.Term &&
 			m.journal.records[v.id] != nil {
 			continue
 		}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 func TestWorkloadDeletedWhileNoControllerRanIsDetached(t *testing.T) {
@@ -80,7 +80,7 @@ func TestNodeAheadOfRestoredStoreChangesNothingUntilNewEpoch(t *testing.T) {
 		s.newEpoch()
 		s.user.apply(s.second, s.b)
 		s.settle()
-		s.require(stored[state.Attachment](s.world, state.AttachmentKey("a", s.data.id())).Held, "the node states its hold again")
+		s.require(stored[model.Attachment](s.world, model.AttachmentKey("a", s.data.id())).Held, "the node states its hold again")
 		s.require(!s.b.isReady(s.second), "the other node waits")
 	})
 }
@@ -112,7 +112,7 @@ func TestAuditReportsForeignAttachmentAndLeavesIt(t *testing.T) {
 		v := s.volume()
 		v.attached = append(v.attached, s.b)
 		s.auditAll()
-		note, _ := s.store.leader.board.Get(state.AttachmentKey(s.a.name, v.id))
+		note, _ := s.store.leader.board.Get(model.AttachmentKey(s.a.name, v.id))
 		s.require(strings.Contains(note.Reason, "attached to b"), "the other node is named")
 		s.user.delete(s.db.ref())
 		s.auditAll()

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // weather is how badly things go.
@@ -266,10 +266,10 @@ func (w *world) rewind(to contents) {
 				v.unrecorded = append(v.unrecorded, m)
 			}
 		}
-		node := stored[state.Node](w, state.NodeKey(m.name))
+		node := stored[model.Node](w, model.NodeKey(m.name))
 		for _, each := range w.user.workloads {
-			declared := stored[api.Workload](w, state.Key(each.ref()))
-			a := stored[state.Assignment](w, state.AssignmentKey(m.name, each.ref()))
+			declared := stored[api.Workload](w, model.Key(each.ref()))
+			a := stored[model.Assignment](w, model.AssignmentKey(m.name, each.ref()))
 			if a != nil && (a.Release || node.Drained || declared.UID != a.UID || declared.Spec.Node != m.name || !declared.Deleted.IsZero()) {
 				m.permit(each)
 			}

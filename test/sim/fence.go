@@ -5,8 +5,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 const fenceAfter = time.Minute
@@ -70,8 +70,8 @@ func (m *machine) checkFence(entry store.Entry) {
 		return
 	}
 	m.everDoomed = true
-	before := stored[state.Node](w, entry.Key)
-	after, err := state.Decode[state.Node](entry)
+	before := stored[model.Node](w, entry.Key)
+	after, err := model.Decode[model.Node](entry)
 	must(err)
 	if before.Fence == nil && !after.Fence.Done && before.Stopped {
 		w.violate(noBlindTeardown, "%s is to be fenced, though it stopped cleanly", m.name)

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/belay-storage/belay/internal/root"
-	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/agent/root"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 // hardware is what a root leaves behind when it moves.
@@ -28,7 +28,7 @@ func (w *world) machineAt(nodeID string) *machine {
 }
 
 // attachmentsHere returns the store's attachments to a machine, under any node's name.
-func (m *machine) attachmentsHere(v *volume) (here []*state.Attachment) {
+func (m *machine) attachmentsHere(v *volume) (here []*model.Attachment) {
 	for _, each := range m.world.machines {
 		if a := each.attachment(v); a != nil && slices.Contains(m.nodeIDs, a.NodeID) {
 			here = append(here, a)
@@ -38,7 +38,7 @@ func (m *machine) attachmentsHere(v *volume) (here []*state.Attachment) {
 }
 
 func (m *machine) mayAttach(v *volume) bool {
-	return slices.ContainsFunc(m.attachmentsHere(v), func(a *state.Attachment) bool { return a.Phase != state.Detaching })
+	return slices.ContainsFunc(m.attachmentsHere(v), func(a *model.Attachment) bool { return a.Phase != model.Detaching })
 }
 
 // mayDetach lets one node's detach overlap another's intent to attach to the
@@ -46,16 +46,16 @@ func (m *machine) mayAttach(v *volume) bool {
 func (m *machine) mayDetach(v *volume) bool {
 	var leaving []string
 	for _, each := range m.world.machines {
-		if t := stored[state.Tombstone](m.world, state.TombstoneKey(each.name, v.id)); t != nil && slices.Contains(m.nodeIDs, t.NodeID) {
+		if t := stored[model.Tombstone](m.world, model.TombstoneKey(each.name, v.id)); t != nil && slices.Contains(m.nodeIDs, t.NodeID) {
 			leaving = append(leaving, each.name)
 		}
 	}
 	may := len(leaving) > 0
 	for _, a := range m.attachmentsHere(v) {
-		if a.Phase == state.Attached || a.Phase == state.Attaching && slices.Contains(leaving, a.Node) {
+		if a.Phase == model.Attached || a.Phase == model.Attaching && slices.Contains(leaving, a.Node) {
 			return false
 		}
-		may = may || a.Phase == state.Detaching
+		may = may || a.Phase == model.Detaching
 	}
 	return may
 }

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/belay-storage/belay/internal/node"
+	"github.com/belay-storage/belay/internal/core/node"
 )
 
 var errFull = errors.New("the disk is full")

@@ -4,11 +4,11 @@ import (
 	"context"
 	"slices"
 
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/node"
-	"github.com/belay-storage/belay/internal/records"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/node"
+	"github.com/belay-storage/belay/internal/core/records"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // machine is a host: its kernel, its disk, and the belay that runs on it.

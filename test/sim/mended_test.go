@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/core/layout"
 )
 
 func TestDeadStageUnderTwoWorkloadsIsMended(t *testing.T) {

@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // plants are the five failures that belay exists to end. Each is put back by
@@ -33,7 +33,7 @@ type plants struct {
 func (w *world) doctor(batch store.Batch) store.Batch {
 	if w.forgetfulController && batch.Reset {
 		batch.Entries = slices.DeleteFunc(batch.Entries, func(entry store.Entry) bool {
-			return state.Parse(entry.Key).Kind == api.KindAttachment
+			return model.Parse(entry.Key).Kind == api.KindAttachment
 		})
 	}
 	return batch

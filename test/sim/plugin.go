@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
 )
 
 var (

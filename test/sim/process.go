@@ -8,16 +8,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/belay-storage/belay/internal/attach"
-	"github.com/belay-storage/belay/internal/cluster"
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/engine"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/node"
-	"github.com/belay-storage/belay/internal/records"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/status"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/cluster"
+	"github.com/belay-storage/belay/internal/core/controller"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/engine"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/node"
+	"github.com/belay-storage/belay/internal/core/records"
+	"github.com/belay-storage/belay/internal/core/status"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // process is one run of belay on a machine, put together as the daemon does it.
@@ -41,7 +41,7 @@ type process struct {
 type term struct {
 	number     int
 	process    *process
-	controller *attach.Controller
+	controller *controller.Controller
 	board      *status.Board
 	watch      *watch
 	deposed    time.Time
@@ -98,7 +98,7 @@ func (m *machine) start() {
 func (p *process) join() {
 	w := p.world
 	direct := client{world: w}
-	if !w.store.has(state.ClusterKey) {
+	if !w.store.has(model.ClusterKey) {
 		found := cluster.Found
 		if w.founded {
 			found = cluster.Refound
@@ -109,11 +109,11 @@ func (p *process) join() {
 	if p.everForgotten {
 		w.store.backup = nil // one that lacks a node cannot wait for it
 	}
-	if !p.cutOff || !w.store.has(state.NodeKey(p.name)) {
+	if !p.cutOff || !w.store.has(model.NodeKey(p.name)) {
 		must(cluster.Join(background, direct, p.name, "root-"+p.name, w.now))
 	}
-	storeID := stored[state.Cluster](w, state.ClusterKey).Store
-	p.watch = w.store.follow(p, p.name+"'s node", state.NodePrefix(p.name), func(batch store.Batch) { p.node.Hear(storeID, batch) })
+	storeID := stored[model.Cluster](w, model.ClusterKey).Store
+	p.watch = w.store.follow(p, p.name+"'s node", model.NodePrefix(p.name), func(batch store.Batch) { p.node.Hear(storeID, batch) })
 	if w.sole() {
 		p.watch.deliver()
 		if p.node.Behind() || p.seen > w.store.revision {
@@ -182,11 +182,11 @@ func (p *process) lead() {
 	w.terms++
 	w.say("%s: leads in term %d", p.name, w.terms)
 	t := &term{number: w.terms, process: p, board: p.newBoard()}
-	var fencer attach.Fencer
+	var fencer controller.Fencer
 	if w.fences {
-		fencer = attach.Fencer{After: fenceAfter, PowerOff: t.powerOff}
+		fencer = controller.Fencer{After: fenceAfter, PowerOff: t.powerOff}
 	}
-	t.controller = attach.New(attach.Config{
+	t.controller = controller.New(controller.Config{
 		Cluster: clusterName, Node: p.name, Engine: p.engine, Board: t.board, Elected: !w.sole(), Fencer: fencer,
 		Store: client{world: w, process: p, term: t}, Records: recordFiles{p.machine},
 		Remote: func(node, name string) driver.Driver {

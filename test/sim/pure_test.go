@@ -31,11 +31,11 @@ var impure = map[string][]string{
 }
 
 // realTime is the shell that runs an engine on the real clock. No planner uses it.
-var realTime = filepath.FromSlash("../../internal/engine/loop.go")
+var realTime = filepath.FromSlash("../../internal/core/engine/loop.go")
 
 // The simulator proves nothing of code that can reach past its fakes.
 func TestPlannersDoNoIOAndReadNoClock(t *testing.T) {
-	packages := []string{"internal/node", "internal/attach"}
+	packages := []string{"internal/core/node", "internal/core/controller"}
 	for i := 0; i < len(packages); i++ {
 		files, err := filepath.Glob(filepath.Join("../..", packages[i], "*.go"))
 		if err != nil || len(files) == 0 {
@@ -56,7 +56,7 @@ func TestPlannersDoNoIOAndReadNoClock(t *testing.T) {
 			}
 		}
 	}
-	if !slices.Contains(packages, "internal/layout") {
+	if !slices.Contains(packages, "internal/core/layout") {
 		t.Errorf("the imports were not followed: only %v were read", packages)
 	}
 }
@@ -67,7 +67,7 @@ func TestPurityCheckFindsEachKindOfFault(t *testing.T) {
 		`import "golang.org/x/sys/unix"`,
 		`import . "time"`,
 		`import clock "time"; var now = clock.Now`,
-		`import "` + module + `internal/engine"; var loop = engine.NewLoop()`,
+		`import "` + module + `internal/core/engine"; var loop = engine.NewLoop()`,
 		`func f() { go f() }`,
 	} {
 		if _, faults := inspect(t, "planted.go", []byte("package p; "+source)); len(faults) != 1 {

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/records"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/records"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 var errNoRoom = &driver.Error{Code: driver.Exhausted, Message: "there is no room for the volume"}
@@ -41,7 +41,7 @@ func (f recordFiles) Put(_ context.Context, record records.Record) error {
 		return errFull
 	}
 	return f.change("record of "+record.Volume.Name, func() {
-		f.world.checkNoSecret("a record", state.Encode(record))
+		f.world.checkNoSecret("a record", model.Encode(record))
 		f.volumeRecords[record.Key().ID()] = record
 	})
 }
@@ -82,7 +82,7 @@ func (m *machine) fillPool() {
 // noteVolume takes in a volume that is new to the store. A claim must not be
 // given a new one while data that a workload wrote for it is still kept.
 func (w *world) noteVolume(entry store.Entry) {
-	added, err := state.Decode[state.Volume](entry)
+	added, err := model.Decode[model.Volume](entry)
 	must(err)
 	c := find(w.user.claims, func(c *claim) bool { return c.name == added.Claim.Name })
 	if c == nil || added.Provision == nil {
@@ -100,7 +100,7 @@ func (w *world) noteVolume(entry store.Entry) {
 		}
 	}
 	w.user.madeFor[added.Name] = c
-	if declared := stored[api.Meta](w, state.Key(added.Claim)); c.reclaim == api.Delete && !declared.Deleted.IsZero() {
+	if declared := stored[api.Meta](w, model.Key(added.Claim)); c.reclaim == api.Delete && !declared.Deleted.IsZero() {
 		w.user.condemned[added.Name] = true
 	}
 }
@@ -108,7 +108,7 @@ func (w *world) noteVolume(entry store.Entry) {
 // followBindings keeps each claim's volume that which the store last gave it.
 func (w *world) followBindings() {
 	for _, c := range w.user.claims {
-		if declared := stored[state.Claim](w, state.Key(ref(api.KindClaim, c.name))); declared != nil {
+		if declared := stored[model.Claim](w, model.Key(ref(api.KindClaim, c.name))); declared != nil {
 			c.volume = cmp.Or(declared.Volume, c.volume)
 		}
 	}

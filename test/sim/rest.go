@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/state"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 // patience is longer than any stall and the backoffs that follow it.
@@ -40,12 +40,12 @@ func (w *world) auditAll() (rests bool) {
 func (u *user) supply() {
 	var objects api.Objects
 	for _, c := range u.claims {
-		declared := stored[state.Claim](u.world, state.Key(ref(api.KindClaim, c.name)))
-		if c.kind.csi && declared != nil && declared.Volume == "" && !u.world.store.has(state.Key(ref(api.KindClass, c.name))) {
+		declared := stored[model.Claim](u.world, model.Key(ref(api.KindClaim, c.name)))
+		if c.kind.csi && declared != nil && declared.Volume == "" && !u.world.store.has(model.Key(ref(api.KindClass, c.name))) {
 			objects.Classes = append(objects.Classes, c.class())
 		}
 	}
-	if slices.ContainsFunc(u.claims, func(c *claim) bool { return c.secrets }) && !u.world.store.has(state.Key(secretRef)) {
+	if slices.ContainsFunc(u.claims, func(c *claim) bool { return c.secrets }) && !u.world.store.has(model.Key(secretRef)) {
 		objects.Secrets = []api.Data{u.secret()}
 	}
 	if len(objects.Refs()) > 0 {
@@ -78,12 +78,12 @@ func (w *world) requireConvergence() {
 		promise = noneIsDelayed
 	}
 	for _, each := range w.user.workloads {
-		declared := stored[api.Workload](w, state.Key(each.ref()))
+		declared := stored[api.Workload](w, model.Key(each.ref()))
 		if declared == nil || w.waitsForStuck(each) {
 			continue
 		}
 		m := w.machine(declared.Spec.Node)
-		node := stored[state.Node](w, state.NodeKey(m.name))
+		node := stored[model.Node](w, model.NodeKey(m.name))
 		switch {
 		case slices.ContainsFunc(each.uses, w.beyondRepair):
 			rests = true
@@ -112,9 +112,9 @@ func (w *world) requireConvergence() {
 // deletion of everything would hide.
 func (w *world) checkNothingUnwanted() {
 	for _, m := range w.machines {
-		node := stored[state.Node](w, state.NodeKey(m.name))
+		node := stored[model.Node](w, model.NodeKey(m.name))
 		wanted := slices.DeleteFunc(slices.Clone(w.user.workloads), func(each *workload) bool {
-			declared := stored[api.Workload](w, state.Key(each.ref()))
+			declared := stored[api.Workload](w, model.Key(each.ref()))
 			return declared == nil || declared.Spec.Node != m.name || node.Drained || node.Fence != nil
 		})
 		if w.unexplainable(m) {
@@ -154,13 +154,13 @@ func (w *world) upToDate(r readiness) bool {
 	if r.use.kind != secretFiles {
 		return true
 	}
-	secret := stored[api.Data](w, state.Key(secretRef))
+	secret := stored[api.Data](w, model.Key(secretRef))
 	return secret == nil || string(secret.Values[editionKey]) == r.point.edition
 }
 
 func (w *world) whyNot(each *workload, m *machine) string {
-	note, _ := m.process.board.Get(state.AssignmentKey(m.name, each.ref()))
-	planned, _ := w.store.leader.board.Get(state.Key(each.ref()))
+	note, _ := m.process.board.Get(model.AssignmentKey(m.name, each.ref()))
+	planned, _ := w.store.leader.board.Get(model.Key(each.ref()))
 	return describe(note) + "; " + describe(planned)
 }
 
@@ -190,9 +190,9 @@ func (w *world) beyondRepair(u *use) bool {
 func (w *world) excused(u *use, m *machine) bool {
 	c := u.claim
 	if c == nil {
-		return u.kind == secretFiles && !w.store.has(state.Key(secretRef))
+		return u.kind == secretFiles && !w.store.has(model.Key(secretRef))
 	}
-	volume := stored[state.Volume](w, state.Key(ref(api.KindVolume, c.volume)))
+	volume := stored[model.Volume](w, model.Key(ref(api.KindVolume, c.volume)))
 	if volume != nil && volume.Node != "" && volume.Node != m.name {
 		return true
 	}
@@ -221,10 +221,10 @@ func (w *world) excused(u *use, m *machine) bool {
 // has reports whether a use has its volume on the machine, or may have.
 func (m *machine) has(each *workload, u *use) bool {
 	p := m.at(layout.Point{Volume: u.claim.id(), Target: u.target})
-	switch a := stored[state.Assignment](m.world, state.AssignmentKey(m.name, each.ref())); {
+	switch a := stored[model.Assignment](m.world, model.AssignmentKey(m.name, each.ref())); {
 	case p.mount != nil:
 		return true
-	case a != nil && slices.ContainsFunc(a.Uses, func(assigned state.Use) bool { return assigned.Name == u.name }):
+	case a != nil && slices.ContainsFunc(a.Uses, func(assigned model.Use) bool { return assigned.Name == u.name }):
 		// It may itself wait, for a reason that is checked in its turn.
 		return u.claim.access == api.ReadWriteOncePod || m.attachment(m.world.backend.named(u.kind, u.claim.volume, m)) != nil
 	default:
@@ -281,9 +281,9 @@ func (w *world) requireCleanEnd() {
 
 func (w *world) deleteAll(kinds ...api.Kind) {
 	for _, kind := range kinds {
-		for _, entry := range w.store.list(state.Prefix(kind, "")) {
-			what := state.Parse(entry.Key).Ref
-			if kind == api.KindVolume && stored[state.Volume](w, entry.Key).InPool() {
+		for _, entry := range w.store.list(model.Prefix(kind, "")) {
+			what := model.Parse(entry.Key).Ref
+			if kind == api.KindVolume && stored[model.Volume](w, entry.Key).InPool() {
 				w.user.destroy(what.Name)
 			} else {
 				w.user.delete(what)
@@ -297,7 +297,7 @@ func (w *world) releaseAll(m *machine) {
 	for range 2 {
 		advice := m.process.node.Warnings()
 		for _, each := range w.user.workloads {
-			note, _ := m.process.board.Get(state.AssignmentKey(m.name, each.ref()))
+			note, _ := m.process.board.Get(model.AssignmentKey(m.name, each.ref()))
 			advice = append(advice, note.Reason)
 		}
 		for _, line := range advice {
@@ -335,7 +335,7 @@ func (w *world) checkNothingLeft() {
 		}
 	}
 	for _, entry := range w.store.list("") {
-		if kind := state.Parse(entry.Key).Kind; kind != state.KindCluster && kind != api.KindNode {
+		if kind := model.Parse(entry.Key).Kind; kind != model.KindCluster && kind != api.KindNode {
 			note, _ := w.store.leader.board.Get(entry.Key)
 			leak("the store still has %s: %s", entry.Key, describe(note))
 		}

@@ -5,7 +5,7 @@ import (
 	"io"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
 )
 
 // Run plays one seed, and returns the first violation, if there is one. It

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/status"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/status"
 )
 
 // orders is how many ways a scenario is played, in what its script leaves open.
@@ -120,7 +120,7 @@ func (m *machine) pointOf(w *workload) *point {
 }
 
 func (m *machine) noteOn(w *workload) status.Note {
-	note, _ := m.process.board.Get(state.AssignmentKey(m.name, w.ref()))
+	note, _ := m.process.board.Get(model.AssignmentKey(m.name, w.ref()))
 	return note
 }
 
@@ -139,7 +139,7 @@ func (m *machine) restart() {
 	m.start()
 }
 
-func (s *scene) exists(w *workload) bool { return s.store.has(state.Key(w.ref())) }
+func (s *scene) exists(w *workload) bool { return s.store.has(model.Key(w.ref())) }
 
 // leader makes a machine's controller the leader.
 func (s *scene) leader(m *machine) {

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 var errUnreachable = fmt.Errorf("%w: it cannot be reached", store.ErrRefused)
@@ -55,7 +55,7 @@ func (s *fakeStore) list(prefix string) []store.Entry {
 
 // stored decodes what the store holds now, and is nil for an absent key.
 func stored[T any](w *world, key string) *T {
-	object, err := state.Decode[T](w.store.entries[key])
+	object, err := model.Decode[T](w.store.entries[key])
 	if err != nil {
 		panic(err)
 	}

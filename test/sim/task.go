@@ -5,7 +5,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/belay-storage/belay/internal/engine"
+	"github.com/belay-storage/belay/internal/core/engine"
 )
 
 var (

@@ -3,8 +3,8 @@ package sim
 import (
 	"context"
 
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/node"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/node"
 )
 
 // CheckCopies finds none, since the simulated kernel has one mount table.

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/cluster"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/server"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/status"
+	"github.com/belay-storage/belay/internal/apiserver"
+	"github.com/belay-storage/belay/internal/core/cluster"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/status"
 )
 
 const (
@@ -38,7 +38,7 @@ type user struct {
 	workloads []*workload
 	// settings, if there are any, are in every manifest.
 	settings *api.Driver
-	services map[string]*server.Service
+	services map[string]*apiserver.Service
 	// madeFor holds the claim of each volume, by the volume's name. condemned holds
 	// those whose data the user has said may go, and givenUp those that belay was
 	// told to forget.
@@ -159,21 +159,21 @@ func (u *user) manifest(w *workload, node string) api.Objects {
 		}
 		class := c.kind.Name
 		if c.kind.csi {
-			if class = c.name; !u.world.store.has(state.Key(ref(api.KindClass, class))) {
+			if class = c.name; !u.world.store.has(model.Key(ref(api.KindClass, class))) {
 				objects.Classes = append(objects.Classes, c.class())
 			}
 		}
 		// Applying a deleted claim again takes its deletion back.
-		if declared := stored[api.Meta](u.world, state.Key(ref(api.KindClaim, c.name))); declared == nil || !declared.Deleted.IsZero() && u.world.oneIn(2) {
+		if declared := stored[api.Meta](u.world, model.Key(ref(api.KindClaim, c.name))); declared == nil || !declared.Deleted.IsZero() && u.world.oneIn(2) {
 			objects.Claims = append(objects.Claims, api.Claim{
 				Meta: meta(c.name), Spec: api.ClaimSpec{Class: &class, Size: 1 << 30, AccessModes: []api.AccessMode{c.access}},
 			})
 		}
 	}
-	if needsSecret && !u.world.store.has(state.Key(secretRef)) {
+	if needsSecret && !u.world.store.has(model.Key(secretRef)) {
 		objects.Secrets = []api.Data{u.secret()}
 	}
-	if u.settings != nil && !u.world.store.has(state.Key(u.settings.Ref(api.KindDriver))) {
+	if u.settings != nil && !u.world.store.has(model.Key(u.settings.Ref(api.KindDriver))) {
 		objects.Drivers = []api.Driver{*u.settings}
 	}
 	objects.Workloads = []api.Workload{{Meta: meta(w.name), Spec: spec}}
@@ -197,9 +197,9 @@ func (u *use) volume() api.WorkloadVolume {
 	return volume
 }
 
-func (u *user) service(m *machine) *server.Service {
+func (u *user) service(m *machine) *apiserver.Service {
 	if u.services[m.name] == nil {
-		u.services[m.name] = server.New(server.Config{
+		u.services[m.name] = apiserver.New(apiserver.Config{
 			Store: client{world: u.world}, Node: m.name, Notes: local{m}, Local: local{m},
 			Now: func() time.Time { return u.world.now },
 		})
@@ -207,7 +207,7 @@ func (u *user) service(m *machine) *server.Service {
 	return u.services[m.name]
 }
 
-func (u *user) anyService() *server.Service { return u.service(u.world.machines[0]) }
+func (u *user) anyService() *apiserver.Service { return u.service(u.world.machines[0]) }
 
 // did records a command's outcome. Only what the state forbids may be refused.
 func (u *user) did(command string, err error) bool {
@@ -223,10 +223,10 @@ func (u *user) store(what string, objects api.Objects, m *machine) bool {
 	for _, each := range objects.Refs() {
 		uids[each] = fmt.Sprint("uid", u.world.unique())
 	}
-	changes, err := u.service(m).Apply(background, objects, server.ApplyOptions{UIDs: uids})
+	changes, err := u.service(m).Apply(background, objects, apiserver.ApplyOptions{UIDs: uids})
 	for _, change := range changes {
 		if change.Kind == api.KindClaim && change.Action == api.Configured {
-			delete(u.condemned, stored[state.Claim](u.world, state.Key(change.Ref)).Volume)
+			delete(u.condemned, stored[model.Claim](u.world, model.Key(change.Ref)).Volume)
 		}
 	}
 	return u.did("apply "+what, err)
@@ -234,13 +234,13 @@ func (u *user) store(what string, objects api.Objects, m *machine) bool {
 
 // apply also moves a workload that is on another machine.
 func (u *user) apply(w *workload, m *machine) {
-	before := stored[api.Workload](u.world, state.Key(w.ref()))
+	before := stored[api.Workload](u.world, model.Key(w.ref()))
 	if !u.store(w.name+" on "+m.name, u.manifest(w, m.name), m) || before == nil {
 		return
 	}
 	if before.Spec.Node != m.name {
 		u.world.machine(before.Spec.Node).permit(w)
-	} else if before.UID != stored[api.Meta](u.world, state.Key(w.ref())).UID {
+	} else if before.UID != stored[api.Meta](u.world, model.Key(w.ref())).UID {
 		m.permitUnmount(w)
 	}
 }
@@ -267,10 +267,10 @@ func (u *user) delete(what api.Ref) {
 		}
 	case api.KindClaim:
 		if c := find(u.claims, func(c *claim) bool { return c.name == what.Name }); c != nil && c.reclaim == api.Delete {
-			u.condemned[stored[state.Claim](u.world, state.Key(what)).Volume] = true
+			u.condemned[stored[model.Claim](u.world, model.Key(what)).Volume] = true
 		}
 	case api.KindVolume:
-		if !stored[state.Volume](u.world, state.Key(what)).Destroy {
+		if !stored[model.Volume](u.world, model.Key(what)).Destroy {
 			u.givenUp[what.Name] = true
 		}
 	}

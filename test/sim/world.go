@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/belay-storage/belay/internal/server"
+	"github.com/belay-storage/belay/internal/apiserver"
 )
 
 const (
@@ -81,7 +81,7 @@ func newWorld(seed uint64, trace io.Writer) *world {
 	w := &world{random: rand.New(rand.NewPCG(seed, 0)), now: start, trace: trace}
 	w.store, w.backend = newStore(w), &backend{world: w, kinds: []*kind{dir, disk, emptyDir, secretFiles, nfs}}
 	w.barred, w.script = map[string]bool{}, map[string]fate{}
-	w.user = &user{world: w, services: map[string]*server.Service{},
+	w.user = &user{world: w, services: map[string]*apiserver.Service{},
 		madeFor: map[string]*claim{}, condemned: map[string]bool{}, givenUp: map[string]bool{}}
 	return w
 }

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/mounts"
 	"github.com/belay-storage/belay/test/fusetest"
 	"github.com/belay-storage/belay/test/harness"

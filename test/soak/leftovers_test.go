@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/state"
-	"github.com/belay-storage/belay/internal/store/bolt"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/store/local/bolt"
 	"github.com/belay-storage/belay/test/sandbox"
 )
 
@@ -26,7 +26,7 @@ const notesFile = "status.json"
 
 var (
 	// lastingKinds are those of the keys that a host with nothing declared may have.
-	lastingKinds = []api.Kind{state.KindCluster, api.KindNode}
+	lastingKinds = []api.Kind{model.KindCluster, api.KindNode}
 	rootEntries  = []string{
 		layout.Socket, layout.Identity, "root.path", "machine.json", "pools", layout.Store, layout.Journal,
 		layout.Drivers, layout.Volumes, layout.Staging, layout.Workloads, layout.Quarantine, layout.Paths,
@@ -78,9 +78,9 @@ func (r *rig) leftKeys() (left []string, err error) {
 	}
 	entries, _, err := s.List(context.Background(), "")
 	for _, entry := range entries {
-		kind := state.Parse(entry.Key).Kind
-		if kind == state.KindTombstone {
-			if t, err := state.Decode[state.Tombstone](entry); err == nil && time.Now().Before(t.Until) {
+		kind := model.Parse(entry.Key).Kind
+		if kind == model.KindTombstone {
+			if t, err := model.Decode[model.Tombstone](entry); err == nil && time.Now().Before(t.Until) {
 				continue
 			}
 		}
@@ -101,7 +101,7 @@ func (r *rig) leftNotes() error {
 	var saved struct{ Notes map[string]json.RawMessage }
 	err = json.Unmarshal(text, &saved)
 	for key, note := range saved.Notes {
-		if !slices.Contains(lastingKinds, state.Parse(key).Kind) {
+		if !slices.Contains(lastingKinds, model.Parse(key).Kind) {
 			err = errors.Join(err, fmt.Errorf("left: a note on %s: %s", key, note))
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/mounts"
 	"github.com/belay-storage/belay/test/etcdtest"
 	"github.com/belay-storage/belay/test/harness"

@@ -6,7 +6,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
 )
 
 // Errorf returns an error with a code.

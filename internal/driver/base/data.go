@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/layout"
 )
 
 // maxHandle leaves room for a suffix in a file name of 255 bytes.

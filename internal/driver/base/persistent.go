@@ -3,7 +3,7 @@ package base
 import (
 	"slices"
 
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
 )
 
 // Hardened returns the request with nosuid and nodev before its own mount

@@ -1,8 +1,8 @@
 package base
 
 import (
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/root"
+	"github.com/belay-storage/belay/internal/agent/root"
+	"github.com/belay-storage/belay/internal/core/driver"
 )
 
 // CheckPool is Busy while a disk that holds a root's volumes is missing. Until

@@ -4,7 +4,7 @@ import (
 	"context"
 	"path/filepath"
 
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/rmtree"
 )
 

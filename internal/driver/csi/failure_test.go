@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
 )
 
 func TestFailureHidesSecretsHoweverTheyAreSpelled(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
 )
 
 // Measure implements driver.Measurer.

@@ -11,8 +11,8 @@ import (
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/scrub"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/scrub"
 )
 
 const handshakeBound = 30 * time.Second

@@ -17,7 +17,7 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
 )
 
 // settleBound is how long Settled waits for a socket that says nothing.

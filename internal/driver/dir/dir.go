@@ -8,9 +8,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
-	"github.com/belay-storage/belay/internal/driver/mount"
+	"github.com/belay-storage/belay/internal/linux/mount"
 )
 
 var errBlock = base.Errorf(driver.Rejected, "class dir has no raw block volumes: ask for class disk")

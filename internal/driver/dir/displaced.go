@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
-	"github.com/belay-storage/belay/internal/expected"
+	"github.com/belay-storage/belay/internal/linux/hostconf"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -41,7 +41,7 @@ func (d Driver) Displaced(handle string, m mounts.Mount) string {
 			"then restore the directory, and delete and apply the workload", path)
 	default:
 		return fmt.Sprintf("its directory %s was moved while in use, and its writes go to %s on that filesystem; move it back, "+
-			"or save the data with `cp -a %s DIRECTORY` and delete the workload", path, m.Root, expected.Quote(m.Path+"/."))
+			"or save the data with `cp -a %s DIRECTORY` and delete the workload", path, m.Root, hostconf.Quote(m.Path+"/."))
 	}
 }
 

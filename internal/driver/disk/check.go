@@ -13,14 +13,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
-	"github.com/belay-storage/belay/internal/driver/mount"
-	"github.com/belay-storage/belay/internal/expected"
+	"github.com/belay-storage/belay/internal/linux/hostconf"
+	"github.com/belay-storage/belay/internal/linux/mount"
 )
 
 func (v Volume) repairCommand() string {
-	return "`belay volume check " + expected.Quote(v.Name) + " --repair`"
+	return "`belay volume check " + hostconf.Quote(v.Name) + " --repair`"
 }
 
 func (v Volume) errDamaged() error {

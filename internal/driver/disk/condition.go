@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/driver/base"
-	"github.com/belay-storage/belay/internal/driver/loop"
+	"github.com/belay-storage/belay/internal/linux/loop"
 	"github.com/belay-storage/belay/mounts"
 )
 

@@ -13,12 +13,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/driver/base"
-	"github.com/belay-storage/belay/internal/driver/loop"
-	"github.com/belay-storage/belay/internal/driver/mount"
-	"github.com/belay-storage/belay/internal/expected"
-	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/linux/hostconf"
+	"github.com/belay-storage/belay/internal/linux/loop"
+	"github.com/belay-storage/belay/internal/linux/mount"
 )
 
 // A volume's middle layer is a loop device.
@@ -139,7 +139,7 @@ func (v Volume) displacement(device, mountedAt string) Trouble {
 	}
 	save := "cp --sparse=always " + device + " FILE"
 	if mountedAt != "" {
-		save = "cp -a " + expected.Quote(mountedAt+"/.") + " DIRECTORY"
+		save = "cp -a " + hostconf.Quote(mountedAt+"/.") + " DIRECTORY"
 	}
 	return Trouble{code, "its image " + v.Path + " was removed or replaced while in use, and the data lasts only until the volume is released",
 		"save it now with `" + save + "`, then delete the workload"}

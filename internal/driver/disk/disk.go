@@ -12,11 +12,11 @@ import (
 	"io/fs"
 	"path/filepath"
 
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/driver/base"
-	"github.com/belay-storage/belay/internal/driver/loop"
-	"github.com/belay-storage/belay/internal/driver/mount"
-	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/linux/loop"
+	"github.com/belay-storage/belay/internal/linux/mount"
 )
 
 // ParameterPreallocate is the class parameter that, set to "false", makes thin

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/driver/base"
-	"github.com/belay-storage/belay/internal/driver/loop"
-	"github.com/belay-storage/belay/internal/driver/mount"
+	"github.com/belay-storage/belay/internal/linux/loop"
+	"github.com/belay-storage/belay/internal/linux/mount"
 )
 
 const lostAndFound = "/lost+found"

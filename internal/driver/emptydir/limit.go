@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/driver/disk"
-	"github.com/belay-storage/belay/internal/driver/mount"
+	"github.com/belay-storage/belay/internal/linux/mount"
 )
 
 const mebibyte = 1 << 20

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
 )
 

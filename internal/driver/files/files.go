@@ -14,10 +14,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/driver/base"
-	"github.com/belay-storage/belay/internal/driver/mount"
-	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/rmtree"
 )
 

@@ -5,24 +5,24 @@ import (
 	"os"
 	"slices"
 
-	"github.com/belay-storage/belay/internal/container"
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
-	"github.com/belay-storage/belay/internal/expected"
-	"github.com/belay-storage/belay/internal/pathtext"
+	"github.com/belay-storage/belay/internal/linux/container"
+	"github.com/belay-storage/belay/internal/linux/fspath"
+	"github.com/belay-storage/belay/internal/linux/hostconf"
 	"github.com/belay-storage/belay/mounts"
 )
 
 // checkMounts is Busy while a disk that belongs above, at or beneath a path is
 // not there. Its directory would pass for an empty disk.
 func checkMounts(path string, required bool) error {
-	path = expected.Resolve(path)
-	configured, err := expected.Read("/")
+	path = hostconf.Resolve(path)
+	configured, err := hostconf.Read("/")
 	if err != nil {
 		return fmt.Errorf("find which disks belong at %s: %w", path, err)
 	}
 	for _, want := range configured {
-		if want.Point = expected.Toward(want.Point, path); concerns(want, path) && !expected.IsMounted(want.Point) {
+		if want.Point = hostconf.Toward(want.Point, path); concerns(want, path) && !hostconf.IsMounted(want.Point) {
 			return missing(want, "")
 		}
 	}
@@ -45,11 +45,11 @@ func checkMounts(path string, required bool) error {
 }
 
 // concerns leaves out a disk beneath the path that is mounted only now and then.
-func concerns(want expected.Mount, path string) bool {
-	return want.Point != "/" && (pathtext.Contains(want.Point, path) || pathtext.Contains(path, want.Point) && !want.Manual)
+func concerns(want hostconf.Mount, path string) bool {
+	return want.Point != "/" && (fspath.Contains(want.Point, path) || fspath.Contains(path, want.Point) && !want.Manual)
 }
 
-func missing(want expected.Mount, where string) error {
+func missing(want hostconf.Mount, where string) error {
 	return base.Errorf(driver.Busy, "%s%s, but nothing is mounted there: mount it (%s), and belay will go on", where, want, want.Command())
 }
 
@@ -59,7 +59,7 @@ func checkHost(sight *container.Sight, path string) error {
 			"start belay with a recursive bind of a directory above it that follows the host (docker: -v DIR:DIR:rslave; Kubernetes: mountPropagation: HostToContainer)",
 			m.Source, m.Type, m.Path)
 	}
-	configured, _ := expected.Read(container.HostRoot) // it takes the right to inspect PID 1
+	configured, _ := hostconf.Read(container.HostRoot) // it takes the right to inspect PID 1
 	names := sight.HostPaths(path)
 	for _, want := range configured {
 		if slices.ContainsFunc(names, func(name string) bool { return concerns(want, name) }) {

@@ -7,11 +7,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/driver/base"
-	"github.com/belay-storage/belay/internal/driver/mount"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/pathtext"
+	"github.com/belay-storage/belay/internal/linux/fspath"
+	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -47,7 +47,7 @@ func (g *rootGuard) check(source *os.File) error {
 }
 
 func checkOverlap(name, path, root string) error {
-	if pathtext.Contains(path, root) || pathtext.Contains(filepath.Join(root, layout.Workloads), path) || pathtext.Contains(filepath.Join(root, layout.Staging), path) {
+	if fspath.Contains(path, root) || fspath.Contains(filepath.Join(root, layout.Workloads), path) || fspath.Contains(filepath.Join(root, layout.Staging), path) {
 		return base.Errorf(driver.Rejected, "%s overlaps belay's root %s, and would keep other volumes in use: name a narrower path", name, root)
 	}
 	return nil

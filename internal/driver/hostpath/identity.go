@@ -12,11 +12,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/driver/mount"
-	"github.com/belay-storage/belay/internal/expected"
-	"github.com/belay-storage/belay/internal/host"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/pathtext"
+	"github.com/belay-storage/belay/internal/agent/points"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/linux/fspath"
+	"github.com/belay-storage/belay/internal/linux/hostconf"
+	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -71,7 +71,7 @@ func (i Identity) allows(found Identity) bool {
 		return false
 	default:
 		// It is new at each mount, so all that can be told is that it is missing.
-		return found.Point == i.Point || found.Point == "" || !pathtext.Contains(found.Point, i.Point)
+		return found.Point == i.Point || found.Point == "" || !fspath.Contains(found.Point, i.Point)
 	}
 }
 
@@ -109,7 +109,7 @@ func identify(file *os.File, inside bool) (Identity, error) {
 	}
 	// tmpfs and overlayfs have a UUID too, but a new one at each mount.
 	if unix.Major(m.Device) != 0 && m.Type != "fuseblk" {
-		id.UUID, err = host.FilesystemUUID(fd, m.Type)
+		id.UUID, err = points.FilesystemUUID(fd, m.Type)
 	}
 	return id, err
 }
@@ -133,7 +133,7 @@ func identifyDevice(file *os.File) (Identity, error) {
 
 // identifyPath describes the filesystem that a path is on, or would be made on.
 func identifyPath(path string, inside bool) (Identity, error) {
-	path = expected.Resolve(path)
+	path = hostconf.Resolve(path)
 	file, err := pin(path)
 	for errors.Is(err, fs.ErrNotExist) && path != "/" {
 		path = filepath.Dir(path)

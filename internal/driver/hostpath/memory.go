@@ -11,12 +11,12 @@ import (
 	"sync"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/agent/root"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/driver/base"
-	"github.com/belay-storage/belay/internal/expected"
-	"github.com/belay-storage/belay/internal/layout"
-	"github.com/belay-storage/belay/internal/pathtext"
-	"github.com/belay-storage/belay/internal/root"
+	"github.com/belay-storage/belay/internal/linux/fspath"
+	"github.com/belay-storage/belay/internal/linux/hostconf"
 )
 
 const memoFormat = 1
@@ -92,10 +92,10 @@ func recognise(dir, path string, found Identity, keep bool) error {
 		return nil
 	case found.Disk != "":
 		return base.Errorf(driver.Busy, "%s is another disk (%s) than the one first published from there (%s): "+
-			"attach that one, and belay will go on; or take this one with `belay volume accept %s`", path, found, first.Filesystem, expected.Quote(path))
+			"attach that one, and belay will go on; or take this one with `belay volume accept %s`", path, found, first.Filesystem, hostconf.Quote(path))
 	}
 	return base.Errorf(driver.Busy, "%s is on another filesystem (%s) than the one first published from there (%s): "+
-		"mount that one, and belay will go on; or take this one with `belay volume accept %s`", path, found, first.Filesystem, expected.Quote(path))
+		"mount that one, and belay will go on; or take this one with `belay volume accept %s`", path, found, first.Filesystem, hostconf.Quote(path))
 }
 
 func (m memo) identifyAgain() (Identity, error) {
@@ -121,7 +121,7 @@ func Accept(dir, top string) ([]api.Acceptance, error) {
 	var done []api.Acceptance
 	var changed []memo
 	var unread error
-	resolved := expected.Resolve(top)
+	resolved := hostconf.Resolve(top)
 	for _, entry := range entries {
 		if !strings.HasSuffix(entry.Name(), ".json") {
 			continue
@@ -131,7 +131,7 @@ func Accept(dir, top string) ([]api.Acceptance, error) {
 			unread = err // it may be another path's
 			continue
 		}
-		if !pathtext.Contains(top, m.Path) && !pathtext.Contains(resolved, expected.Toward(m.Path, resolved)) {
+		if !fspath.Contains(top, m.Path) && !fspath.Contains(resolved, hostconf.Toward(m.Path, resolved)) {
 			continue
 		}
 		now, err := m.identifyAgain()

@@ -7,11 +7,11 @@ import (
 	"sync"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/driver/base"
-	"github.com/belay-storage/belay/internal/driver/mount"
-	"github.com/belay-storage/belay/internal/expected"
-	"github.com/belay-storage/belay/internal/layout"
+	"github.com/belay-storage/belay/internal/linux/hostconf"
+	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -19,7 +19,7 @@ import (
 // things stand. It looks into no mount but that of "/", so it cannot hang, and
 // a publish may refuse more.
 func Vet(root, path string, propagation api.Propagation) error {
-	resolved := expected.Toward(path, "/")
+	resolved := hostconf.Toward(path, "/")
 	if err := checkOverlap(path, resolved, root); err != nil || propagation == "" {
 		return err
 	}
@@ -39,7 +39,7 @@ func checkPropagation(path string, holder mounts.Mount, propagation api.Propagat
 		kind = "a slave"
 	}
 	return base.Errorf(driver.Busy, "mountPropagation %s cannot be had: %s is on the mount at %s, which is %s, not shared: "+
-		"run `mount --make-rshared %s`, or in a container bind it with rshared", propagation, path, holder.Path, kind, expected.Quote(holder.Path))
+		"run `mount --make-rshared %s`, or in a container bind it with rshared", propagation, path, holder.Path, kind, hostconf.Quote(holder.Path))
 }
 
 // tying makes the look for overlaps and the mount one step.
@@ -88,7 +88,7 @@ func checkAlone(root string, source *os.File, holder mounts.Mount) error {
 	for _, m := range table.Under(path) {
 		places = append(places, m.Origin())
 	}
-	workloads := filepath.Join(expected.Resolve(root), layout.Workloads)
+	workloads := filepath.Join(hostconf.Resolve(root), layout.Workloads)
 	for _, target := range table.Under(workloads) {
 		if filepath.Dir(filepath.Dir(target.Path)) != workloads {
 			continue

@@ -8,9 +8,9 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/belay-storage/belay/internal/driver"
+	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
-	"github.com/belay-storage/belay/internal/driver/mount"
+	"github.com/belay-storage/belay/internal/linux/mount"
 )
 
 // The system call alone resolves no name, negotiates no version, and starts no statd.

@@ -10,8 +10,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // job is the serving of one revision of a call's key.

@@ -35,7 +35,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // DefaultPrefix is above belay's keys unless Config says otherwise.

@@ -5,7 +5,7 @@ package etcd
 import (
 	"testing"
 
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/internal/store/storetest"
 	"github.com/belay-storage/belay/test/etcdtest"
 )

@@ -8,7 +8,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 var errDeposed = errors.New("this node is no longer the controller")

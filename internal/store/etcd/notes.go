@@ -8,8 +8,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/belay-storage/belay/internal/status"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/status"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // A batch keeps well within etcd's default limits of 128 operations, which a

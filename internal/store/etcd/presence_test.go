@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/belay-storage/belay/internal/driver"
-	"github.com/belay-storage/belay/internal/status"
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/status"
+	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/test/etcdtest"
 	"github.com/belay-storage/belay/test/sandbox"
 )

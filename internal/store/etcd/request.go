@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 const (

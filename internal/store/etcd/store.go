@@ -11,7 +11,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // etcd counts all the remaining keys for each page, so pages are as long as the

@@ -12,7 +12,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/test/etcdtest"
 	"github.com/belay-storage/belay/test/sandbox"
 )

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/belay-storage/belay/internal/store"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // Run runs each test on an empty store from open.

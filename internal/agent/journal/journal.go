@@ -1,0 +1,34 @@
+// Package journal keeps a node's records on its own disk. It does not look
+// inside them.
+package journal
+
+import "github.com/belay-storage/belay/internal/store/local/boltfile"
+
+// Loaded is what a journal held when it was opened. After damage, Records has
+// those that passed their checksums; any may be missing or out of date.
+type Loaded = boltfile.Loaded
+
+// Journal is an open journal.
+type Journal struct {
+	file *boltfile.File
+}
+
+// Open reads every record. Unless readOnly is set, it makes a missing journal,
+// and replaces a damaged one, which it keeps under another name.
+func Open(path string, readOnly bool) (*Journal, Loaded, error) {
+	file, loaded, err := boltfile.Open(path, boltfile.Options{Name: "journal", ReadOnly: readOnly, Salvage: true})
+	if err != nil {
+		return nil, Loaded{}, err
+	}
+	return &Journal{file}, loaded, nil
+}
+
+// Write makes one synced commit. A nil value deletes its record.
+func (j *Journal) Write(changes map[string][]byte) error { return j.file.Write(changes) }
+
+// Close releases the journal.
+func (j *Journal) Close() error { return j.file.Close() }
+
+// Count returns how many records a journal holds, and zero if it is missing.
+// It takes no lock, so the journal may be open elsewhere.
+func Count(path string) (int, error) { return boltfile.Count(path) }

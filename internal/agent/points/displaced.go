@@ -1,0 +1,36 @@
+package points
+
+import (
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/node"
+	"github.com/belay-storage/belay/internal/driver/dir"
+	"github.com/belay-storage/belay/internal/driver/disk"
+)
+
+// checkPlace overrules a sighting if the volume is displaced.
+func (h *Host) checkPlace(p *pinned, expect node.Expectation, sighting node.Sighting) (node.Sighting, error) {
+	trouble, err := h.displaced(p, expect)
+	if trouble != "" {
+		sighting.Health, sighting.Detail = node.Displaced, trouble
+	}
+	return sighting, err
+}
+
+// displaced says what to do if a built-in volume's mount shows data that is no
+// longer at its place in the pool, and is otherwise empty.
+func (h *Host) displaced(p *pinned, expect node.Expectation) (string, error) {
+	if expect.Driver == driver.Dir && p.mounted {
+		return dir.Driver{Root: h.root}.Displaced(expect.Handle, p.mount), nil
+	}
+	if expect.Driver != driver.Disk {
+		return "", nil
+	}
+	shown, mountedAt := p.mount.Device, p.path
+	if raw, ok := p.raw(expect.Block); ok {
+		shown, mountedAt = raw.Device, ""
+	}
+	if shown != expect.Filesystem.Device { // it is not the device that was verified
+		return "", nil
+	}
+	return disk.Driver{Root: h.root}.Displaced(expect.Handle, "/dev/"+deviceName(shown), mountedAt)
+}

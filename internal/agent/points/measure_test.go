@@ -1,0 +1,48 @@
+package points
+
+import (
+	"context"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/test/sandbox"
+)
+
+func TestCountThatIsCutShortOrFindsNoDataDoesNotPassForWhole(t *testing.T) {
+	h := New(sandbox.Dir(t))
+	if err := os.MkdirAll(h.root+"/volumes/dir/db", 0o700); err != nil {
+		t.Fatal(err)
+	}
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if usage, err := h.MeasureDir(ended, "db"); usage.State != api.UsagePartial || !strings.Contains(usage.Reason, "no time") {
+		t.Errorf("with no time: %+v, %v", usage, err)
+	}
+	if usage, err := h.MeasureDir(t.Context(), "missing"); err == nil {
+		t.Errorf("with no data: %+v", usage)
+	}
+}
+
+func TestQuarantineIsWalkedAgainOnlyAfterAChangeOrAWhile(t *testing.T) {
+	h := New(sandbox.Dir(t))
+	count := func(entry string, last Quarantined) Quarantined {
+		t.Helper()
+		if err := os.MkdirAll(h.root+"/quarantine/"+entry, 0o700); err != nil {
+			t.Fatal(err)
+		}
+		counted, err := h.CountQuarantine(t.Context(), last)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return counted
+	}
+	marked := count("a", Quarantined{})
+	marked.Bytes = -1
+	old := marked
+	old.At = old.At.Add(-recountAfter)
+	if same, later, changed := count("a", marked), count("a", old), count("b", marked); same.Bytes != -1 || later.Bytes < 0 || changed.Bytes < 0 {
+		t.Errorf("unchanged: %+v\nlater: %+v\nchanged: %+v", same, later, changed)
+	}
+}

@@ -1,0 +1,68 @@
+package points
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/linux/container"
+	"github.com/belay-storage/belay/mounts"
+)
+
+// CheckSight is Busy while processes that belay cannot see may be using the volumes.
+func (h *Host) CheckSight() error {
+	if h.sighted.Load() {
+		return nil
+	}
+	if err := container.CheckSight(h.root); err != nil {
+		return busy(err.Error())
+	}
+	h.sighted.Store(true)
+	return nil
+}
+
+// conclusive passes a scan on, and is Busy when what that missed is unknown. A
+// process that root may not inspect stays so for ever, as those outside a user
+// namespace do. Its table is public and is read all the same, so it is no gap.
+func (h *Host) conclusive(result *mounts.Scan, err error) (*mounts.Scan, error) {
+	if err != nil {
+		return nil, err
+	}
+	if result.Incomplete != nil && !errors.Is(result.Incomplete, fs.ErrPermission) {
+		return nil, busy("cannot tell what is mounted in other namespaces: " + result.Incomplete.Error())
+	}
+	return result, h.CheckSight()
+}
+
+// mountedIn tells a user where a mount is, and how to be rid of it.
+func mountedIn(ns *mounts.Namespace, m mounts.Mount) string {
+	switch {
+	case ns.Self:
+		return fmt.Sprintf("mounted at %s; unmount it", m.Path)
+	case len(ns.Processes) == 0:
+		return fmt.Sprintf("mounted at %s in mount namespace %d, which has no process; unmount that namespace's file", m.Path, ns.ID)
+	default:
+		return fmt.Sprintf("mounted at %s in the mount namespace of %s; stop that process, or unmount it there", m.Path, ns.Processes[0])
+	}
+}
+
+// unmountTop takes one mount off its path. It is never lazy, for that would hide
+// a user of the volume from everything that looks for one.
+func unmountTop(ctx context.Context, m mounts.Mount) error {
+	err := unix.Unmount(m.Path, unix.UMOUNT_NOFOLLOW)
+	switch {
+	case err == nil, errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENOENT):
+		return nil
+	case !errors.Is(err, unix.EBUSY):
+		return &fs.PathError{Op: "unmount", Path: m.Path, Err: err}
+	}
+	if usage, err := mounts.ScanUsage(ctx); err == nil {
+		if uses := usage.OfMount(m); len(uses) > 0 {
+			return busy(fmt.Sprintf("%s is in use by %s; stop that process", m.Path, uses[0]))
+		}
+	}
+	return busy(fmt.Sprintf("%s is in use by a process or holds another mount; see belay mounts %[1]s", m.Path))
+}

@@ -1,0 +1,92 @@
+package root
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/mounts"
+)
+
+// Moved takes the user's word that the root is now this machine's, and that its
+// earlier self will not run again. It reports whether that changed anything.
+func (r *Root) Moved() (bool, error) {
+	id, err := r.Identity()
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	if r.CheckMachine(id) == nil {
+		return false, nil
+	}
+	if err := r.saveHome(); err != nil {
+		return false, err
+	}
+	// The stamp stays until Bind has brought the records along.
+	return true, r.rebind(Binding{MachineIDs: thisMachine(), Stamp: r.binding(id).Stamp})
+}
+
+// selfPatterns match all that makes a root the one that it is. The files that
+// show it to be a copy come last, so that an interrupted Copied leaves it refused.
+var selfPatterns = []string{
+	recordsName, layout.Staging, layout.Workloads, layout.Docker, layout.Store + "*", layout.Journal + "*",
+	"manifests*.json", "docker*.json", "seen.json", "status.json", "node.key*", layout.Identity, spareName,
+}
+
+// Copied makes a new root of a copy, which keeps the data of its built-in
+// volumes and knows nothing else. It returns where the rest was set aside.
+// Unless force is set, it refuses a root that shows no sign of being a copy.
+func (r *Root) Copied(force bool) (string, error) {
+	id, err := r.Identity()
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	if !force && r.CheckMachine(id) == nil {
+		return "", fmt.Errorf("root %s belongs to this machine, as far as belay can tell; if it is a copy all the same, add --force", r.Path)
+	}
+	table, err := mounts.Read()
+	if err != nil {
+		return "", err
+	}
+	for _, name := range []string{layout.Staging, layout.Workloads, layout.Docker} {
+		if mounted := table.Under(filepath.Join(r.Path, name)); len(mounted) > 0 {
+			return "", fmt.Errorf("a volume is mounted at %s; stop belay and its workloads, keep them from starting, reboot, and try again", mounted[0].Path)
+		}
+	}
+	aside, err := r.makeAside()
+	if err != nil {
+		return "", err
+	}
+	for _, pattern := range selfPatterns {
+		names, _ := fs.Glob(os.DirFS(r.Path), pattern)
+		for _, name := range names {
+			if err := moveIfThere(filepath.Join(r.Path, name), filepath.Join(aside, name)); err != nil {
+				return "", err
+			}
+		}
+	}
+	return aside, nil
+}
+
+func (r *Root) makeAside() (string, error) {
+	for n := 1; ; n++ {
+		path := filepath.Join(r.Path, "copied-"+strconv.Itoa(n))
+		if err := os.Mkdir(path, 0o700); !errors.Is(err, fs.ErrExist) {
+			return path, err
+		}
+	}
+}
+
+func moveIfThere(from, to string) error {
+	err := os.Rename(from, to)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(syncDir(filepath.Dir(to)), syncDir(filepath.Dir(from)))
+}

@@ -1,0 +1,197 @@
+package apiserver
+
+import (
+	"cmp"
+	"context"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
+)
+
+// Query picks objects of one kind. An empty field matches all.
+type Query struct {
+	Namespace, Name string
+	// Usage has a list of claims or volumes say how full each is.
+	Usage bool
+}
+
+func (q Query) matches(ref api.Ref) bool {
+	return (q.Namespace == "" || q.Namespace == ref.Namespace) && (q.Name == "" || q.Name == ref.Name)
+}
+
+// Collection reads the objects of one kind, with their status.
+type Collection[T interface{ Ref(api.Kind) api.Ref }] struct {
+	service *Service
+	kind    api.Kind
+	read    func(view, Query) ([]T, error)
+	status  func(*T) *api.Status
+}
+
+// Workloads reads workloads, and those mounts that no source explains.
+func (s *Service) Workloads() Collection[api.Workload] {
+	return Collection[api.Workload]{s, api.KindWorkload, view.workloads, func(o *api.Workload) *api.Status { return &o.Status.Status }}
+}
+
+// Claims reads claims.
+func (s *Service) Claims() Collection[api.Claim] {
+	return Collection[api.Claim]{s, api.KindClaim, view.claims, func(o *api.Claim) *api.Status { return &o.Status.Status }}
+}
+
+// Volumes reads persistent volumes, with sensitive mount options masked.
+func (s *Service) Volumes() Collection[api.Volume] {
+	return Collection[api.Volume]{s, api.KindVolume, view.volumes, func(o *api.Volume) *api.Status { return &o.Status.Status }}
+}
+
+// Classes reads classes, with sensitive mount options masked.
+func (s *Service) Classes() Collection[api.Class] {
+	return Collection[api.Class]{s, api.KindClass, view.classes, func(o *api.Class) *api.Status { return &o.Status }}
+}
+
+// Drivers reads the drivers that have settings or that this node knows of.
+func (s *Service) Drivers() Collection[api.Driver] {
+	return Collection[api.Driver]{s, api.KindDriver, view.drivers, func(o *api.Driver) *api.Status { return &o.Status.Status }}
+}
+
+// Secrets reads secrets, with their keys and without their values.
+func (s *Service) Secrets() Collection[api.Data] {
+	return Collection[api.Data]{s, api.KindSecret, view.secrets, dataStatus}
+}
+
+// ConfigMaps reads config maps.
+func (s *Service) ConfigMaps() Collection[api.Data] {
+	return Collection[api.Data]{s, api.KindConfigMap, view.configMaps, dataStatus}
+}
+
+func dataStatus(o *api.Data) *api.Status { return &o.Status }
+
+// Attachments reads attachments.
+func (s *Service) Attachments() Collection[api.Attachment] {
+	return Collection[api.Attachment]{s, api.KindAttachment, view.attachments, func(o *api.Attachment) *api.Status { return &o.Status }}
+}
+
+// Nodes reads nodes.
+func (s *Service) Nodes() Collection[api.Node] {
+	return Collection[api.Node]{s, api.KindNode, view.nodes, func(o *api.Node) *api.Status { return &o.Status }}
+}
+
+// List returns the objects, sorted. A name that matches none is an error.
+func (c Collection[T]) List(ctx context.Context, q Query) (api.List[T], error) {
+	if disks, ok := c.service.config.Local.(Disks); ok && c.kind == api.KindWorkload {
+		disks.Refresh(ctx)
+	}
+	v := c.service.view(ctx)
+	list, err := c.list(v, q)
+	if err == nil && q.Usage {
+		err = c.measure(v, list.Items)
+	}
+	if err == nil && q.Name != "" && len(list.Items) == 0 {
+		if !c.kind.Namespaced() {
+			q.Namespace = ""
+		}
+		err = notFound(api.Ref{Kind: c.kind, Namespace: q.Namespace, Name: q.Name})
+	}
+	return list, err
+}
+
+// Watch sends the list at once and whenever it differs, until ctx ends or
+// something fails.
+func (c Collection[T]) Watch(ctx context.Context, q Query, send func(api.List[T]) error) error {
+	if q.Usage {
+		return errUsage
+	}
+	defer c.service.config.Attend(ctx)()
+	in := &interest{waiter: newWaiter()}
+	defer c.service.hub.forget(in)
+	for last := (api.List[T]{}); ; {
+		start := time.Now()
+		list, err := c.list(c.service.following(ctx, in), q)
+		rest := 4 * time.Since(start)
+		if err == nil && !reflect.DeepEqual(list, last) {
+			last, err = list, send(list)
+		}
+		if err != nil {
+			return err
+		}
+		// Resting keeps the watch of a long list from taking a core from the engine.
+		select {
+		case <-time.After(rest):
+		case <-ctx.Done():
+		}
+		select {
+		case <-in.waiter.wake:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (c Collection[T]) list(v view, q Query) (api.List[T], error) {
+	if !c.kind.Namespaced() {
+		q.Namespace = ""
+	}
+	if err := checkQuery(c.kind, q); err != nil {
+		return api.List[T]{}, err
+	}
+	items, err := c.read(v, q)
+	if err == nil {
+		err = c.addConditions(v, items)
+	}
+	if err != nil {
+		return api.List[T]{}, err
+	}
+	slices.SortStableFunc(items, func(a, b T) int {
+		x, y := a.Ref(c.kind), b.Ref(c.kind)
+		return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name))
+	})
+	for i := 0; q.Name == "" && i < len(items); i++ {
+		c.status(&items[i]).Events = nil
+	}
+	return listOf(items, v.config.Local.Warnings()...), nil
+}
+
+func listOf[T any](items []T, warnings ...string) api.List[T] {
+	if items == nil {
+		items = []T{}
+	}
+	return api.List[T]{Items: items, Warnings: warnings}
+}
+
+// collect presents each stored object of a kind that a query matches.
+func collect[S, T any](v view, kind api.Kind, q Query, present func(stored[S]) (T, error)) ([]T, error) {
+	entries, err := v.candidates(kind, q)
+	if err != nil {
+		return nil, err
+	}
+	var items []T
+	for _, entry := range entries {
+		if ref := refOf(entry.Key); entry.Value == nil || ref.Kind != kind || !q.matches(ref) {
+			continue
+		}
+		found, err := decode[S](entry)
+		if err != nil {
+			return nil, err
+		}
+		item, err := present(found)
+		if err != nil {
+			return nil, err
+		}
+		items = append(items, item)
+	}
+	return items, nil
+}
+
+func (v view) candidates(kind api.Kind, q Query) ([]store.Entry, error) {
+	switch {
+	case q.Name != "" && (q.Namespace != "" || !kind.Namespaced()):
+		entry, err := v.get(keyOf(api.Ref{Kind: kind, Namespace: q.Namespace, Name: q.Name}))
+		return []store.Entry{entry}, err
+	case kind == api.KindNode || kind == api.KindAttachment:
+		return v.list(model.NodesPrefix)
+	default:
+		return v.list(model.Prefix(kind, q.Namespace))
+	}
+}

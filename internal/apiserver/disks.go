@@ -1,0 +1,163 @@
+package apiserver
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/driver/disk"
+)
+
+// Disks is a Local that has disk volumes.
+type Disks interface {
+	// DiskConditions answers in a bounded time, by handle.
+	DiskConditions(ctx context.Context, handles ...string) (map[string]disk.Condition, error)
+	// CheckDisk keeps the volume from being mounted meanwhile.
+	CheckDisk(context.Context, disk.CheckRequest) (api.Check, error)
+	// Refresh brings the notes on workloads up to date with the pool, if no audit does.
+	Refresh(context.Context)
+}
+
+func isDisk(spec api.VolumeSpec) bool { return spec.CSI != nil && spec.CSI.Driver == driver.Disk }
+
+// conditionFields is where a claim or a volume shows its condition.
+type conditionFields struct {
+	status     *api.Status
+	thin       *bool
+	lostWrites *time.Time
+}
+
+// addConditions says of each claim or volume what this node's pool shows of it.
+func (c Collection[T]) addConditions(v view, items []T) error {
+	disks, ok := v.config.Local.(Disks)
+	if !ok || c.kind != api.KindClaim && c.kind != api.KindVolume {
+		return nil
+	}
+	var handles []string
+	var fields []conditionFields
+	add := func(spec api.VolumeSpec, node string, to conditionFields) {
+		if isDisk(spec) && spec.CSI.Handle != "" && cmp.Or(node, v.config.Node) == v.config.Node {
+			handles, fields = append(handles, spec.CSI.Handle), append(fields, to)
+		}
+	}
+	for i := range items {
+		switch item := any(&items[i]).(type) {
+		case *api.Volume:
+			add(item.Spec, item.Status.Node, conditionFields{&item.Status.Status, &item.Status.Thin, &item.Status.LostWrites})
+		case *api.Claim:
+			if item.Status.Volume == "" || item.Status.Class == api.ClassDir {
+				continue
+			}
+			volume, err := load[model.Volume](v, model.Key(api.Ref{Kind: api.KindVolume, Name: item.Status.Volume}))
+			if err != nil {
+				return err
+			}
+			add(volume.object.Spec, volume.object.Node, conditionFields{&item.Status.Status, &item.Status.Thin, &item.Status.LostWrites})
+		}
+	}
+	if len(handles) == 0 {
+		return nil
+	}
+	conditions, err := disks.DiskConditions(v.ctx, handles...)
+	for i, to := range fields {
+		to.show(conditions[handles[i]], err)
+	}
+	return nil
+}
+
+func (f conditionFields) show(condition disk.Condition, unknown error) {
+	*f.thin, *f.lostWrites = condition.Thin, condition.LostWrites
+	reasons := []string{f.status.Reason}
+	for _, trouble := range condition.Troubles {
+		reasons = append(reasons, trouble.String())
+	}
+	if unknown != nil {
+		reasons = append(reasons, "its condition is not known: "+unknown.Error())
+	}
+	f.status.Reason = strings.Join(slices.DeleteFunc(reasons, func(reason string) bool { return reason == "" }), "; ")
+	if f.status.Reason == "" && condition.Thin {
+		f.status.Reason = "thin: its size is not reserved in its pool"
+	}
+}
+
+// unlessOversized ends a wait for a volume that does not fit in its pool, which
+// waiting will not mend.
+func unlessOversized(pending []api.Pending, err error) ([]api.Pending, error) {
+	for _, item := range pending {
+		if item.Step == api.StepProvision && strings.Contains(item.Reason, disk.DoesNotFit) {
+			return nil, refuse(api.CodeConflict, item.Ref, "%s", item.Reason)
+		}
+	}
+	return pending, err
+}
+
+// CheckVolume checks the filesystem of a disk volume on this node that is not in
+// use. The name is that of its claim, of the claim that it last had, or its own.
+func (s *Service) CheckVolume(ctx context.Context, namespace, name string, repair bool) (api.Check, error) {
+	named, err := checkRef(api.Ref{Kind: api.KindClaim, Namespace: namespace, Name: name})
+	if err != nil {
+		return api.Check{}, err
+	}
+	volume, err := s.view(ctx).findChecked(named)
+	if err != nil {
+		return api.Check{}, err
+	}
+	ref := volume.Ref(api.KindVolume)
+	disks, ok := s.config.Local.(Disks)
+	switch {
+	case !ok || !isDisk(volume.Spec):
+		return api.Check{}, refuse(api.CodeInvalid, ref, "is not a disk volume, so it has no filesystem that is belay's to check; check the one that holds it")
+	case volume.Provision != nil:
+		return api.Check{}, refuse(api.CodeConflict, ref, "has not been made yet; `belay get volumes` says why")
+	case cmp.Or(volume.Node, s.config.Node) != s.config.Node:
+		return api.Check{}, refuse(api.CodeConflict, ref, "is on node %s; run this there", volume.Node)
+	}
+	result, err := disks.CheckDisk(ctx, disk.CheckRequest{Handle: volume.Spec.CSI.Handle, FSType: volume.Spec.FSType, Repair: repair})
+	result.Volume = volume.Name
+	return result, classify(ctx, err, api.CodeConflict, "check "+name)
+}
+
+// findChecked also knows a disk volume by its handle, which is all that its
+// driver can name in a message.
+func (v view) findChecked(named api.Ref) (model.Volume, error) {
+	volumes, err := loadAll[model.Volume](v, model.Prefix(api.KindVolume, ""))
+	if err != nil {
+		return model.Volume{}, err
+	}
+	for _, means := range []func(model.Volume) bool{
+		func(volume model.Volume) bool { return volume.Claim == named && !volume.Retained },
+		func(volume model.Volume) bool { return volume.Claim == named },
+		func(volume model.Volume) bool { return volume.Name == named.Name },
+		func(volume model.Volume) bool { return isDisk(volume.Spec) && volume.Spec.CSI.Handle == named.Name },
+	} {
+		var found model.Volume
+		var meanings []api.Ref
+		for _, each := range volumes {
+			if means(each.object) {
+				found, meanings = each.object, append(meanings, refOf(each.Key))
+			}
+		}
+		if len(meanings) == 1 {
+			return found, nil
+		}
+		if len(meanings) > 1 {
+			return found, refuse(api.CodeConflict, api.Ref{}, "%s could mean %s; give one of those names", named.Name, model.Enumerate(meanings))
+		}
+	}
+	return model.Volume{}, refuse(api.CodeNotFound, api.Ref{},
+		"no volume is named %s, or belongs to a claim of that name in namespace %s; `belay get volumes` lists them", named.Name, named.Namespace)
+}
+
+func (s *Service) serveCheck(x *exchange) error {
+	repair, err := x.flag("repair")
+	if err != nil {
+		return err
+	}
+	result, err := s.CheckVolume(x.r.Context(), x.query.Get("namespace"), x.query.Get("name"), repair)
+	return answer(x, result, err)
+}

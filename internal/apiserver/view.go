@@ -1,0 +1,115 @@
+package apiserver
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+	"sync"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/status"
+	"github.com/belay-storage/belay/internal/core/store"
+)
+
+// view reads the store and the notes for one request. With an interest, it
+// follows all that it reads.
+type view struct {
+	*Service
+	ctx      context.Context
+	interest *interest
+	// present asks the cluster at most once.
+	present func() (map[string]bool, error)
+}
+
+func (s *Service) view(ctx context.Context) view {
+	return view{Service: s, ctx: ctx, present: sync.OnceValues(func() (map[string]bool, error) { return s.config.Cluster.Present(ctx) })}
+}
+
+// following starts an interest afresh.
+func (s *Service) following(ctx context.Context, in *interest) view {
+	s.hub.forget(in)
+	v := s.view(ctx)
+	v.interest = in
+	return v
+}
+
+func (v view) follow(key string) {
+	if v.interest != nil {
+		v.hub.follow(v.interest, key)
+	}
+}
+
+func (v view) get(key string) (store.Entry, error) {
+	v.follow(key)
+	entry, err := v.config.Store.Get(v.ctx, key)
+	return entry, classify(v.ctx, err, api.CodeUnavailable, "the store cannot be read")
+}
+
+func (v view) list(prefix string) ([]store.Entry, error) {
+	v.follow(prefix)
+	entries, _, err := v.config.Store.List(v.ctx, prefix)
+	return entries, classify(v.ctx, err, api.CodeUnavailable, "the store cannot be read")
+}
+
+func (v view) note(key string) (status.Note, bool) {
+	v.follow(key)
+	return v.config.Notes.Get(key)
+}
+
+// stored is a decoded entry. Its object is zero if the key is absent.
+type stored[T any] struct {
+	store.Entry
+	object T
+}
+
+func (s stored[T]) exists() bool { return s.Value != nil }
+
+func decode[T any](entry store.Entry) (stored[T], error) {
+	found := stored[T]{Entry: entry}
+	if found.exists() {
+		if err := json.Unmarshal(entry.Value, &found.object); err != nil {
+			return found, refuse(api.CodeUnavailable, api.Ref{}, "the store's key %s cannot be read: %v", entry.Key, err)
+		}
+	}
+	return found, nil
+}
+
+func load[T any](v view, key string) (stored[T], error) {
+	entry, err := v.get(key)
+	if err != nil {
+		return stored[T]{}, err
+	}
+	return decode[T](entry)
+}
+
+func loadAll[T any](v view, prefix string) ([]stored[T], error) {
+	entries, err := v.list(prefix)
+	all := make([]stored[T], len(entries))
+	for i := 0; i < len(entries) && err == nil; i++ {
+		all[i], err = decode[T](entries[i])
+	}
+	return all, err
+}
+
+// keyOf is state.Key, and also knows the kinds that belay alone makes.
+func keyOf(ref api.Ref) string {
+	switch ref.Kind {
+	case api.KindNode:
+		return model.NodeKey(ref.Name)
+	case api.KindAttachment:
+		id, node, _ := strings.Cut(ref.Name, "@")
+		return model.AttachmentKey(node, id)
+	default:
+		return model.Key(ref)
+	}
+}
+
+// refOf undoes keyOf.
+func refOf(key string) api.Ref {
+	at := model.Parse(key)
+	if at.Kind == api.KindAttachment {
+		at.Name += "@" + at.Node
+	}
+	return at.Ref
+}

@@ -1,0 +1,276 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
+)
+
+// call is one step at one point: a driver's call, and the checks around it. It
+// runs beside the engine, on a record that no longer changes.
+type call struct {
+	config *Config
+	point  layout.Point
+	record *record
+	target *target
+	// driver is nil for a volume of which nothing but its path is known.
+	driver        driver.Driver
+	mountGroup    bool
+	attachContext map[string]string
+	neighbours    []Neighbour
+	// hold has conditions if the hold must be confirmed before staging.
+	hold    store.Txn
+	outcome outcome
+}
+
+func (c *call) run(ctx context.Context, kind api.Step) error {
+	switch kind {
+	case api.StepStage:
+		return c.stage(ctx)
+	case api.StepPublish:
+		return c.publish(ctx)
+	case api.StepUnpublish:
+		return c.unpublish(ctx)
+	default:
+		return c.unstage(ctx)
+	}
+}
+
+func (c *call) stage(ctx context.Context) error {
+	if c.hold.If != nil {
+		if _, err := c.config.Store.Commit(ctx, c.hold); err != nil {
+			return fmt.Errorf("confirm the hold: %w", err)
+		}
+	}
+	if !c.record.Stages {
+		return nil
+	}
+	request, err := c.prepare(ctx, c.record.Source, c.record.Source.Secrets.Stage, c.record.Group)
+	if err != nil {
+		return err
+	}
+	if err = c.driver.Stage(ctx, request); err != nil {
+		c.outcome.deadStage = c.dead(ctx, c.point)
+	}
+	return err
+}
+
+func (c *call) publish(ctx context.Context) error {
+	u := c.target.Use
+	c.outcome.uid, c.outcome.standing = c.target.UID, c.record.Standing
+	// A driver that applies the group itself does so within the call.
+	if c.mountGroup && u.Group != nil && c.target.Filesystem == (Filesystem{}) {
+		if err := CheckGroup(*u.Group, c.neighbours); err != nil {
+			return err
+		}
+	}
+	request, err := c.prepare(ctx, u.Source, u.Source.Secrets.Publish, u.Group)
+	if err != nil {
+		return err
+	}
+	request.TargetPath, request.ReadOnly = c.point.Mount(c.config.Root), u.ReadOnly
+	if len(u.Attributes) > 0 {
+		request.Volume.Attributes = map[string]string{}
+		maps.Copy(request.Volume.Attributes, u.Source.Attributes)
+		maps.Copy(request.Volume.Attributes, u.Attributes)
+	}
+	if u.Files != nil {
+		if request.Files, c.outcome.content, err = readFiles(ctx, c.config.Store, u.Files); err != nil {
+			return err
+		}
+	}
+	if c.target.bare { // the mount would hide whatever was written there
+		quarantined, err := c.config.Host.Unblock(ctx, c.point)
+		if c.announce(quarantined); err != nil {
+			return err
+		}
+	}
+	if err := c.driver.Publish(ctx, request); err != nil {
+		if c.dead(ctx, c.point) {
+			c.outcome.sighting = Sighting{Health: Dead, Detail: "the mount is dead"}
+		}
+		c.outcome.deadStage = c.stageDead(ctx)
+		return err
+	}
+	c.outcome.published = true
+	err = c.verify(ctx)
+	c.outcome.deadStage = c.outcome.sighting.Health == Dead && c.stageDead(ctx)
+	return err
+}
+
+func (c *call) verify(ctx context.Context) error {
+	u := c.target.Use
+	request := FinishRequest{Expectation: c.target.expectation(c.point.Volume, c.record), Label: u.Label, Relabel: u.Relabel}
+	// Once a workload has the volume, its modes are the workload's own affair.
+	if u.Chown && !c.mountGroup && !request.ReadOnly && c.target.Filesystem == (Filesystem{}) {
+		request.Group, request.GroupAlways, request.Neighbours = u.Group, u.GroupAlways, c.neighbours
+	}
+	sighting, err := c.config.Host.Finish(ctx, request)
+	if err != nil {
+		return err
+	}
+	c.outcome.sighting = sighting
+	switch sighting.Health {
+	case Healthy, TurnedReadOnly:
+		return nil
+	case Unmounted, Wrong:
+		return fmt.Errorf("driver %s reported success, but %s", u.Source.Driver, sighting.Detail)
+	default:
+		return errors.New(sighting.Detail)
+	}
+}
+
+// prepare makes the point, and the part of the request that stage and publish share.
+func (c *call) prepare(ctx context.Context, source model.Source, secret api.Ref, group *int64) (driver.MountRequest, error) {
+	request := driver.MountRequest{Volume: source.Volume, AttachContext: c.attachContext}
+	if c.record.Stages {
+		request.StagingPath = layout.Point{Volume: c.point.Volume}.Mount(c.config.Root)
+	}
+	if c.mountGroup {
+		request.Group = group
+	}
+	hasContext := func(option string) bool { return strings.HasPrefix(option, "context=") }
+	if c.record.Label != "" && !slices.ContainsFunc(source.MountOptions, hasContext) {
+		request.Volume.MountOptions = append(slices.Clip(source.MountOptions), "context="+strconv.Quote(c.record.Label))
+	}
+	var err error
+	if request.Secrets, err = model.ReadSecrets(ctx, c.config.Store, secret); err != nil {
+		return request, err
+	}
+	return request, c.config.Host.Prepare(ctx, c.point, c.record.marker(c.target))
+}
+
+// dead tells a call that failed on a dead mount from one that merely failed.
+func (c *call) dead(ctx context.Context, point layout.Point) bool {
+	sighting, err := c.config.Host.Probe(ctx, Expectation{Point: point})
+	return err == nil && sighting.Health == Dead
+}
+
+func (c *call) stageDead(ctx context.Context) bool {
+	return c.record.Stages && c.dead(ctx, layout.Point{Volume: c.point.Volume})
+}
+
+func (c *call) unpublish(ctx context.Context) error {
+	c.outcome.final = c.target.Final
+	if err := c.loosen(ctx); err != nil {
+		return err
+	}
+	if err := c.undo(ctx, driver.Driver.Unpublish); err != nil {
+		return err
+	}
+	return c.clear(ctx)
+}
+
+// unstage asks twice whether the volume is free: before, because a driver's
+// unstage may cut the device off, and after, because only then can the kernel
+// say that nobody has the device open. A dead mount has nothing left to cut off.
+func (c *call) unstage(ctx context.Context) error {
+	if !c.record.Stages {
+		return c.free(ctx, false)
+	}
+	if err := c.loosen(ctx); err != nil {
+		return err
+	}
+	if !c.record.Dead {
+		if err := c.free(ctx, true); err != nil {
+			return err
+		}
+	}
+	if err := c.undo(ctx, driver.Driver.Unstage); err != nil {
+		return err
+	}
+	if err := c.free(ctx, false); err != nil {
+		return err
+	}
+	return c.clear(ctx)
+}
+
+func (c *call) loosen(ctx context.Context) error {
+	filesystems, err := c.config.Host.Loosen(ctx, c.point)
+	// What a driver mounted in place of the volume is not the volume.
+	if c.record.exclusive() && (c.target == nil || c.target.health != Wrong) {
+		c.outcome.filesystems = filesystems
+	}
+	// Only a CSI driver removes its mount point, and a dead mount has no writer.
+	_, builtIn := driver.BuiltIn(c.record.Source.Driver)
+	if err != nil || builtIn || c.driver == nil || c.record.Dead || c.target != nil && c.target.health == Dead {
+		return err
+	}
+	return c.config.Host.CheckCopies(ctx, CopiesRequest{Point: c.point, Filesystems: slices.Concat(filesystems, c.record.Filesystems)})
+}
+
+// undo makes a driver's teardown call. Whatever the driver says, it is the
+// kernel's word, in the checks that follow, that ends the step.
+func (c *call) undo(ctx context.Context, teardown func(driver.Driver, context.Context, driver.UnmountRequest) error) error {
+	if c.driver == nil {
+		return c.config.Host.Evict(ctx, c.point)
+	}
+	request := driver.UnmountRequest{Handle: c.record.Source.Handle, Path: c.point.Mount(c.config.Root)}
+	request.KeepData = c.target != nil && !c.target.Final
+	err := teardown(c.driver, ctx, request)
+	if err == nil {
+		return nil
+	}
+	quarantined, unblockErr := c.config.Host.Unblock(ctx, c.point)
+	c.announce(quarantined)
+	if driver.Refused(err) && unblockErr == nil {
+		return c.undoWithoutMount(ctx, err, func() error { return teardown(c.driver, ctx, request) })
+	}
+	if driver.CodeOf(err) != driver.NotFound {
+		return err
+	}
+	c.config.Log.Info("the driver does not know the volume, so its teardown ends once the kernel shows no mount",
+		"driver", c.record.Source.Driver, "path", request.Path)
+	return unblockErr
+}
+
+// undoWithoutMount gets past a driver that fails a teardown for having nothing to
+// unmount, as after a reboot or when the call is a repeat. One that fails with a
+// stand-in too has another cause, and is still owed the call.
+func (c *call) undoWithoutMount(ctx context.Context, refusal error, again func() error) error {
+	switch vacancy, err := c.config.Host.StandIn(ctx, c.point); {
+	case err != nil || vacancy == Occupied:
+		return errors.Join(refusal, err)
+	case vacancy == Cleared:
+		// A point is made before the first call at it, and cleared only after the last.
+		c.config.Log.Info("the driver fails a teardown that has nothing left to undo, so it ends once the kernel shows no mount",
+			"driver", c.record.Source.Driver, "path", c.point.Mount(c.config.Root), "error", refusal)
+		return nil
+	}
+	refusal = again()
+	_, err := c.config.Host.Loosen(ctx, c.point)
+	return cmp.Or(refusal, err)
+}
+
+func (c *call) free(ctx context.Context, staged bool) error {
+	seen := c.record.clone()
+	seen.saw(c.outcome.filesystems...)
+	if !c.record.exclusive() || len(seen.Filesystems) == 0 {
+		return nil
+	}
+	return c.config.Host.Free(ctx, FreeRequest{Volume: c.point.Volume, Filesystems: seen.Filesystems, Staged: staged})
+}
+
+func (c *call) clear(ctx context.Context) error {
+	quarantined, err := c.config.Host.Clear(ctx, c.point)
+	c.announce(quarantined)
+	return err
+}
+
+func (c *call) announce(quarantined string) {
+	if quarantined != "" {
+		c.config.Log.Warn("files were found where a mount should have been, and are now in quarantine",
+			"from", c.point.Mount(c.config.Root), "to", quarantined)
+	}
+}

@@ -1,0 +1,116 @@
+// Package records lets a claim find its data when the store does not know it.
+//
+// A volume's name says nothing of its claim, so each provisioned volume has a
+// record outside the store: beside its data if it is built in, and otherwise in
+// the root of the node that made it. The package does no I/O itself.
+package records
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
+)
+
+// Format is the version of a record.
+const Format = 1
+
+// Record says whose a volume is, and all that is needed to use it again.
+type Record struct {
+	Format int `json:"format"`
+	// History names the store and epoch that last had a CSI volume. If those no
+	// longer have it, it was deleted on purpose. For a built-in volume the data
+	// shows that.
+	History string       `json:"history,omitempty"`
+	Volume  model.Volume `json:"volume"`
+}
+
+// Of returns the record of a volume. It holds no mark of deletion, so nothing
+// that is found again can be destroyed on an old word.
+func Of(volume *model.Volume, cluster *model.Cluster) Record {
+	kept := model.Volume{Meta: api.Meta{Name: volume.Name, UID: volume.UID, Created: volume.Created}, Spec: volume.Spec, Claim: volume.Claim}
+	kept.Spec.Reclaim = api.Retain
+	record := Record{Format: Format, Volume: kept}
+	if cluster != nil && !volume.InPool() {
+		record.History = historyOf(cluster)
+	}
+	return record
+}
+
+func historyOf(cluster *model.Cluster) string { return cluster.Store + "/" + cluster.Epoch }
+
+// Key names the record's volume.
+func (r Record) Key() Key { return keyOf(&r.Volume) }
+
+// Key names a volume to its driver.
+type Key struct{ Driver, Handle string }
+
+func keyOf(volume *model.Volume) Key { return Key{volume.Spec.CSI.Driver, volume.Spec.CSI.Handle} }
+
+// ID is the volume's.
+func (k Key) ID() string { return layout.VolumeID(k.Driver, k.Handle) }
+
+// InPool reports whether the volume is built in.
+func (k Key) InPool() bool { return k.Driver == driver.Dir || k.Driver == driver.Disk }
+
+// Data is a volume's directory or image in the pool.
+type Data struct {
+	Key
+	// Size is an image's, and Block is set for a raw one.
+	Size  int64 `json:",omitempty"`
+	Block bool  `json:",omitempty"`
+}
+
+// Listing is what a node has on its disks.
+type Listing struct {
+	Records []Record
+	Data    []Data
+}
+
+// Files keeps one node's records. Each change is durable when it returns.
+type Files interface {
+	// List fails unless it could read the whole pool. It leaves out a damaged record.
+	List(context.Context) (Listing, error)
+	Put(context.Context, Record) error
+	Drop(context.Context, Key) error
+}
+
+// Keep returns a driver that files a record of each volume that it creates, and
+// drops that of each volume that it deletes.
+func Keep(name string, d driver.Driver, files Files) driver.Driver { return keeper{d, name, files} }
+
+type keeper struct {
+	driver.Driver
+	name  string
+	files Files
+}
+
+// Create fails until the record is filed, so no workload writes to a volume without one.
+func (k keeper) Create(ctx context.Context, request driver.CreateRequest) (driver.Created, error) {
+	answer, err := k.Driver.Create(ctx, request)
+	if err != nil || request.Record == nil {
+		return answer, err
+	}
+	var record Record
+	if err := json.Unmarshal(request.Record, &record); err != nil {
+		return answer, fmt.Errorf("read the volume's record: %w", err)
+	}
+	record.Volume = record.Volume.Made(answer)
+	record.Volume.TooSmall = false
+	if err := k.files.Put(ctx, record); err != nil {
+		return answer, fmt.Errorf("write the volume's record: %w", err)
+	}
+	return answer, nil
+}
+
+// Delete drops the record first, so that half-deleted data is never given to a claim.
+func (k keeper) Delete(ctx context.Context, request driver.DeleteRequest) error {
+	if err := k.files.Drop(ctx, Key{k.name, request.Handle}); err != nil {
+		return fmt.Errorf("remove the volume's record: %w", err)
+	}
+	return k.Driver.Delete(ctx, request)
+}

@@ -1,0 +1,58 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+)
+
+// stuck is a wait that was given up for the reason that belay gave.
+type stuck struct{ api.Pending }
+
+func (s stuck) Error() string {
+	if s.Step == "" {
+		return s.Reason
+	}
+	return string(s.Step) + ": " + s.Reason
+}
+
+// await waits out a step that is merely slow, but gives up on one that has had
+// a reason to wait, such as a driver's error, for longer than patience.
+func await(ctx context.Context, wait func(context.Context, []api.Ref, func(api.Progress)) error, ref api.Ref, patience time.Duration) error {
+	waiting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	timer := time.AfterFunc(longCall, cancel)
+	defer timer.Stop()
+	var last api.Pending
+	err := wait(waiting, []api.Ref{ref}, func(progress api.Progress) {
+		if len(progress.Pending) == 0 {
+			return
+		}
+		switch now := progress.Pending[0]; {
+		case now.Reason == "":
+			timer.Stop()
+		case last.Reason == "" || now.Step != last.Step:
+			timer.Reset(patience)
+		}
+		last = progress.Pending[0]
+	})
+	switch {
+	case err == nil || waiting.Err() == nil:
+		return err
+	case ctx.Err() == nil:
+		return stuck{last}
+	default:
+		return fmt.Errorf("%s has not ended; belay goes on, so try again", cmp.Or(string(last.Step), "the request"))
+	}
+}
+
+// linger lets a teardown that is quick end before the caller is answered. A
+// slow one goes on by itself.
+func (p *plugin) linger(ref api.Ref) {
+	ctx, cancel := context.WithTimeout(p.ctx, shortCall)
+	defer cancel()
+	_ = p.Client.WaitGone(ctx, []api.Ref{ref}, nil)
+}

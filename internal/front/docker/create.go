@@ -1,0 +1,152 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/internal/manifest"
+)
+
+// createPatience is how long a provision may go on failing.
+const createPatience = 5 * time.Second
+
+func parseOptions(options map[string]string) (spec api.ClaimSpec, err error) {
+	for _, key := range slices.Sorted(maps.Keys(options)) {
+		switch value := options[key]; key {
+		case "class":
+			spec.Class = &value
+		case "size":
+			spec.Size, err = manifest.ParseClaimSize(value)
+			if err != nil {
+				return spec, fmt.Errorf("option size: %w", err)
+			}
+		default:
+			return spec, fmt.Errorf("%.64q is not an option; the options are class and size, as in -o class=disk -o size=10Gi", key)
+		}
+	}
+	return spec, nil
+}
+
+func (p *plugin) create(_ context.Context, r request) (answer, error) {
+	spec, err := parseOptions(r.Opts)
+	if err != nil {
+		return answer{}, err
+	}
+	ctx, cancel := context.WithTimeout(p.ctx, longCall)
+	defer cancel()
+	return answer{}, silence(p.turns.take(ctx, r.Name, func() error { return p.claim(ctx, r.Name, spec, r.caller) }))
+}
+
+func (p *plugin) claim(ctx context.Context, name string, spec api.ClaimSpec, by caller) error {
+	if err := p.checkClass(ctx, spec.Class); err != nil {
+		return err
+	}
+	old, err := find(ctx, p.Client.Claims(), name)
+	switch {
+	case err != nil:
+		return err
+	case old == nil:
+	case old.Deleted.IsZero():
+		return checkSame(spec, *old)
+	default:
+		if err := await(ctx, p.Client.WaitGone, claimRef(name), createPatience); err != nil {
+			return fmt.Errorf("an earlier volume of this name is still being removed: %w", err)
+		}
+	}
+	if err := p.checkRetained(ctx, name, spec); err != nil {
+		return err
+	}
+	claim := api.Claim{Meta: api.Meta{Namespace: api.DefaultNamespace, Name: name}, Spec: spec}
+	changes, err := p.Client.Apply(ctx, api.Objects{Claims: []api.Claim{claim}}, client.ApplyOptions{})
+	if err != nil {
+		return err
+	}
+	// A name that a lost store knew may have data at its driver, which a deletion could reclaim.
+	fresh := changes[0].Action == api.Created && p.catalog.of(name) != assumed
+	p.catalog.set(name, listed)
+	p.point(name).plug()
+	if changes[0].Action == api.Created {
+		// An engine creates a volume that a container names, without a word to its user.
+		p.Log.Info("created a claim for a container engine", "claim", name)
+	}
+	if fresh && by.docker {
+		if made, _ := find(ctx, p.Client.Claims(), name); made != nil {
+			p.catalog.noteMade(*made)
+		}
+	}
+	err = await(ctx, p.Client.WaitReady, claimRef(name), createPatience)
+	if errors.As(err, new(stuck)) && fresh {
+		return p.takeBack(ctx, name, err)
+	}
+	return err
+}
+
+// takeBack deletes a claim that cannot get a volume. Were it left, Docker would
+// take a second try, with other options, for done.
+func (p *plugin) takeBack(ctx context.Context, name string, cause error) error {
+	claim, err := find(ctx, p.Client.Claims(), name)
+	if claim != nil && claim.Status.State == api.StateBound {
+		return nil
+	}
+	if err == nil {
+		err = p.deleteClaim(ctx, name)
+	}
+	return errors.Join(cause, err)
+}
+
+func (p *plugin) checkClass(ctx context.Context, class *string) error {
+	if class == nil {
+		return nil
+	}
+	classes, err := p.Client.Classes().List(ctx, client.Query{})
+	var names []string
+	for _, each := range classes.Items {
+		names = append(names, each.Name)
+	}
+	if err != nil || slices.Contains(names, *class) {
+		return err
+	}
+	return fmt.Errorf("option class: there is no class %.64q; the classes are %s", *class, strings.Join(names, ", "))
+}
+
+// checkSame lets an option that is left out match anything.
+func checkSame(spec api.ClaimSpec, old api.Claim) error {
+	const advice = "leave the option out, or use another name"
+	switch size := cmp.Or(old.Spec.Size, old.Status.Size); {
+	case spec.Class != nil && *spec.Class != old.Status.Class:
+		return fmt.Errorf("it exists with class %q, not %q; %s", old.Status.Class, *spec.Class, advice)
+	case spec.Size != 0 && spec.Size != size && spec.Size != old.Status.Size:
+		return fmt.Errorf("it exists with size %s, not %s; %s", manifest.FormatSize(size), manifest.FormatSize(spec.Size), advice)
+	default:
+		return nil
+	}
+}
+
+// checkRetained refuses options under which the name's data could not come back.
+func (p *plugin) checkRetained(ctx context.Context, name string, spec api.ClaimSpec) error {
+	volumes, err := p.Client.Volumes().List(ctx, client.Query{})
+	if err != nil {
+		return err
+	}
+	advice := "leave the option out to get the data back, or delete it with `belay volume destroy " + name + "`"
+	for _, v := range volumes.Items {
+		switch have := v.Spec; {
+		case v.Status.Claim != claimRef(name) || v.Status.State != api.StateRetained:
+		case spec.Class != nil && *spec.Class != have.Class:
+			err = fmt.Errorf("its retained data has class %q, not %q; %s", have.Class, *spec.Class, advice)
+		case spec.Size > have.Size && have.Size > 0 && (have.CSI == nil || have.CSI.Driver != api.ClassDir):
+			err = fmt.Errorf("its retained data has size %s, and cannot grow to %s; %s", manifest.FormatSize(have.Size), manifest.FormatSize(spec.Size), advice)
+		default:
+			return nil
+		}
+	}
+	return err
+}

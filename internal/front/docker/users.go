@@ -1,0 +1,152 @@
+package docker
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/front/run"
+	"github.com/belay-storage/belay/mounts"
+)
+
+// inUse says why a volume stays.
+type inUse string
+
+func (u inUse) Error() string { return string(u) }
+
+// watch is what tells a container's bind of a volume from its other mounts.
+type watch struct {
+	// origins are what the point and the workload show.
+	origins []mounts.Place
+	// cover is the device of the point's cover, if it has one.
+	cover uint64
+	// target is the path of the workload's mount, if that is what the point shows.
+	target string
+	// older holds the host's mounts of the volume from before the cover, such as
+	// the disk of a local volume. No container made them, or their copies.
+	older []sighting
+}
+
+// sighting is the same for a mount and for its copies in other namespaces.
+type sighting struct{ on, origin mounts.Place }
+
+func sight(table mounts.Table, m mounts.Mount) sighting {
+	parent, _ := parentOf(table, m)
+	on, _ := parent.Place(m.Path)
+	return sighting{on, m.Origin()}
+}
+
+func parentOf(table mounts.Table, m mounts.Mount) (mounts.Mount, bool) {
+	if i := slices.IndexFunc(table, func(other mounts.Mount) bool { return other.ID == m.Parent }); i >= 0 && m.Parent != m.ID {
+		return table[i], true
+	}
+	return mounts.Mount{}, false
+}
+
+// watch relies on the kernel's listing mounts in the order that they were made.
+func (p point) watch(own mounts.Table) watch {
+	var w watch
+	var target mounts.Mount
+	before, path, targetEnd := own, p.path(), "-"+p.target+"/"+layout.MountName
+	for i, m := range own {
+		switch {
+		case m.Path == p.cover && m.Source == coverSource:
+			w.cover, before = m.Device, own[:i]
+		case m.Path == path:
+			w.origins = append(w.origins, m.Origin())
+		case strings.HasSuffix(m.Path, targetEnd) && filepath.Dir(filepath.Dir(m.Path)) == filepath.Join(p.root, layout.Workloads):
+			target = m
+		}
+	}
+	if slices.Contains(w.origins, target.Origin()) {
+		w.target = target.Path
+	} else if target.Path != "" {
+		w.origins = append(w.origins, target.Origin())
+	}
+	for _, m := range before {
+		if slices.ContainsFunc(w.origins, func(origin mounts.Place) bool { return origin.Contains(m.Origin()) }) {
+			w.older = append(w.older, sight(own, m))
+		}
+	}
+	return w
+}
+
+// binds yields the mounts by which something uses the volume. A copy of the point's
+// own bind is one only if it has outlasted the original: a container can still be made of it.
+func (w watch) binds(scan *mounts.Scan, unbound bool) iter.Seq2[*mounts.Namespace, mounts.Mount] {
+	return func(yield func(*mounts.Namespace, mounts.Mount) bool) {
+		for _, origin := range w.origins {
+			for _, found := range scan.MountsOf(origin) {
+				ns, m := found.Namespace, found.Mount
+				cover := coverOf(ns.Mounts, m)
+				belays := atBelayPoint(m.Path) || cover != 0 && (cover != w.cover || !unbound)
+				if belays || slices.Contains(w.older, sight(ns.Mounts, m)) {
+					continue
+				}
+				if !yield(ns, m) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// container is the ID of a mount namespace that has bound a volume.
+type container uint64
+
+// containers leaves out the host and `belay run`, for which no Mount is sent.
+func (w watch) containers(scan *mounts.Scan) []container {
+	var found []container
+	for ns := range w.binds(scan, false) {
+		if !ns.Self && !run.Made(ns.Mounts) && !slices.Contains(found, container(ns.ID)) {
+			found = append(found, container(ns.ID))
+		}
+	}
+	return found
+}
+
+// users returns an inUse for the first one.
+func (w watch) users(scan *mounts.Scan, unbound bool) error {
+	for ns, m := range w.binds(scan, unbound) {
+		switch {
+		case ns.Self:
+			return inUse(fmt.Sprintf("it is in use, by a mount at %q; unmount that", m.Path))
+		case len(ns.Processes) == 0:
+			return inUse(fmt.Sprintf("it is in use at %q in mount namespace %d, which has no process; unmount that namespace's file", m.Path, ns.ID))
+		default:
+			return inUse(fmt.Sprintf("it is in use by %s, at %q; stop that container", ns.Processes[0], m.Path))
+		}
+	}
+	// The table of a process that may not be inspected is public, and was read all the same.
+	if len(w.origins) > 0 && scan.Incomplete != nil && !errors.Is(scan.Incomplete, fs.ErrPermission) {
+		return fmt.Errorf("cannot tell whether a container has it: %w", scan.Incomplete)
+	}
+	return nil
+}
+
+// coverOf returns the device of the cover that a mount is on, at any depth.
+func coverOf(table mounts.Table, m mounts.Mount) uint64 {
+	for hops, ok := 0, true; ok && hops < len(table); hops++ {
+		m, ok = parentOf(table, m)
+		if m.Source == coverSource {
+			return m.Device
+		}
+	}
+	return 0
+}
+
+// atBelayPoint goes by the end of a path, which is the same wherever a namespace has the root.
+func atBelayPoint(path string) bool {
+	dir := filepath.Dir(path)
+	for ; len(dir) > 1; dir = filepath.Dir(dir) {
+		if _, ok := layout.ParsePoint(filepath.Base(filepath.Dir(dir)) + "/" + filepath.Base(dir)); ok {
+			return true
+		}
+	}
+	return false
+}

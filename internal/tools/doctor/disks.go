@@ -1,0 +1,41 @@
+package doctor
+
+import (
+	"context"
+	"slices"
+
+	"github.com/belay-storage/belay/internal/driver/disk"
+	"github.com/belay-storage/belay/internal/tools/finding"
+)
+
+// checkDisks looks at the disk volumes of the given root, and of each that has mounts.
+func checkDisks(_ context.Context, e *exam) {
+	var roots []string
+	if root, err := resolve(e.own, e.Root); e.Root != "" && err == nil {
+		roots = append(roots, root)
+	}
+	for m := range e.own.all() {
+		if root, _, ok := belayPoint(m.Path); ok && e.own.visible(m) && !slices.Contains(roots, root) {
+			roots = append(roots, root)
+		}
+	}
+	for _, root := range roots {
+		if !e.touches(root) {
+			continue
+		}
+		conditions, err := bounded("disk volumes of "+root, patience, func() (map[string]disk.Condition, error) {
+			return disk.Driver{Root: root}.Conditions()
+		})
+		if err != nil {
+			e.skip("the disk volumes of %s were not checked: %v", root, err)
+		}
+		for handle, condition := range conditions {
+			for _, trouble := range condition.Troubles {
+				e.report(finding.Finding{
+					Code: trouble.Code, Severity: finding.Error, Path: condition.Image,
+					Message: "volume " + handle + ": " + trouble.Message, Fix: trouble.Fix,
+				})
+			}
+		}
+	}
+}

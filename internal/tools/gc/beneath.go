@@ -1,0 +1,74 @@
+package gc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/linux/treewalk"
+	"github.com/belay-storage/belay/mounts"
+	"github.com/belay-storage/belay/rmtree"
+)
+
+const hiddenInSandbox = `uncover them with "belay rm --unmount", which keeps them, and move or delete them yourself`
+
+// surveyBeneath surveys all that unmounting and deleting the sandbox would destroy:
+// its own files, as they are beneath the mounts, and those in memory. It returns what
+// rules out the unmounts. It has to come before them, since to the next pass the
+// files that they uncovered would look like any others.
+func (t *task) surveyBeneath(ctx context.Context, plan *unmountPlan) (kept []Kept) {
+	bare, err := treewalk.OpenBare(t.at)
+	if err != nil {
+		return []Kept{keepUnseen(t.path, err)}
+	}
+	defer unix.Close(bare)
+	t.found = t.survey(ctx, bare, t.prefix, t.name)
+	kept = append(t.found.obstacles(), plan.hiddenFiles(bare, nil, hiddenInSandbox)...)
+	for _, views := range plan.volatile() {
+		found, failure := t.surveyMemory(ctx, plan, views)
+		if failure != nil {
+			return append(kept, *failure)
+		}
+		kept = append(kept, found.obstacles()...)
+		if found.newest.After(t.found.newest) {
+			t.found.newest = found.newest
+		}
+	}
+	return kept
+}
+
+func keepUnseen(path string, err error) Kept {
+	return keepFailed(path, fmt.Errorf("cannot look beneath its mounts: %w", err))
+}
+
+// surveyMemory surveys a filesystem in memory, by the first of its mounts that can be reached.
+func (t *task) surveyMemory(ctx context.Context, plan *unmountPlan, views []mounts.Mount) (survey, *Kept) {
+	for _, m := range views {
+		// The way to it may lead through a mount that hangs.
+		found, err := bounded(ctx, m, func() (survey, error) {
+			fd, err := ownProc.openMount(unix.AT_FDCWD, m.Path, m)
+			if err != nil {
+				return survey{}, errMountChanged
+			}
+			bare, err := treewalk.OpenBare(fd)
+			unix.Close(fd)
+			if err != nil {
+				return survey{}, err
+			}
+			defer unix.Close(bare)
+			return t.survey(ctx, bare, plan.show(m)+"/", "."), nil
+		})
+		switch {
+		case err == nil:
+			return found, nil
+		case errors.Is(err, errStuck):
+			return survey{}, new(keep(plan.show(m), Stuck, mounts.Process{}, "it cannot be reached; revive or abort the filesystem that hangs"))
+		case !errors.Is(err, errMountChanged):
+			return survey{}, new(keepUnseen(plan.show(m), err))
+		}
+	}
+	return survey{}, new(keep(plan.show(views[0]), rmtree.Mounted, mounts.Process{},
+		`another mount covers this filesystem in memory, so the age of its files is unknown; discard them with "belay rm --unmount"`))
+}

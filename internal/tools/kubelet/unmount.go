@@ -1,0 +1,183 @@
+package kubelet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/belay-storage/belay/internal/linux/fspath"
+	"github.com/belay-storage/belay/internal/linux/loop"
+	"github.com/belay-storage/belay/internal/linux/treewalk"
+	"github.com/belay-storage/belay/mounts"
+)
+
+const unmounterName = "belay-unmount"
+
+var (
+	unmountBound = 30 * time.Second
+	answerBound  = 3 * time.Second
+	// servedTypes are the filesystems that wait on a server.
+	servedTypes = []string{"fuse", "nfs", "nfs4", "cifs", "smb3", "ceph", "9p"}
+)
+
+// An unmount can wait on a filesystem in a way that survives SIGKILL and keeps its
+// process from exiting, so it runs in a copy of the program, which starts here.
+func init() {
+	if len(os.Args) != 4 || os.Args[0] != unmounterName {
+		return
+	}
+	flags, _ := strconv.Atoi(os.Args[3])
+	if err := unmountHere(os.Args[1], os.Args[2], flags); err != nil {
+		errno := unix.EIO
+		errors.As(err, &errno)
+		os.Exit(int(errno))
+	}
+	os.Exit(0)
+}
+
+// unmountOther takes off a mount that is no CSI driver's, and that nothing uses.
+func unmountOther(ctx context.Context, s *site, sites []*site, m mounts.Mount, v *sight) error {
+	// A mount inside a bind of a host's directory may be the host's own, and an
+	// unmount would spread back to that.
+	var shield string
+	for _, top := range s.mounts {
+		isPeer := func(other mounts.Mount) bool { return other.Shared == top.Shared || other.Master == top.Shared }
+		if top.ID == m.Parent && top.Shared != 0 && !v.isAlone(isPeer) {
+			if top.Path == m.Path {
+				return errors.New("it is stacked on a bind, and an unmount would spread to the source of that; unmount it yourself")
+			}
+			shield = top.Path
+		}
+	}
+	err := unmountAside(ctx, m.Path, shield, 0)
+	kind, _, _ := strings.Cut(m.Type, ".")
+	if !errors.Is(err, unix.EBUSY) || !slices.Contains(servedTypes, kind) {
+		return err
+	}
+	// No process has a file open on it. So either a call is waiting for its server,
+	// as kubelet's own calls do, or it has a user that no scan shows.
+	if answers(m.Path) {
+		return fmt.Errorf("%w, and its filesystem answers, so something unseen uses it", err)
+	}
+	// Force would fail the requests of the filesystem's other mounts.
+	if v.isAlone(func(other mounts.Mount) bool { return other.Device == m.Device }) {
+		err = unmountAside(ctx, m.Path, "", unix.MNT_FORCE)
+	}
+	switch {
+	case !errors.Is(err, unix.EBUSY):
+		return err
+	case !s.mayDetach(m, sites):
+		return fmt.Errorf("%w, and a lazy unmount could hide a writer from the steps that follow; bring its server back, or reboot", err)
+	default:
+		// A killed process keeps its descriptors while any thread is stuck on another mount.
+		return unmountAside(ctx, m.Path, "", unix.MNT_DETACH)
+	}
+}
+
+// answers reports whether a filesystem responds. A thread stays blocked until it does.
+func answers(path string) bool {
+	result := make(chan error, 1)
+	go func() { result <- treewalk.Retry(func() error { return unix.Statfs(path, new(unix.Statfs_t)) }) }()
+	select {
+	case err := <-result:
+		return !errors.Is(err, unix.ENOTCONN) && !errors.Is(err, unix.ESTALE)
+	case <-time.After(answerBound):
+		return false
+	}
+}
+
+// mayDetach reports whether no later step could reach a writer that a lazy unmount
+// hid: the mount is of no CSI volume, and lies in nothing that is deleted with its files.
+func (s *site) mayDetach(m mounts.Mount, sites []*site) bool {
+	ofVolume := func(other *site) bool {
+		return slices.ContainsFunc(other.points, func(p *point) bool {
+			// A subPath can outlast every other mount of its volume.
+			return fspath.Contains(other.path+"/volume-subpaths/"+p.pv, m.Path) ||
+				slices.ContainsFunc(other.mounts, func(own mounts.Mount) bool { return own.Device == m.Device && fspath.Contains(p.path, own.Path) })
+		})
+	}
+	return slices.Contains(s.bare, m.Path) && !slices.ContainsFunc(sites, ofVolume)
+}
+
+// unmountAside unmounts in a process of its own.
+func unmountAside(ctx context.Context, path, shield string, flags int) error {
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Dir: "/", Args: []string{unmounterName, path, shield, strconv.Itoa(flags)}}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- cmd.Wait() }()
+	ctx, cancel := context.WithTimeout(ctx, unmountBound)
+	defer cancel()
+	select {
+	case err := <-ended:
+		if code := cmd.ProcessState.ExitCode(); code > 0 {
+			return unix.Errno(code)
+		}
+		return err
+	case <-ctx.Done():
+		_ = cmd.Process.Kill() // it may have just ended
+		return fmt.Errorf("a filesystem does not answer: %w", ctx.Err())
+	}
+}
+
+// unmountHere tries more than once, since a passing look makes a mount busy.
+func unmountHere(path, shield string, flags int) error {
+	if shield != "" {
+		top, err := openExactly(shield)
+		if err == nil {
+			err = unix.Mount("", top, "", unix.MS_SLAVE|unix.MS_REC, "")
+		}
+		if err != nil {
+			return err
+		}
+	}
+	parent, err := openExactly(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	for range 5 {
+		err = unix.Unmount(parent+"/"+filepath.Base(path), flags|unix.UMOUNT_NOFOLLOW)
+		if !errors.Is(err, unix.EBUSY) {
+			break
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+	return err
+}
+
+// openExactly follows no symlink: a pod can plant one that leads to the host's mounts.
+func openExactly(dir string) (string, error) {
+	fd, err := unix.Openat2(unix.AT_FDCWD, dir, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	return treewalk.ProcPath(fd), err
+}
+
+// releasePin detaches the loop devices with which kubelet keeps a raw volume open.
+func releasePin(pin string) error {
+	for device, file := range loop.Files() {
+		if file != pin {
+			continue
+		}
+		opened, err := os.Open(device)
+		if err != nil {
+			return err
+		}
+		// An open device cannot be given to another file.
+		if loop.Files()[device] == pin {
+			err = unix.IoctlSetInt(int(opened.Fd()), unix.LOOP_CLR_FD, 0)
+		}
+		if err := errors.Join(err, opened.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -14,7 +14,6 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/bench/internal/proc"
 	"github.com/belay-storage/belay/internal/core/cluster"
-	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/internal/store/etcd"
@@ -28,9 +27,9 @@ const perNode = 50
 // simulate stores a node whose workloads each hold an attached volume.
 func (n *node) simulate(shared store.Store, name string) {
 	now, put := time.Now().UTC(), map[string][]byte{}
-	info := driver.Info{Name: testdriver.DefaultName, NodeID: name, NeedsController: true, Stages: true}
+	info := model.DriverInfo{Name: testdriver.DefaultName, NodeID: name, NeedsController: true, Stages: true}
 	put[model.NodeKey(name)] = model.Encode(model.Node{
-		Meta: api.Meta{Name: name, Created: now}, Root: name, Boot: "boot", Drivers: map[string]driver.Info{info.Name: info},
+		Meta: api.Meta{Name: name, Created: now}, Root: name, Boot: "boot", Drivers: map[string]model.DriverInfo{info.Name: info},
 	})
 	put[model.MemberKey(name)] = model.Encode(model.Member{Format: model.Format, Root: name})
 	for i := range perNode {
@@ -38,7 +37,7 @@ func (n *node) simulate(shared store.Store, name string) {
 		w.UID, w.Created = fmt.Sprintf("%036s", w.Name), now
 		ref, claim := w.Ref(api.KindWorkload), w.Ref(api.KindClaim)
 		n.driver.AddVolume(w.Name)
-		source := model.Source{Name: w.Name, Volume: driver.Volume{Driver: info.Name, Handle: w.Name, Access: modes[0]}}
+		source := model.Source{Name: w.Name, DriverVolume: model.DriverVolume{Driver: info.Name, Handle: w.Name, Access: modes[0]}}
 		put[model.Key(ref)] = model.Encode(w)
 		put[model.Key(claim)] = model.Encode(model.Claim{Meta: w.Meta, Spec: api.ClaimSpec{AccessModes: modes}, Node: name, Volume: w.Name})
 		put[model.Key(api.Ref{Kind: api.KindVolume, Name: w.Name})] = model.Encode(model.Volume{

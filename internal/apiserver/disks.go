@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/driver/disk"
 )
@@ -23,7 +23,7 @@ type Disks interface {
 	Refresh(context.Context)
 }
 
-func isDisk(spec api.VolumeSpec) bool { return spec.CSI != nil && spec.CSI.Driver == driver.Disk }
+func isDisk(spec api.VolumeSpec) bool { return spec.CSI != nil && spec.CSI.Driver == builtin.Disk }
 
 // conditionFields is where a claim or a volume shows its condition.
 type conditionFields struct {

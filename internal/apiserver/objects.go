@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/scrub"
 	"github.com/belay-storage/belay/internal/core/store"
@@ -81,7 +82,7 @@ func (v view) classes(q Query) ([]api.Class, error) {
 		class.Status = v.status(found.Entry, class.Meta, api.StateReady)
 		return class, nil
 	})
-	for _, class := range model.BuiltInClasses {
+	for _, class := range builtin.Classes {
 		class.Spec.Default = class.Name == api.ClassDir && !slices.ContainsFunc(classes, isDefault)
 		class.Status = v.status(store.Entry{Key: model.Key(class.Ref(api.KindClass))}, class.Meta, api.StateReady)
 		classes = append(classes, class)
@@ -90,7 +91,7 @@ func (v view) classes(q Query) ([]api.Class, error) {
 }
 
 func isBuiltInClass(ref api.Ref) bool {
-	return slices.ContainsFunc(model.BuiltInClasses, func(class api.Class) bool { return class.Ref(api.KindClass) == ref })
+	return slices.ContainsFunc(builtin.Classes, func(class api.Class) bool { return class.Ref(api.KindClass) == ref })
 }
 
 func (v view) drivers(q Query) ([]api.Driver, error) {

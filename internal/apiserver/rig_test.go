@@ -53,12 +53,12 @@ func (s *spyStore) Get(ctx context.Context, key string) (store.Entry, error) {
 	return s.Store.Get(ctx, key)
 }
 
-func (s *spyStore) List(ctx context.Context, prefix string) ([]store.Entry, store.Revision, error) {
+func (s *spyStore) List(ctx context.Context, prefix string) ([]store.Entry, model.Revision, error) {
 	s.lists.Add(1)
 	return s.Store.List(ctx, prefix)
 }
 
-func (s *spyStore) Commit(ctx context.Context, txn store.Txn) (store.Revision, error) {
+func (s *spyStore) Commit(ctx context.Context, txn store.Txn) (model.Revision, error) {
 	if hook := s.beforeCommit.Swap(nil); hook != nil {
 		if err := (*hook)(); err != nil {
 			return 0, err
@@ -138,7 +138,7 @@ func (r *rig) applyRefused(objects api.Objects, code api.Code, words string) {
 
 func errOf[T any](_ T, err error) error { return err }
 
-func (r *rig) revision() store.Revision {
+func (r *rig) revision() model.Revision {
 	revision, err := r.store.Store.Commit(r.Context(), store.Txn{})
 	r.must(err)
 	return revision
@@ -197,21 +197,21 @@ func provisioned(name string, claim api.Ref) model.Volume {
 }
 
 // controllerSays files a note that is as new as the store.
-func (r *rig) controllerSays(key string, s api.Status, volumes ...status.Volume) {
-	r.board.Set(key, status.Note{Status: s, Revision: r.revision(), Volumes: volumes}, time.Now())
+func (r *rig) controllerSays(key string, s api.Status, volumes ...model.VolumeNote) {
+	r.board.Set(key, model.Note{Status: s, Revision: r.revision(), Volumes: volumes}, time.Now())
 }
 
-func (r *rig) nodeSays(workload api.Ref, volumes ...status.Volume) {
-	r.board.Set(model.AssignmentKey(node, workload), status.Note{UID: read[api.Meta](r, workload).UID, Volumes: volumes}, time.Now())
+func (r *rig) nodeSays(workload api.Ref, volumes ...model.VolumeNote) {
+	r.board.Set(model.AssignmentKey(node, workload), model.Note{UID: read[api.Meta](r, workload).UID, Volumes: volumes}, time.Now())
 }
 
-func (r *rig) nodeFinds(workload api.Ref, volumes ...status.Volume) {
-	note := status.Note{Status: api.Status{State: api.StateUnknown, Reason: "no source"}, UID: "old", Volumes: volumes}
+func (r *rig) nodeFinds(workload api.Ref, volumes ...model.VolumeNote) {
+	note := model.Note{Status: api.Status{State: api.StateUnknown, Reason: "no source"}, UID: "old", Volumes: volumes}
 	r.board.Set(model.AssignmentKey(node, workload), note, time.Now())
 }
 
-func at(step api.Step, reason string) status.Volume {
-	return status.Volume{ID: "id", WorkloadVolumeStatus: api.WorkloadVolumeStatus{Name: "data", Step: step, Reason: reason, Path: "/mount"}}
+func at(step api.Step, reason string) model.VolumeNote {
+	return model.VolumeNote{ID: "id", WorkloadVolumeStatus: api.WorkloadVolumeStatus{Name: "data", Step: step, Reason: reason, Path: "/mount"}}
 }
 
 func named(kind api.Kind, name string) api.Ref {

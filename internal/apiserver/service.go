@@ -13,14 +13,14 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/status"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // Notes is what the nodes and the controller say about objects just now.
 type Notes interface {
-	Get(key string) (status.Note, bool)
-	List(prefix string) map[string]status.Note
+	Get(key string) (model.Note, bool)
+	List(prefix string) map[string]model.Note
 }
 
 // Local is the node that the service runs on.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
-	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/model"
 )
 
@@ -153,8 +152,8 @@ func TestListsAreSortedAndWhole(t *testing.T) {
 	equal(t, up.Spec.PodInfo && up.Status.Version == "1", true)
 	equal(t, one(r, r.Drivers(), "down").Status.State, api.StateWaiting)
 
-	source := model.Source{Name: "v", Volume: driver.Volume{Driver: "up", Handle: "h"}}
-	write(r, model.NodeKey(node), model.Node{Drivers: map[string]driver.Info{"up": {}}})
+	source := model.Source{Name: "v", DriverVolume: model.DriverVolume{Driver: "up", Handle: "h"}}
+	write(r, model.NodeKey(node), model.Node{Drivers: map[string]model.DriverInfo{"up": {}}})
 	write(r, model.AttachmentKey(node, source.ID()), model.Attachment{Node: node, Source: source, Phase: model.Attached, Held: true})
 	name := source.ID() + "@" + node
 	equal(t, names(r, r.Nodes(), client.Query{}), node)

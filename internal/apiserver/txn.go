@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
@@ -23,7 +24,7 @@ func (s *Service) transact(ctx context.Context, dryRun bool, plan func(*txn) err
 	for {
 		t := &txn{
 			view: s.view(ctx),
-			Txn:  store.Txn{If: map[string]store.Revision{}, Put: map[string][]byte{}},
+			Txn:  store.Txn{If: map[string]model.Revision{}, Put: map[string][]byte{}},
 			now:  s.config.Now().UTC(),
 		}
 		if err := plan(t); err != nil {

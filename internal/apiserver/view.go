@@ -8,7 +8,6 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/status"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
@@ -52,7 +51,7 @@ func (v view) list(prefix string) ([]store.Entry, error) {
 	return entries, classify(v.ctx, err, api.CodeUnavailable, "the store cannot be read")
 }
 
-func (v view) note(key string) (status.Note, bool) {
+func (v view) note(key string) (model.Note, bool) {
 	v.follow(key)
 	return v.config.Notes.Get(key)
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/status"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
@@ -196,7 +195,7 @@ func (v view) pendingClaim(ref api.Ref, entry store.Entry) ([]api.Pending, error
 	}
 	claim, err := v.claim(found)
 	now := claim.Status
-	if err != nil || now.State == api.StateBound || (now.State == api.StateWaiting && now.Reason == status.NoConsumer) {
+	if err != nil || now.State == api.StateBound || (now.State == api.StateWaiting && now.Reason == model.NoConsumer) {
 		return nil, err
 	}
 	return []api.Pending{{Ref: ref, Step: api.StepProvision, Reason: now.Reason}}, nil

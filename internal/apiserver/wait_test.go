@@ -9,7 +9,6 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/status"
 )
 
 type waiting struct {
@@ -65,7 +64,7 @@ func TestWaitReadyReportsEachStep(t *testing.T) {
 func TestClaimThatLacksOnlyAWorkloadIsDone(t *testing.T) {
 	r := newRig(t)
 	r.apply(claimDB(api.ClaimSpec{}))
-	r.controllerSays(model.Key(db), api.Status{State: api.StateWaiting, Reason: status.NoConsumer})
+	r.controllerSays(model.Key(db), api.Status{State: api.StateWaiting, Reason: model.NoConsumer})
 	r.start(r.WaitReady, db).ends()
 }
 

@@ -9,7 +9,6 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/scrub"
-	"github.com/belay-storage/belay/internal/core/status"
 )
 
 // Path says where a workload's volume is, if the kernel shows it there now.
@@ -62,10 +61,10 @@ func (v view) localVolume(ref api.Ref, name string) (none api.WorkloadVolumeStat
 }
 
 // nodeNote leaves out a note on an earlier workload of the same name.
-func (v view) nodeNote(workload api.Workload) (status.Note, bool) {
+func (v view) nodeNote(workload api.Workload) (model.Note, bool) {
 	note, ok := v.note(model.AssignmentKey(workload.Spec.Node, workload.Ref(api.KindWorkload)))
 	if !ok || note.UID != workload.UID {
-		return status.Note{}, false
+		return model.Note{}, false
 	}
 	return note, true
 }
@@ -144,11 +143,11 @@ func firstStep(volume api.WorkloadVolume, deleting bool) api.Step {
 	}
 }
 
-func findVolume(volumes []status.Volume, name string) (status.Volume, bool) {
-	if i := slices.IndexFunc(volumes, func(v status.Volume) bool { return v.Name == name }); i >= 0 {
+func findVolume(volumes []model.VolumeNote, name string) (model.VolumeNote, bool) {
+	if i := slices.IndexFunc(volumes, func(v model.VolumeNote) bool { return v.Name == name }); i >= 0 {
 		return volumes[i], true
 	}
-	return status.Volume{}, false
+	return model.VolumeNote{}, false
 }
 
 func describe(volume api.WorkloadVolumeStatus) string {
@@ -170,7 +169,7 @@ func (v view) unexplained(ref api.Ref) (api.Workload, bool) {
 	return fromNote(model.Parse(key), note), note.State == api.StateUnknown
 }
 
-func fromNote(at model.Address, note status.Note) api.Workload {
+func fromNote(at model.Address, note model.Note) api.Workload {
 	workload := api.Workload{
 		Meta:   api.Meta{Namespace: at.Namespace, Name: at.Name, UID: note.UID},
 		Spec:   api.WorkloadSpec{Node: at.Node},
@@ -197,11 +196,11 @@ func (v view) workloads(q Query) ([]api.Workload, error) {
 	for _, workload := range workloads {
 		explained[model.AssignmentKey(workload.Spec.Node, workload.Ref(api.KindWorkload))] = true
 	}
-	var notes map[string]status.Note
+	var notes map[string]model.Note
 	if q.Name != "" && len(workloads) > 0 {
 		key := model.AssignmentKey(v.config.Node, workloads[0].Ref(api.KindWorkload))
 		note, _ := v.note(key)
-		notes = map[string]status.Note{key: note}
+		notes = map[string]model.Note{key: note}
 	} else {
 		v.follow(model.NodesPrefix)
 		notes = v.config.Notes.List(model.NodesPrefix)
@@ -212,7 +211,7 @@ func (v view) workloads(q Query) ([]api.Workload, error) {
 	return workloads, nil
 }
 
-func unexplainedIn(notes map[string]status.Note, q Query, explained map[string]bool) []api.Workload {
+func unexplainedIn(notes map[string]model.Note, q Query, explained map[string]bool) []api.Workload {
 	var workloads []api.Workload
 	for key, note := range notes {
 		if note.State != api.StateUnknown || explained[key] {

@@ -20,10 +20,12 @@ import (
 	"github.com/belay-storage/belay/internal/agent/points"
 	"github.com/belay-storage/belay/internal/agent/root"
 	"github.com/belay-storage/belay/internal/apiserver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/controller"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/engine"
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/node"
 	"github.com/belay-storage/belay/internal/core/status"
 	"github.com/belay-storage/belay/internal/core/store"
@@ -101,7 +103,7 @@ type Daemon struct {
 	loop    *engine.Loop
 	journal ownFile
 	// savedRevision is what seenFile says on a single host.
-	savedRevision store.Revision
+	savedRevision model.Revision
 
 	checks       flight.Group[string, struct{}]
 	measurements flight.Group[measured, api.Usage]
@@ -112,7 +114,7 @@ type Daemon struct {
 	node       *node.Node
 	controller *controller.Controller // nil unless this node leads
 	drivers    map[string]*driver.Connected
-	heard      store.Revision
+	heard      model.Revision
 	owners     map[string]*owned
 
 	ctx        context.Context
@@ -304,7 +306,7 @@ func (d *Daemon) setDriver(name string, connected *driver.Connected) {
 }
 
 func isBuiltIn(name string) bool {
-	_, builtIn := driver.BuiltIn(name)
+	_, builtIn := builtin.Lookup(name)
 	return builtIn
 }
 

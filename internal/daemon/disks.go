@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/engine"
 	"github.com/belay-storage/belay/internal/core/node"
@@ -53,7 +54,7 @@ func (l local) CheckDisk(ctx context.Context, request disk.CheckRequest) (api.Ch
 	l.config.Log.Info("a volume was checked for repair", "volume", request.Handle, "state", result.State, "copy", result.Copy)
 	l.watchDisks(ctx, request.Handle)
 	// This ends the backoff of a workload that waits for the repair.
-	l.loop.Do(func() { l.node.SetDriver(driver.Disk, l.drivers[driver.Disk]) })
+	l.loop.Do(func() { l.node.SetDriver(builtin.Disk, l.drivers[builtin.Disk]) })
 	return result, nil
 }
 
@@ -126,7 +127,7 @@ type watchedDisk struct {
 }
 
 func (d *Daemon) watched(builtIn driver.Connected) *driver.Connected {
-	if builtIn.Info.Name == driver.Disk {
+	if builtIn.Info.Name == builtin.Disk {
 		builtIn.Driver = watchedDisk{builtIn.Driver, d}
 	}
 	return &builtIn

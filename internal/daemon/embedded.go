@@ -113,7 +113,7 @@ func (d *Daemon) adoptIdentity(ctx context.Context, found *model.Cluster) error 
 	if err != nil || i < 0 {
 		return err
 	}
-	self, err := model.Decode[model.Node](entries[i])
+	self, err := store.Decode[model.Node](entries[i])
 	if id := &d.identity; err == nil && cmp.Or(id.Node, self.Name) == self.Name && cmp.Or(id.Cluster, found.Name) == found.Name {
 		id.Node, id.Root, id.Cluster, id.Store = self.Name, self.Root, found.Name, found.Store
 	}

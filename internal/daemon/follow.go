@@ -74,7 +74,7 @@ func (d *Daemon) saveRevision() error {
 }
 
 // startController loads the whole store, which the node has heard up to a revision.
-func (d *Daemon) startController(known store.Revision) {
+func (d *Daemon) startController(known model.Revision) {
 	drafts := d.store.(drafter).Drafts(func() { d.loop.Do(func() {}) })
 	batch, _ := drafts.Next()
 	first := batch
@@ -102,7 +102,7 @@ func (p planners) Deliver() {
 
 // passOn gives a batch of the whole store to the requests that wait and, unless
 // it is known, to the node.
-func (d *Daemon) passOn(batch store.Batch, known store.Revision) {
+func (d *Daemon) passOn(batch store.Batch, known model.Revision) {
 	d.announce(batch)
 	if d.heard = batch.Revision; batch.Revision > known {
 		prefix := model.NodePrefix(d.identity.Node)

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
@@ -47,14 +48,14 @@ func (g *gate) Get(ctx context.Context, key string) (store.Entry, error) {
 	return g.Store.Get(ctx, key)
 }
 
-func (g *gate) List(ctx context.Context, prefix string) ([]store.Entry, store.Revision, error) {
+func (g *gate) List(ctx context.Context, prefix string) ([]store.Entry, model.Revision, error) {
 	if err := g.reasons(ctx).reads; err != nil {
 		return nil, 0, err
 	}
 	return g.Store.List(ctx, prefix)
 }
 
-func (g *gate) Commit(ctx context.Context, txn store.Txn) (store.Revision, error) {
+func (g *gate) Commit(ctx context.Context, txn store.Txn) (model.Revision, error) {
 	if err := g.reasons(ctx).writes; err != nil {
 		return 0, fmt.Errorf("%w: %w", store.ErrRefused, err)
 	}

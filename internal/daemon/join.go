@@ -124,7 +124,7 @@ func (m *member) recognise(ctx context.Context) error {
 // holdsNode reports whether the cluster has this root's node, as it does once
 // the root's own store has been copied into it.
 func (m *member) holdsNode(ctx context.Context) bool {
-	node, _, err := model.Read[model.Node](ctx, m.client.Store(), model.NodeKey(m.identity.Node))
+	node, _, err := store.Read[model.Node](ctx, m.client.Store(), model.NodeKey(m.identity.Node))
 	return err == nil && node != nil && node.Root == m.identity.Root
 }
 
@@ -181,7 +181,7 @@ const (
 type seen struct {
 	Format   int            `json:"format"`
 	Store    string         `json:"store"`
-	Revision store.Revision `json:"revision"`
+	Revision model.Revision `json:"revision"`
 	// OtherDefault is set if claims that name no class were not of class dir.
 	OtherDefault bool `json:"otherDefault,omitempty"`
 }
@@ -195,7 +195,7 @@ func (d *Daemon) readSeen() (s seen) {
 }
 
 // see runs in the loop.
-func (m *member) see(revision store.Revision) { m.seen.Revision = max(m.seen.Revision, revision) }
+func (m *member) see(revision model.Revision) { m.seen.Revision = max(m.seen.Revision, revision) }
 
 // saveSeen writes the file if it is out of date.
 func (m *member) saveSeen() error {
@@ -215,7 +215,7 @@ func (m *member) saveSeen() error {
 
 func (m *member) checkAge(ctx context.Context) error {
 	shared := m.client.Store()
-	node, _, err := model.Read[model.Node](ctx, shared, model.NodeKey(m.identity.Node))
+	node, _, err := store.Read[model.Node](ctx, shared, model.NodeKey(m.identity.Node))
 	if err != nil {
 		return err
 	}
@@ -225,7 +225,7 @@ func (m *member) checkAge(ctx context.Context) error {
 	}
 	now := seen{Format: seenFormat, Store: m.identity.Store, Revision: revision}
 	for _, entry := range classes {
-		class, err := model.Decode[api.Class](entry)
+		class, err := store.Decode[api.Class](entry)
 		now.OtherDefault = now.OtherDefault || err != nil || class.Spec.Default
 	}
 	var behind bool

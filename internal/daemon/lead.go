@@ -15,7 +15,6 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/controller"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/status"
 	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/internal/store/etcd"
 )
@@ -26,7 +25,7 @@ const offersPrefix = "controllers/"
 // offer tells the other nodes which drivers' controller services this one has.
 // It runs in the loop.
 func (m *member) offer() {
-	var note status.Note
+	var note model.Note
 	for _, name := range m.offered() {
 		note.UsedBy = append(note.UsedBy, api.Ref{Kind: api.KindDriver, Name: name})
 	}
@@ -71,7 +70,7 @@ func (m *member) watchRivals(ctx context.Context) error {
 			}
 			for _, entry := range batch.Entries {
 				delete(m.rivals, entry.Key)
-				if note, _ := model.Decode[status.Note](entry); note != nil && entry.Key != offersPrefix+m.identity.Node {
+				if note, _ := store.Decode[model.Note](entry); note != nil && entry.Key != offersPrefix+m.identity.Node {
 					for _, ref := range note.UsedBy {
 						m.rivals[entry.Key] = append(m.rivals[entry.Key], ref.Name)
 					}

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/engine"
 	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // local answers the API's questions about this node.
@@ -55,7 +55,7 @@ func (l local) Release(ctx context.Context, namespace, nameOrPath string) (refs 
 		if busy {
 			return nil, &api.Error{Code: api.CodeConflict, Message: "the release has begun and will go on, but it waits: " + reason}
 		}
-		attachment, _, err := model.Read[model.Attachment](ctx, l.store, model.AttachmentKey(l.identity.Node, id))
+		attachment, _, err := store.Read[model.Attachment](ctx, l.store, model.AttachmentKey(l.identity.Node, id))
 		if err != nil {
 			return nil, err
 		}
@@ -95,7 +95,7 @@ func (l local) Drivers() []api.Driver {
 	return drivers
 }
 
-func describeDriver(info driver.Info) *api.Driver {
+func describeDriver(info model.DriverInfo) *api.Driver {
 	d := &api.Driver{Meta: api.Meta{Name: info.Name}}
 	d.Status.State, d.Status.Version, d.Status.MaxVolumes = api.StateReady, info.Version, info.MaxVolumes
 	d.Status.BuiltIn = isBuiltIn(info.Name)

@@ -11,11 +11,11 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/agent/root"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/cluster"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/records"
-	"github.com/belay-storage/belay/internal/core/status"
 	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/internal/store/etcd"
 	"github.com/belay-storage/belay/internal/store/seal"
@@ -256,7 +256,7 @@ func (m *member) leave(presence *etcd.Presence) {
 
 func (m *member) localDriver(name string) (found driver.Driver) {
 	m.loop.Do(func() {
-		if traits, _ := driver.BuiltIn(name); traits.NodeLocal {
+		if traits, _ := builtin.Lookup(name); traits.NodeLocal {
 			found = records.Keep(name, m.drivers[name].Driver, m.helper.Records())
 		}
 	})
@@ -264,7 +264,7 @@ func (m *member) localDriver(name string) (found driver.Driver) {
 }
 
 // worthPublishing leaves out the notes that say no more than their objects do.
-func worthPublishing(key string, note status.Note) bool {
+func worthPublishing(key string, note model.Note) bool {
 	switch model.Parse(key).Kind {
 	case model.KindAssignment, api.KindSecret, api.KindConfigMap:
 		return true

@@ -20,12 +20,12 @@ const (
 )
 
 type savedNotes struct {
-	Format int                    `json:"format"`
-	Notes  map[string]status.Note `json:"notes"`
+	Format int                   `json:"format"`
+	Notes  map[string]model.Note `json:"notes"`
 }
 
 // readNotes returns the notes of the last process, if it ended cleanly.
-func (d *Daemon) readNotes() map[string]status.Note {
+func (d *Daemon) readNotes() map[string]model.Note {
 	if d.config.Root == nil {
 		return nil
 	}
@@ -52,17 +52,17 @@ func (d *Daemon) saveNotes() error {
 // errors of calls from the last process that did.
 type idleNotes struct {
 	board   *status.Board
-	earlier map[string]status.Note
+	earlier map[string]model.Note
 }
 
 const idle = "belay is not running; this goes on under belay serve, or the next command that changes something"
 
-func (n idleNotes) Get(key string) (status.Note, bool) {
+func (n idleNotes) Get(key string) (model.Note, bool) {
 	note, ok := n.board.Get(key)
 	return n.fill(key, note), ok
 }
 
-func (n idleNotes) List(prefix string) map[string]status.Note {
+func (n idleNotes) List(prefix string) map[string]model.Note {
 	notes := n.board.List(prefix)
 	for key, note := range notes {
 		notes[key] = n.fill(key, note)
@@ -70,7 +70,7 @@ func (n idleNotes) List(prefix string) map[string]status.Note {
 	return notes
 }
 
-func (n idleNotes) fill(key string, note status.Note) status.Note {
+func (n idleNotes) fill(key string, note model.Note) model.Note {
 	earlier := n.earlier[key]
 	note.Events, note.Volumes = earlier.Events, slices.Clone(note.Volumes)
 	if (note.State == api.StateWaiting || note.State == api.StateDeleting) && note.Reason == "" {
@@ -78,7 +78,7 @@ func (n idleNotes) fill(key string, note status.Note) status.Note {
 	}
 	for i := range note.Volumes {
 		volume := &note.Volumes[i]
-		j := slices.IndexFunc(earlier.Volumes, func(v status.Volume) bool { return v.Name == volume.Name && v.Reason != "" })
+		j := slices.IndexFunc(earlier.Volumes, func(v model.VolumeNote) bool { return v.Name == volume.Name && v.Reason != "" })
 		switch {
 		case volume.Step == api.StepReleased:
 		case j >= 0 && earlier.Volumes[j].Step == volume.Step:

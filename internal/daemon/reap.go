@@ -34,7 +34,7 @@ func (d *Daemon) noteOwners(batch store.Batch) {
 		if !bytes.Contains(entry.Value, []byte(`"owner"`)) || model.Parse(entry.Key).Kind != model.KindAssignment {
 			continue
 		}
-		if a, err := model.Decode[model.Assignment](entry); err == nil && a.Owner != nil && !a.Release {
+		if a, err := store.Decode[model.Assignment](entry); err == nil && a.Owner != nil && !a.Release {
 			d.owners[entry.Key] = &owned{workload: a.Workload, owner: *a.Owner}
 		}
 	}

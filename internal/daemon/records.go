@@ -19,7 +19,7 @@ func (d *Daemon) comparer(s store.Store) records.Comparer {
 // listVolumes has a single host's store show the volumes that only its disks know
 // of. A single command waits for that, since it may be about one of them.
 func (d *Daemon) listVolumes(ctx context.Context) {
-	self, _, _ := model.Read[model.Node](ctx, d.store, model.NodeKey(d.identity.Node))
+	self, _, _ := store.Read[model.Node](ctx, d.store, model.NodeKey(d.identity.Node))
 	switch {
 	case d.config.Root == nil, d.passive() && self != nil && self.Unlisted == 0:
 		return

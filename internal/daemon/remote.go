@@ -8,7 +8,6 @@ import (
 
 	"github.com/belay-storage/belay/internal/apiserver"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/status"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
@@ -21,25 +20,25 @@ type clusterNotes struct {
 
 func (n clusterNotes) reachable() bool { return n.gate.reasons(n.ctx).reads == nil }
 
-func (n clusterNotes) Get(key string) (status.Note, bool) {
+func (n clusterNotes) Get(key string) (model.Note, bool) {
 	at := model.Parse(key)
 	mine := at.Kind == model.KindAssignment && at.Node == n.identity.Node || at.Kind != model.KindAssignment && n.leading.Load()
 	if mine || !n.reachable() {
 		return n.own.Get(key)
 	}
-	if note, _, _ := model.Read[status.Note](n.ctx, n.client.Notes(), key); note != nil {
+	if note, _, _ := store.Read[model.Note](n.ctx, n.client.Notes(), key); note != nil {
 		return *note, true
 	}
-	return status.Note{}, false
+	return model.Note{}, false
 }
 
-func (n clusterNotes) List(prefix string) map[string]status.Note {
-	notes := map[string]status.Note{}
+func (n clusterNotes) List(prefix string) map[string]model.Note {
+	notes := map[string]model.Note{}
 	if n.reachable() {
 		entries, _, _ := n.client.Notes().List(n.ctx, prefix)
 		for _, entry := range entries {
 			at := model.Parse(entry.Key)
-			if note, _ := model.Decode[status.Note](entry); note != nil && (at.Kind != model.KindAssignment || at.Node != n.identity.Node) {
+			if note, _ := store.Decode[model.Note](entry); note != nil && (at.Kind != model.KindAssignment || at.Node != n.identity.Node) {
 				notes[entry.Key] = *note
 			}
 		}

@@ -27,7 +27,7 @@ func (m *member) openKeyring() {
 
 // sealPlainSecrets finishes a store's rise to sealed secrets, if that is under way.
 func (m *member) sealPlainSecrets(ctx context.Context, s store.Store) error {
-	plain, revision, err := model.Read[model.PlainSecrets](ctx, s, model.PlainSecretsKey)
+	plain, revision, err := store.Read[model.PlainSecrets](ctx, s, model.PlainSecretsKey)
 	if err != nil || plain == nil {
 		return err
 	}
@@ -40,7 +40,7 @@ func (m *member) sealPlainSecrets(ctx context.Context, s store.Store) error {
 	if err != nil {
 		return err
 	}
-	_, err = s.Commit(ctx, store.Txn{If: map[string]store.Revision{model.PlainSecretsKey: revision}, Put: map[string][]byte{model.PlainSecretsKey: next}})
+	_, err = s.Commit(ctx, store.Txn{If: map[string]model.Revision{model.PlainSecretsKey: revision}, Put: map[string][]byte{model.PlainSecretsKey: next}})
 	if err == nil && next != nil {
 		return errLater
 	}
@@ -71,7 +71,7 @@ func (m *member) sealAndCompact(ctx context.Context, s store.Store) ([]byte, err
 	return nil, nil
 }
 
-func (m *member) awaitCompaction(ctx context.Context, revision store.Revision) error {
+func (m *member) awaitCompaction(ctx context.Context, revision model.Revision) error {
 	remembers, err := m.client.Remembers(ctx, revision)
 	if remembers {
 		return errLater

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // settleLimit bounds the work that one command does beyond its own.
@@ -48,7 +47,7 @@ func (d *Daemon) rest(ctx context.Context) {
 		d.loop.Await(ctx, d.loop.Engine().Settled)
 		return
 	}
-	for last := store.Revision(-1); ctx.Err() == nil; {
+	for last := model.Revision(-1); ctx.Err() == nil; {
 		_, revision, err := d.store.List(ctx, model.ClusterKey)
 		if err != nil || revision == last {
 			return

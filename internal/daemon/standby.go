@@ -71,7 +71,7 @@ func (m *member) listForStandby(ctx context.Context, s store.Store) {
 	var inUse []model.Source
 	m.loop.Do(func() { inUse = m.node.InUse() })
 	for pause := firstReconnect; ctx.Err() == nil; pause = min(2*pause, defaultAudit) {
-		self, _, _ := model.Read[model.Node](ctx, s, model.NodeKey(comparer.Node))
+		self, _, _ := store.Read[model.Node](ctx, s, model.NodeKey(comparer.Node))
 		if self != nil && comparer.Compare(ctx, inUse) == nil {
 			return
 		}
@@ -95,7 +95,7 @@ func (m *member) declare(ctx context.Context, s store.Store, entry store.Entry) 
 	if model.Parse(entry.Key).Kind != model.KindAssignment {
 		return
 	}
-	a, _ := model.Decode[model.Assignment](entry)
+	a, _ := store.Decode[model.Assignment](entry)
 	if a == nil || a.Released {
 		return
 	}

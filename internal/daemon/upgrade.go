@@ -67,7 +67,7 @@ func (m *member) identify(ctx context.Context) (*model.Cluster, error) {
 	if err != nil || found == nil {
 		return nil, err
 	}
-	plain, _, err := model.Read[model.PlainSecrets](ctx, m.client.Store(), model.PlainSecretsKey)
+	plain, _, err := store.Read[model.PlainSecrets](ctx, m.client.Store(), model.PlainSecretsKey)
 	if err != nil {
 		return nil, err
 	}

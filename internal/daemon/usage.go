@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/controller"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/engine"
@@ -78,11 +79,11 @@ func (l local) measure(ctx context.Context, volume *model.Volume, walksEnd time.
 		return none("it is on node " + volume.Node + "; ask there")
 	case source.Block:
 		return none("it is a raw block volume")
-	case source.Driver != driver.Dir && !mounted:
+	case source.Driver != builtin.Dir && !mounted:
 		return none("it is not mounted on this node")
-	case ctx.Err() != nil, source.Driver == driver.Dir && time.Now().After(walksEnd):
+	case ctx.Err() != nil, source.Driver == builtin.Dir && time.Now().After(walksEnd):
 		return api.Usage{}, errors.New("there was no time left for it; ask for it by name")
-	case source.Driver == driver.Dir:
+	case source.Driver == builtin.Dir:
 		return l.await(ctx, measured{volume: source.ID()}, func() (api.Usage, error) {
 			return l.helper.MeasureDir(l.ctx, source.Handle, time.Until(walksEnd))
 		})

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
@@ -23,7 +23,7 @@ func readClass(v value, meta api.Meta) api.Objects {
 	if class.Driver == "kubernetes.io/no-provisioner" {
 		class.Driver = ""
 	}
-	_, builtIn := driver.BuiltIn(class.Driver)
+	_, builtIn := builtin.Lookup(class.Driver)
 	if class.Reclaim == "" && !builtIn {
 		class.Reclaim = api.Delete
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
@@ -14,7 +15,7 @@ import (
 
 // kind is a driver's nature.
 type kind struct {
-	driver.Info
+	model.DriverInfo
 	csi bool
 	// local volumes are on one machine.
 	local bool
@@ -26,11 +27,11 @@ type kind struct {
 }
 
 var (
-	dir         = &kind{Info: driver.Info{Name: driver.Dir, Provisions: true}, local: true}
-	disk        = &kind{Info: driver.Info{Name: driver.Disk, Provisions: true, Stages: true}, local: true}
-	emptyDir    = &kind{Info: driver.Info{Name: driver.EmptyDir}, local: true}
-	secretFiles = &kind{Info: driver.Info{Name: driver.Secret}, local: true}
-	nfs         = &kind{Info: driver.Info{Name: driver.NFS}}
+	dir         = &kind{DriverInfo: model.DriverInfo{Name: builtin.Dir, Provisions: true}, local: true}
+	disk        = &kind{DriverInfo: model.DriverInfo{Name: builtin.Disk, Provisions: true, Stages: true}, local: true}
+	emptyDir    = &kind{DriverInfo: model.DriverInfo{Name: builtin.EmptyDir}, local: true}
+	secretFiles = &kind{DriverInfo: model.DriverInfo{Name: builtin.Secret}, local: true}
+	nfs         = &kind{DriverInfo: model.DriverInfo{Name: builtin.NFS}}
 )
 
 // tombstoneLife is for how long belay promises to undo an attach that lands late.
@@ -158,7 +159,7 @@ func (d plugin) settle(v *volume) {
 	}
 }
 
-func (d plugin) Create(_ context.Context, request driver.CreateRequest) (driver.Created, error) {
+func (d plugin) Create(_ context.Context, request driver.CreateRequest) (model.Created, error) {
 	w := d.world
 	v := w.backend.named(d.kind, request.Name, d.machine)
 	err := d.control("Create", v, func() { w.checkCreate(request.Name) }, v.declared(w, func(s *model.Volume) bool { return s.Provision != nil }), func() error {
@@ -168,7 +169,7 @@ func (d plugin) Create(_ context.Context, request driver.CreateRequest) (driver.
 		v.exists, v.claim = true, w.user.claimOf(request.Name)
 		return nil
 	})
-	return driver.Created{Handle: v.handle}, err
+	return model.Created{Handle: v.handle}, err
 }
 
 func (d plugin) Delete(_ context.Context, request driver.DeleteRequest) error {

@@ -9,7 +9,6 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/status"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
@@ -115,7 +114,7 @@ func (w *world) noteTombstone(entry store.Entry, v *volume, m *machine) {
 		v.strayed = v.strayed || !w.healed && w.now.After(stored[model.Tombstone](w, entry.Key).Until)
 		return
 	}
-	t, err := model.Decode[model.Tombstone](entry)
+	t, err := store.Decode[model.Tombstone](entry)
 	must(err)
 	if slices.Contains(v.attached, w.machineAt(t.NodeID)) && m.everFenced && m.everForgotten {
 		v.overtaken, w.needsAudit = true, true
@@ -132,7 +131,7 @@ func (w *world) checkNoSecret(where string, text []byte) {
 	}
 }
 
-func (w *world) checkNote(p *process, key string, note status.Note) {
+func (w *world) checkNote(p *process, key string, note model.Note) {
 	text := note.Reason
 	for _, volume := range note.Volumes {
 		text += volume.Reason
@@ -143,7 +142,7 @@ func (w *world) checkNote(p *process, key string, note status.Note) {
 	}
 }
 
-func describe(note status.Note) string {
+func describe(note model.Note) string {
 	words := []string{string(note.State), note.Reason}
 	for _, volume := range note.Volumes {
 		words = append(words, "["+strings.TrimSpace(volume.Name+" "+string(volume.Step)+" "+volume.Reason)+"]")

@@ -71,7 +71,7 @@ func (m *machine) checkFence(entry store.Entry) {
 	}
 	m.everDoomed = true
 	before := stored[model.Node](w, entry.Key)
-	after, err := model.Decode[model.Node](entry)
+	after, err := store.Decode[model.Node](entry)
 	must(err)
 	if before.Fence == nil && !after.Fence.Done && before.Stopped {
 		w.violate(noBlindTeardown, "%s is to be fenced, though it stopped cleanly", m.name)

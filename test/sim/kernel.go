@@ -4,11 +4,12 @@ import (
 	"context"
 	"slices"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/node"
 	"github.com/belay-storage/belay/internal/core/records"
-	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // machine is a host: its kernel, its disk, and the belay that runs on it.
@@ -43,7 +44,7 @@ type machine struct {
 	// poolFull is set while no new volume or record has room.
 	poolFull bool
 	// seen is how far a sole host's store had come when belay last ran.
-	seen store.Revision
+	seen model.Revision
 }
 
 // point is a directory beneath the root, and what is mounted in it.
@@ -238,7 +239,7 @@ func (h host) examine(p *point, expect node.Expectation) node.Sighting {
 		return node.Sighting{Health: node.Unmounted, Detail: "nothing is mounted"}
 	}
 	seen := node.Sighting{Filesystem: p.mount.identity()}
-	if v := p.mount.volume; v != nil && (v.kind.Attaches || v.kind.Name == driver.Disk) {
+	if v := p.mount.volume; v != nil && (v.kind.Attaches || v.kind.Name == builtin.Disk) {
 		seen.UUID = v.handle
 	}
 	switch {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 )
 
@@ -211,7 +212,7 @@ func (d plugin) tearDown(name string, request driver.UnmountRequest) error {
 		if p.mount != nil && p.mount.dead && d.kind.stats {
 			return nil, errDead
 		}
-		if v.claim == nil && (d.kind.Name != driver.EmptyDir || !request.KeepData) && d.kind.local {
+		if v.claim == nil && (d.kind.Name != builtin.EmptyDir || !request.KeepData) && d.kind.local {
 			v.exists = false
 		}
 		return nil, nil

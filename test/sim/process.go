@@ -147,7 +147,7 @@ func (p *process) newBoard() (board *status.Board) {
 }
 
 func (p *process) connect(k *kind, t *term) *driver.Connected {
-	info := k.Info
+	info := k.DriverInfo
 	if k.csi {
 		info.NodeID = p.nodeID()
 	}

@@ -82,7 +82,7 @@ func (m *machine) fillPool() {
 // noteVolume takes in a volume that is new to the store. A claim must not be
 // given a new one while data that a workload wrote for it is still kept.
 func (w *world) noteVolume(entry store.Entry) {
-	added, err := model.Decode[model.Volume](entry)
+	added, err := store.Decode[model.Volume](entry)
 	must(err)
 	c := find(w.user.claims, func(c *claim) bool { return c.name == added.Claim.Name })
 	if c == nil || added.Provision == nil {

@@ -5,7 +5,7 @@ import (
 	"io"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 // Run plays one seed, and returns the first violation, if there is one. It
@@ -40,7 +40,7 @@ func (w *world) furnish() {
 	for _, name := range []string{"a", "b", "c"}[:pick(w, []int{1, 1, 1, 2, 2, 2, 3})] {
 		w.addMachine(name)
 	}
-	csi := w.addDriver(driver.Info{Attaches: !w.oneIn(4), Stages: !w.oneIn(4), Lists: w.oneIn(2)})
+	csi := w.addDriver(model.DriverInfo{Attaches: !w.oneIn(4), Stages: !w.oneIn(4), Lists: w.oneIn(2)})
 	w.fences = !w.sole() && w.oneIn(2)
 	csi.MaxVolumes = pick(w, []int64{0, 0, 0, 1})
 	csi.naive, csi.stats = w.oneIn(2), w.oneIn(2)
@@ -73,10 +73,10 @@ func (w *world) furnish() {
 	}
 }
 
-func (w *world) addDriver(info driver.Info) *kind {
+func (w *world) addDriver(info model.DriverInfo) *kind {
 	info.Name, info.Provisions = fmt.Sprint("csi", len(w.backend.kinds)-builtIns), true
 	info.Lists = info.Lists && info.Attaches
-	k := &kind{Info: info, csi: true}
+	k := &kind{DriverInfo: info, csi: true}
 	w.backend.kinds = append(w.backend.kinds, k)
 	return k
 }

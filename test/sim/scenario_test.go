@@ -8,10 +8,8 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/status"
 )
 
 // orders is how many ways a scenario is played, in what its script leaves open.
@@ -33,7 +31,7 @@ func newScene(w *world, machines int) *scene {
 	for _, name := range []string{"a", "b", "c"}[:machines] {
 		w.addMachine(name)
 	}
-	s := &scene{world: w, a: w.machine("a"), b: w.machine("b"), csi: w.addDriver(driver.Info{Attaches: true, Stages: true, Lists: true})}
+	s := &scene{world: w, a: w.machine("a"), b: w.machine("b"), csi: w.addDriver(model.DriverInfo{Attaches: true, Stages: true, Lists: true})}
 	s.data = w.user.addClaim(claim{kind: s.csi, access: api.ReadWriteOnce, reclaim: api.Delete})
 	s.db, s.second = w.user.addWorkload(use{claim: s.data}), w.user.addWorkload(use{claim: s.data})
 	for _, m := range w.machines {
@@ -119,7 +117,7 @@ func (m *machine) pointOf(w *workload) *point {
 	return m.at(layout.Point{Volume: w.uses[0].claim.id(), Target: w.uses[0].target})
 }
 
-func (m *machine) noteOn(w *workload) status.Note {
+func (m *machine) noteOn(w *workload) model.Note {
 	note, _ := m.process.board.Get(model.AssignmentKey(m.name, w.ref()))
 	return note
 }

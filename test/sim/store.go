@@ -30,7 +30,7 @@ type fakeStore struct {
 
 // contents is what a backup holds.
 type contents struct {
-	revision store.Revision
+	revision model.Revision
 	entries  map[string]store.Entry
 }
 
@@ -55,14 +55,14 @@ func (s *fakeStore) list(prefix string) []store.Entry {
 
 // stored decodes what the store holds now, and is nil for an absent key.
 func stored[T any](w *world, key string) *T {
-	object, err := model.Decode[T](w.store.entries[key])
+	object, err := store.Decode[T](w.store.entries[key])
 	if err != nil {
 		panic(err)
 	}
 	return object
 }
 
-func (s *fakeStore) commit(txn store.Txn) (store.Revision, error) {
+func (s *fakeStore) commit(txn store.Txn) (model.Revision, error) {
 	for key, revision := range txn.If {
 		if s.entries[key].Revision != revision {
 			return 0, store.ErrConflict
@@ -178,7 +178,7 @@ func (c client) Get(_ context.Context, key string) (store.Entry, error) {
 	return entry, nil
 }
 
-func (c client) List(_ context.Context, prefix string) ([]store.Entry, store.Revision, error) {
+func (c client) List(_ context.Context, prefix string) ([]store.Entry, model.Revision, error) {
 	if err := c.reach("List"); err != nil {
 		return nil, 0, err
 	}
@@ -189,7 +189,7 @@ func (c client) Watch(context.Context, store.Watch, func(store.Batch)) error {
 	return errors.New("the simulator delivers batches itself")
 }
 
-func (c client) Commit(_ context.Context, txn store.Txn) (store.Revision, error) {
+func (c client) Commit(_ context.Context, txn store.Txn) (model.Revision, error) {
 	w, effect := c.world, "node's Commit"
 	if c.term != nil {
 		effect = "controller's Commit"
@@ -200,7 +200,7 @@ func (c client) Commit(_ context.Context, txn store.Txn) (store.Revision, error)
 	if w.current != nil && w.current.severed {
 		return 0, errUnreachable
 	}
-	commit := func() (store.Revision, error) {
+	commit := func() (model.Revision, error) {
 		if c.term != nil && c.term != w.store.leader {
 			return 0, fmt.Errorf("%w: not the leader", store.ErrRefused)
 		}

@@ -12,7 +12,6 @@ import (
 	"github.com/belay-storage/belay/internal/core/cluster"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/status"
 )
 
 const (
@@ -348,14 +347,14 @@ func (m *machine) permitUnmount(workloads ...*workload) {
 // local is what the API service knows of its machine.
 type local struct{ *machine }
 
-func (l local) Get(key string) (status.Note, bool) {
+func (l local) Get(key string) (model.Note, bool) {
 	if l.process == nil {
-		return status.Note{}, false
+		return model.Note{}, false
 	}
 	return l.process.board.Get(key)
 }
 
-func (l local) List(prefix string) map[string]status.Note {
+func (l local) List(prefix string) map[string]model.Note {
 	if l.process == nil {
 		return nil
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/internal/store/local/bolt"
 	"github.com/belay-storage/belay/test/sandbox"
 )
@@ -80,7 +81,7 @@ func (r *rig) leftKeys() (left []string, err error) {
 	for _, entry := range entries {
 		kind := model.Parse(entry.Key).Kind
 		if kind == model.KindTombstone {
-			if t, err := model.Decode[model.Tombstone](entry); err == nil && time.Now().Before(t.Until) {
+			if t, err := store.Decode[model.Tombstone](entry); err == nil && time.Now().Before(t.Until) {
 				continue
 			}
 		}

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/driver/disk"
 )
@@ -21,10 +21,10 @@ var (
 // CheckDisk is disk.Driver.Check. It takes its turn among the volume's calls, so
 // a mount waits until it is done.
 func (c *Client) CheckDisk(ctx context.Context, r disk.CheckRequest) (api.Check, error) {
-	return checkDisk.ask(ctx, route{c, driver.Disk, layout.VolumeID(driver.Disk, r.Handle)}, r)
+	return checkDisk.ask(ctx, route{c, builtin.Disk, layout.VolumeID(builtin.Disk, r.Handle)}, r)
 }
 
 // DiskConditions is disk.Driver.Conditions.
 func (c *Client) DiskConditions(ctx context.Context, handles ...string) (map[string]disk.Condition, error) {
-	return diskConditions.insist(ctx, route{client: c, driver: driver.Disk}, handles)
+	return diskConditions.insist(ctx, route{client: c, driver: builtin.Disk}, handles)
 }

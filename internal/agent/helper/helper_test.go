@@ -15,8 +15,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/node"
 	"github.com/belay-storage/belay/test/sandbox"
 )
@@ -65,7 +67,7 @@ func (f fixture) must(err error) {
 func (f fixture) driver(name string) driver.Driver { return remoteDriver{client: f.Client, name: name} }
 
 func (f fixture) create(ctx context.Context, name string) error {
-	_, err := f.driver(driver.Dir).Create(ctx, driver.CreateRequest{Name: name})
+	_, err := f.driver(builtin.Dir).Create(ctx, driver.CreateRequest{Name: name})
 	return err
 }
 
@@ -75,9 +77,9 @@ func (f fixture) pid() int {
 }
 
 func (f fixture) publishNFS(ctx context.Context) error {
-	attributes := map[string]string{driver.AttrServer: "localhost", driver.AttrPath: "/"}
-	return f.driver(driver.NFS).Publish(ctx, driver.MountRequest{
-		Volume: driver.Volume{Handle: "v", Attributes: attributes}, TargetPath: f.root + "/target",
+	attributes := map[string]string{builtin.AttrServer: "localhost", builtin.AttrPath: "/"}
+	return f.driver(builtin.NFS).Publish(ctx, driver.MountRequest{
+		Volume: model.DriverVolume{Handle: "v", Attributes: attributes}, TargetPath: f.root + "/target",
 	})
 }
 
@@ -118,14 +120,14 @@ func TestVolumeGoesUpAndDownThroughTheHelper(t *testing.T) {
 	f.must(os.Mkdir(filepath.Join(f.root, layout.Workloads), 0o700))
 	f.must(os.Mkdir(filepath.Join(f.root, layout.Staging), 0o700))
 	for _, connected := range f.Drivers() {
-		if connected.Info.Name != driver.Secret {
+		if connected.Info.Name != builtin.Secret {
 			continue
 		}
-		point := layout.Point{Volume: layout.VolumeID(driver.Secret, "v"), Target: layout.Hash("t")}
+		point := layout.Point{Volume: layout.VolumeID(builtin.Secret, "v"), Target: layout.Hash("t")}
 		target := point.Mount(f.root)
 		f.must(f.Host().Prepare(ctx, point, []byte("{}")))
 		f.must(connected.Driver.Publish(ctx, driver.MountRequest{
-			Volume: driver.Volume{Handle: "v"}, TargetPath: target, Files: []driver.File{{Path: "key", Mode: 0o644, Data: []byte{0, 0xff}}},
+			Volume: model.DriverVolume{Handle: "v"}, TargetPath: target, Files: []driver.File{{Path: "key", Mode: 0o644, Data: []byte{0, 0xff}}},
 		}))
 		expect := node.Expectation{Point: point, ReadOnly: true, SubPaths: []string{"key"}}
 		seen, err := f.Host().Finish(ctx, node.FinishRequest{Expectation: expect})
@@ -178,7 +180,7 @@ func TestConcurrentCallsGetTheirOwnAnswers(t *testing.T) {
 	for i := range 64 {
 		group.Go(func() {
 			name := strconv.Itoa(i % 8) // live calls on one volume queue
-			if created, err := f.driver(driver.Dir).Create(t.Context(), driver.CreateRequest{Name: name}); err != nil || created.Handle != name {
+			if created, err := f.driver(builtin.Dir).Create(t.Context(), driver.CreateRequest{Name: name}); err != nil || created.Handle != name {
 				t.Errorf("%s: got %+v, %v", name, created, err)
 			}
 		})
@@ -214,9 +216,9 @@ func TestAbandonedCallIsNotOverlapped(t *testing.T) {
 	}
 
 	undo := func() error {
-		return f.driver(driver.NFS).Unpublish(t.Context(), driver.UnmountRequest{Handle: "v", Path: f.root + "/target"})
+		return f.driver(builtin.NFS).Unpublish(t.Context(), driver.UnmountRequest{Handle: "v", Path: f.root + "/target"})
 	}
-	_, clearErr := f.Host().Clear(t.Context(), layout.Point{Volume: layout.VolumeID(driver.NFS, "v")})
+	_, clearErr := f.Host().Clear(t.Context(), layout.Point{Volume: layout.VolumeID(builtin.NFS, "v")})
 	for _, err := range []error{undo(), clearErr} {
 		if driver.CodeOf(err) != driver.Busy {
 			t.Fatalf("got %v, want Busy", err)
@@ -286,6 +288,6 @@ func BenchmarkCall(b *testing.B) {
 	f.pid()
 	request := driver.UnmountRequest{Handle: "v", Path: f.root + "/missing"}
 	for b.Loop() {
-		f.must(f.driver(driver.Dir).Unpublish(b.Context(), request))
+		f.must(f.driver(builtin.Dir).Unpublish(b.Context(), request))
 	}
 }

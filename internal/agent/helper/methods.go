@@ -8,6 +8,7 @@ import (
 	"github.com/belay-storage/belay/internal/agent/points"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/node"
 	"github.com/belay-storage/belay/internal/driver/base"
 )
@@ -103,7 +104,7 @@ func (d remoteDriver) to(handle string) route {
 	return route{d.client, d.name, layout.VolumeID(d.name, handle)}
 }
 
-func (d remoteDriver) Create(ctx context.Context, r driver.CreateRequest) (driver.Created, error) {
+func (d remoteDriver) Create(ctx context.Context, r driver.CreateRequest) (model.Created, error) {
 	created, err := create.ask(ctx, d.to(r.Name), r)
 	return created, scrubbed(err, r.MountOptions, r.Parameters)
 }

@@ -3,7 +3,7 @@ package helper
 import (
 	"context"
 
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/driver/disk"
 )
 
@@ -14,5 +14,5 @@ var sweepImages = command("sweep of images", func(on callee, _ context.Context, 
 
 // SweepImages is disk.Driver.Sweep. Only one is ever outstanding.
 func (c *Client) SweepImages(ctx context.Context) error {
-	return sweepImages.do(ctx, route{client: c, driver: driver.Disk, volume: "images"}, none{})
+	return sweepImages.do(ctx, route{client: c, driver: builtin.Disk, volume: "images"}, none{})
 }

@@ -10,7 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/test/fusetest"
 	"github.com/belay-storage/belay/test/sandbox"
 )
@@ -22,10 +24,10 @@ func (f fixture) hang(ctx context.Context) <-chan error {
 	server := fusetest.Mount(f.tb, dir)
 	server.Swallow()
 	before := server.Requests()
-	attributes := map[string]string{driver.AttrPath: dir + "/" + fusetest.Subdir}
+	attributes := map[string]string{builtin.AttrPath: dir + "/" + fusetest.Subdir}
 	done := inBackground(func() error {
-		return f.driver(driver.HostPath).Publish(ctx, driver.MountRequest{
-			Volume: driver.Volume{Handle: "v", Attributes: attributes}, TargetPath: f.root + "/target",
+		return f.driver(builtin.HostPath).Publish(ctx, driver.MountRequest{
+			Volume: model.DriverVolume{Handle: "v", Attributes: attributes}, TargetPath: f.root + "/target",
 		})
 	})
 	sandbox.Eventually(f.tb, func() error {
@@ -46,7 +48,7 @@ func TestStuckThreadDelaysNoOtherVolumeAndNoClose(t *testing.T) {
 	if err := <-done; !errors.Is(err, context.Canceled) {
 		t.Fatal(err)
 	}
-	err := f.driver(driver.HostPath).Unpublish(t.Context(), driver.UnmountRequest{Handle: "v", Path: f.root + "/target"})
+	err := f.driver(builtin.HostPath).Unpublish(t.Context(), driver.UnmountRequest{Handle: "v", Path: f.root + "/target"})
 	if driver.CodeOf(err) != driver.Busy {
 		t.Fatalf("got %v, want Busy", err)
 	}

@@ -1,7 +1,7 @@
 package points
 
 import (
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/node"
 	"github.com/belay-storage/belay/internal/driver/dir"
 	"github.com/belay-storage/belay/internal/driver/disk"
@@ -19,10 +19,10 @@ func (h *Host) checkPlace(p *pinned, expect node.Expectation, sighting node.Sigh
 // displaced says what to do if a built-in volume's mount shows data that is no
 // longer at its place in the pool, and is otherwise empty.
 func (h *Host) displaced(p *pinned, expect node.Expectation) (string, error) {
-	if expect.Driver == driver.Dir && p.mounted {
+	if expect.Driver == builtin.Dir && p.mounted {
 		return dir.Driver{Root: h.root}.Displaced(expect.Handle, p.mount), nil
 	}
-	if expect.Driver != driver.Disk {
+	if expect.Driver != builtin.Disk {
 		return "", nil
 	}
 	shown, mountedAt := p.mount.Device, p.path

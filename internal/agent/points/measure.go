@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/node"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/linux/treewalk"
@@ -45,7 +45,7 @@ func (h *Host) MeasureMount(ctx context.Context, expect node.Expectation) (api.U
 // MeasureDir adds up the files of a volume of class dir, as far as it gets before
 // ctx ends. It reads the data and not the mount, which it would keep busy.
 func (h *Host) MeasureDir(ctx context.Context, handle string) (api.Usage, error) {
-	path, err := base.DataPath(h.root, driver.Dir, handle)
+	path, err := base.DataPath(h.root, builtin.Dir, handle)
 	if err != nil {
 		return api.Usage{}, err
 	}

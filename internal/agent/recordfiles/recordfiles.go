@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/internal/agent/root"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/records"
@@ -115,18 +115,18 @@ func readRecords(dir string) ([]records.Record, error) {
 // directories and images list only names that belay gives out. Other data in
 // the pool was put there by hand, for a PersistentVolume that names it.
 func (f Files) directories() ([]records.Data, error) {
-	entries, err := readDir(filepath.Join(f.Root, layout.Volumes, driver.Dir))
+	entries, err := readDir(filepath.Join(f.Root, layout.Volumes, builtin.Dir))
 	var found []records.Data
 	for _, entry := range entries {
 		if model.Provisioned(entry.Name()) {
-			found = append(found, records.Data{Key: records.Key{Driver: driver.Dir, Handle: entry.Name()}})
+			found = append(found, records.Data{Key: records.Key{Driver: builtin.Dir, Handle: entry.Name()}})
 		}
 	}
 	return found, err
 }
 
 func (f Files) images() ([]records.Data, error) {
-	entries, err := readDir(filepath.Join(f.Root, layout.Volumes, driver.Disk))
+	entries, err := readDir(filepath.Join(f.Root, layout.Volumes, builtin.Disk))
 	raw := map[string]bool{}
 	for _, entry := range entries {
 		if handle, ok := strings.CutSuffix(entry.Name(), ".img.raw"); ok {
@@ -146,7 +146,7 @@ func (f Files) images() ([]records.Data, error) {
 		if err != nil {
 			return nil, err
 		}
-		found = append(found, records.Data{Key: records.Key{Driver: driver.Disk, Handle: handle}, Size: info.Size(), Block: raw[handle]})
+		found = append(found, records.Data{Key: records.Key{Driver: builtin.Disk, Handle: handle}, Size: info.Size(), Block: raw[handle]})
 	}
 	return found, err
 }

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
@@ -31,7 +31,7 @@ const (
 )
 
 // poolKinds are the directories of the pool that hold volumes.
-var poolKinds = []string{driver.Dir, driver.Disk, driver.EmptyDir}
+var poolKinds = []string{builtin.Dir, builtin.Disk, builtin.EmptyDir}
 
 // poolMemo says where one directory of the pool was found.
 type poolMemo struct {

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
 	"github.com/belay-storage/belay/test/sandbox"
 )
@@ -27,12 +27,12 @@ func TestPoolIsMissedWhereverItsDiskIsMounted(t *testing.T) {
 		must(t, open(t, root).Prepare())
 
 		must(t, unix.Unmount(pool, 0))
-		wantError(t, UsePool(root, driver.Disk), "belay volume accept "+pool)
+		wantError(t, UsePool(root, builtin.Disk), "belay volume accept "+pool)
 		bind(t, dir+"/second", pool)
 		wantError(t, CheckPool(root), "is not at "+pool)
 		must(t, unix.Unmount(pool, 0))
 		bind(t, dir+"/first", pool)
-		must(t, UsePool(root, driver.Disk))
+		must(t, UsePool(root, builtin.Disk))
 
 		bind(t, dir+"/second", pool)
 		_, err := AcceptPool(root, pool)
@@ -57,7 +57,7 @@ func TestPoolThatIsLinkedToMissingDiskStopsOnlyItsVolumes(t *testing.T) {
 func TestPoolThatIsCoveredIsNotTakenForEmpty(t *testing.T) {
 	r := open(t, sandbox.Dir(t))
 	must(t, r.Prepare())
-	must(t, UsePool(r.Path, driver.Dir))
+	must(t, UsePool(r.Path, builtin.Dir))
 	tmpfs(t, r.Path+"/volumes", "")
 	wantError(t, CheckPool(r.Path), "hides the volumes")
 }
@@ -69,9 +69,9 @@ func TestUnusedPoolWaitsForItsConfiguredDisk(t *testing.T) {
 	configured.expires = configured.expires.AddDate(1, 0, 0)
 	configured.mounts = []hostconf.Mount{{Point: r.Path + "/volumes", Source: "/dev/md0", Manual: true}}
 	must(t, r.Prepare())
-	wantError(t, UsePool(r.Path, driver.Dir), "mounts /dev/md0 at")
+	wantError(t, UsePool(r.Path, builtin.Dir), "mounts /dev/md0 at")
 	tmpfs(t, r.Path+"/volumes", "")
-	must(t, UsePool(r.Path, driver.Dir))
+	must(t, UsePool(r.Path, builtin.Dir))
 }
 
 func TestPoolMemoOfEachFormat(t *testing.T) {

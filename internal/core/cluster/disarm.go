@@ -33,7 +33,7 @@ func disarm(ctx context.Context, s store.Store, ofNodes []store.Entry) error {
 	marked, home := map[string]bool{}, map[string]string{}
 	for _, entry := range append(claims, workloads...) {
 		// A claim reads as a workload with no node.
-		object, err := model.Decode[api.Workload](entry)
+		object, err := store.Decode[api.Workload](entry)
 		if err != nil {
 			return err
 		}
@@ -42,13 +42,13 @@ func disarm(ctx context.Context, s store.Store, ofNodes []store.Entry) error {
 	drained := map[string]bool{}
 	for _, entry := range ofNodes {
 		if model.Parse(entry.Key).Kind == api.KindNode {
-			node, _ := model.Decode[model.Node](entry)
+			node, _ := store.Decode[model.Node](entry)
 			drained[model.Parse(entry.Key).Node] = node != nil && node.Drained
 		}
 	}
 
 	for _, entry := range volumes {
-		if volume, _ := model.Decode[model.Volume](entry); volume == nil || !volume.Destroy && !marked[model.Key(volume.Claim)] {
+		if volume, _ := store.Decode[model.Volume](entry); volume == nil || !volume.Destroy && !marked[model.Key(volume.Claim)] {
 			continue
 		}
 		if err := edit(ctx, s, entry.Key, func(volume *model.Volume) {

@@ -23,7 +23,7 @@ func Identify(ctx context.Context, s store.Store) (*model.Cluster, error) {
 
 // Decode is Identify for the entry of state.ClusterKey.
 func Decode(entry store.Entry) (*model.Cluster, error) {
-	cluster, err := model.Decode[model.Cluster](entry)
+	cluster, err := store.Decode[model.Cluster](entry)
 	if cluster != nil && cluster.Format > model.Format {
 		return nil, fmt.Errorf("the store has format %d, and this belay reads up to %d; use a newer belay", cluster.Format, model.Format)
 	}
@@ -45,7 +45,7 @@ func Refound(ctx context.Context, s store.Store, name, id string) error {
 func found(ctx context.Context, s store.Store, cluster model.Cluster) error {
 	cluster.Format = model.Format
 	_, err := s.Commit(ctx, store.Txn{
-		If:  map[string]store.Revision{model.ClusterKey: 0},
+		If:  map[string]model.Revision{model.ClusterKey: 0},
 		Put: map[string][]byte{model.ClusterKey: model.Encode(cluster)},
 	})
 	return err
@@ -59,7 +59,7 @@ func Import(ctx context.Context, to store.Store, entries []store.Entry, name, id
 	if err != nil && !errors.Is(err, store.ErrConflict) {
 		return err
 	}
-	cluster, revision, err := model.Read[model.Cluster](ctx, to, model.ClusterKey)
+	cluster, revision, err := store.Read[model.Cluster](ctx, to, model.ClusterKey)
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func Import(ctx context.Context, to store.Store, entries []store.Entry, name, id
 	entries = slices.DeleteFunc(slices.Clone(entries), func(entry store.Entry) bool { return entry.Key == model.ClusterKey })
 	cluster.Importer = ""
 	for _, entry := range append(entries, store.Entry{Key: model.ClusterKey, Value: model.Encode(cluster)}) {
-		txn := store.Txn{If: map[string]store.Revision{model.ClusterKey: revision}, Put: map[string][]byte{entry.Key: entry.Value}}
+		txn := store.Txn{If: map[string]model.Revision{model.ClusterKey: revision}, Put: map[string][]byte{entry.Key: entry.Value}}
 		if _, err := to.Commit(ctx, txn); err != nil {
 			return fmt.Errorf("copy %s: %w", entry.Key, err)
 		}
@@ -122,7 +122,7 @@ func updateCluster(ctx context.Context, s store.Store, change func(*model.Cluste
 // swap changes an object by compare-and-swap. An absent one is zero.
 func swap[T any](ctx context.Context, s store.Store, key string, change func(*T) error) error {
 	for {
-		object, revision, err := model.Read[T](ctx, s, key)
+		object, revision, err := store.Read[T](ctx, s, key)
 		if err != nil {
 			return err
 		}
@@ -137,7 +137,7 @@ func swap[T any](ctx context.Context, s store.Store, key string, change func(*T)
 		if slices.Equal(after, before) {
 			return nil
 		}
-		_, err = s.Commit(ctx, store.Txn{If: map[string]store.Revision{key: revision}, Put: map[string][]byte{key: after}})
+		_, err = s.Commit(ctx, store.Txn{If: map[string]model.Revision{key: revision}, Put: map[string][]byte{key: after}})
 		if !errors.Is(err, store.ErrConflict) {
 			return err
 		}

@@ -38,12 +38,12 @@ type Version struct {
 	Format int
 	// stored, announced and entered are the revisions of its Node, its Member and
 	// its presence. The last two are zero if it has none.
-	stored, announced, entered store.Revision
+	stored, announced, entered model.Revision
 }
 
 // Versions reads the announcements of the nodes whose Node is among the entries.
 // Entered has the revision at which each node that is present became so.
-func Versions(ctx context.Context, s store.Store, entries []store.Entry, entered map[string]store.Revision) ([]Version, error) {
+func Versions(ctx context.Context, s store.Store, entries []store.Entry, entered map[string]model.Revision) ([]Version, error) {
 	members, _, err := s.List(ctx, model.MembersPrefix)
 	if err != nil {
 		return nil, err
@@ -58,13 +58,13 @@ func Versions(ctx context.Context, s store.Store, entries []store.Entry, entered
 		if at.Kind != api.KindNode {
 			continue
 		}
-		node, err := model.Decode[model.Node](entry)
+		node, err := store.Decode[model.Node](entry)
 		if err != nil {
 			return nil, err
 		}
 		announcement := announcements[model.MemberKey(at.Node)]
 		version := Version{Name: at.Node, Node: *node, Format: 1, stored: entry.Revision, announced: announcement.Revision, entered: entered[at.Node]}
-		if member, _ := model.Decode[model.Member](announcement); member != nil && member.Root == node.Root {
+		if member, _ := store.Decode[model.Member](announcement); member != nil && member.Root == node.Root {
 			version.Format = member.Format
 		}
 		versions = append(versions, version)
@@ -112,12 +112,12 @@ func Awaited(versions []Version, format int) string {
 // Raise brings a store to this belay's format, and makes the other writes with
 // that. An older belay refuses the store from then on.
 func Raise(ctx context.Context, s store.Store, with map[string][]byte) error {
-	cluster, revision, err := model.Read[model.Cluster](ctx, s, model.ClusterKey)
+	cluster, revision, err := store.Read[model.Cluster](ctx, s, model.ClusterKey)
 	if err != nil || cluster == nil || cluster.Format >= model.Format {
 		return err
 	}
 	cluster.Format = model.Format
-	txn := store.Txn{If: map[string]store.Revision{model.ClusterKey: revision}, Put: map[string][]byte{model.ClusterKey: model.Encode(cluster)}}
+	txn := store.Txn{If: map[string]model.Revision{model.ClusterKey: revision}, Put: map[string][]byte{model.ClusterKey: model.Encode(cluster)}}
 	maps.Copy(txn.Put, with)
 	if _, err := s.Commit(ctx, txn); err != nil {
 		return fmt.Errorf("raise the store to format %d: %w", model.Format, err)
@@ -146,7 +146,7 @@ func Withdraw(ctx context.Context, s store.Store, v Version) error {
 
 // commit writes only if the node is still as it was read.
 func (v Version) commit(ctx context.Context, s store.Store, put map[string][]byte) error {
-	read := map[string]store.Revision{model.NodeKey(v.Name): v.stored, model.MemberKey(v.Name): v.announced}
+	read := map[string]model.Revision{model.NodeKey(v.Name): v.stored, model.MemberKey(v.Name): v.announced}
 	_, err := s.Commit(ctx, store.Txn{If: read, Put: put})
 	return err
 }

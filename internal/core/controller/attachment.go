@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
@@ -148,7 +149,7 @@ func (v *view) heldBy(a *model.Attachment) string {
 // nodeID returns the node's name at the driver if the volume must be attached,
 // and otherwise nothing. If that cannot be known yet, it says why.
 func (v *view) nodeID(source model.Source, node *model.Node) (id, reason string) {
-	if _, builtIn := driver.BuiltIn(source.Driver); builtIn || source.Inline() {
+	if _, builtIn := builtin.Lookup(source.Driver); builtIn || source.Inline() {
 		return "", ""
 	}
 	there, registered := node.Drivers[source.Driver]
@@ -242,11 +243,11 @@ func (v *view) attach(d *decision, a *model.Attachment, node *model.Node) string
 		s.lane += "/again" // confirming what is attached must not keep new workloads in line
 	}
 	s.call = func(ctx context.Context, from store.Store) (writes, error) {
-		secrets, err := model.ReadSecrets(ctx, from, a.Source.Secrets.Attach)
+		secrets, err := store.ReadSecrets(ctx, from, a.Source.Secrets.Attach)
 		if err != nil {
 			return nil, err
 		}
-		next.Context, err = controller.Attach(ctx, driver.AttachRequest{Volume: a.Source.Volume, NodeID: a.NodeID, Secrets: secrets})
+		next.Context, err = controller.Attach(ctx, driver.AttachRequest{Volume: a.Source.DriverVolume, NodeID: a.NodeID, Secrets: secrets})
 		if err != nil || current && maps.Equal(next.Context, a.Context) {
 			return nil, err
 		}
@@ -291,7 +292,7 @@ func (v *view) detach(d *decision, a *model.Attachment, fenced bool) string {
 }
 
 func detachFrom(ctx context.Context, from store.Store, controller driver.Driver, source model.Source, nodeID string, fenced bool) error {
-	secrets, err := model.ReadSecrets(ctx, from, source.Secrets.Attach)
+	secrets, err := store.ReadSecrets(ctx, from, source.Secrets.Attach)
 	if err != nil {
 		return err
 	}

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/status"
 )
 
 // bind gives a claim the volume that it names, had before or was reserved; or
@@ -29,7 +29,7 @@ func (v *view) bind(d *decision, claim *model.Claim) string {
 	case unlisted != "":
 		return unlisted
 	case class != nil && class.Spec.WaitForWorkload && node == nil:
-		return status.NoConsumer
+		return model.NoConsumer
 	}
 	provisions := name != "" && len(claim.Spec.Selector) == 0 && (class == nil || class.Spec.Driver != "")
 	// A bare name asks for a volume of its own, not for whichever is free.
@@ -164,8 +164,8 @@ func (v *view) classOf(claim *model.Claim) (string, *api.Class) {
 }
 
 func (v *view) classNamed(name string) (string, *api.Class) {
-	if i := slices.IndexFunc(model.BuiltInClasses, func(c api.Class) bool { return c.Name == name }); i >= 0 {
-		return name, &model.BuiltInClasses[i]
+	if i := slices.IndexFunc(builtin.Classes, func(c api.Class) bool { return c.Name == name }); i >= 0 {
+		return name, &builtin.Classes[i]
 	}
 	return name, v.classes[model.Key(api.Ref{Kind: api.KindClass, Name: name})]
 }

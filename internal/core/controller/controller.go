@@ -298,7 +298,7 @@ func (c *Controller) forgetNotes(id string, notes []note) {
 // that the controller leads and that all the step rests on is as it was planned.
 func (c *Controller) task(s step) engine.Task {
 	var (
-		revision store.Revision
+		revision model.Revision
 		unknown  error
 	)
 	txn := c.mirror.Txn(s.put, s.read...)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/status"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
@@ -25,7 +24,7 @@ type decision struct {
 
 type note struct {
 	key string
-	status.Note
+	model.Note
 }
 
 // idle reports whether a note says no more than its object does. A controller
@@ -66,5 +65,5 @@ func (d *decision) write(name string, put writes, read ...string) {
 }
 
 func (d *decision) say(key string, now api.State, reason string, usedBy ...api.Ref) {
-	d.notes = append(d.notes, note{key, status.Note{Status: api.Status{State: now, Reason: reason, UsedBy: usedBy}}})
+	d.notes = append(d.notes, note{key, model.Note{Status: api.Status{State: now, Reason: reason, UsedBy: usedBy}}})
 }

@@ -2,12 +2,12 @@ package controller
 
 import (
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/model"
 )
 
 func onHostPath(source model.Source) bool {
-	return source.Driver == driver.HostPath || source.Driver == driver.Local
+	return source.Driver == builtin.HostPath || source.Driver == builtin.Local
 }
 
 // impossibleMode refuses what a mount asks of a claim's volume, which was not
@@ -35,23 +35,23 @@ func presentHostPath(spec api.WorkloadSpec, use *model.Use) {
 		use.Attributes[key] = value
 	}
 	if spec.RequireMount {
-		set(driver.AttrRequireMount, "true")
+		set(builtin.AttrRequireMount, "true")
 	}
 	// Making a subPath and applying an fsGroup are writes.
-	mounted, written, topOnly := false, spec.FSGroup != nil && use.Source.Driver == driver.Local, false
+	mounted, written, topOnly := false, spec.FSGroup != nil && use.Source.Driver == builtin.Local, false
 	for _, mount := range spec.Mounts {
 		if mount.Volume != use.Name {
 			continue
 		}
 		mounted, written = true, written || !mount.ReadOnly || mount.SubPath != ""
 		topOnly = topOnly || mount.Recursion == api.RecursionDisabled
-		if mount.Propagation != "" && use.Attributes[driver.AttrPropagation] != string(api.Bidirectional) {
-			set(driver.AttrPropagation, string(mount.Propagation))
+		if mount.Propagation != "" && use.Attributes[builtin.AttrPropagation] != string(api.Bidirectional) {
+			set(builtin.AttrPropagation, string(mount.Propagation))
 		}
 	}
 	if mounted && !written && !use.ReadOnly && !use.Source.ReadOnly {
 		if use.ReadOnly = true; topOnly {
-			set(driver.AttrTopOnly, "true")
+			set(builtin.AttrTopOnly, "true")
 		}
 	}
 }

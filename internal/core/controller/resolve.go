@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
 )
@@ -143,7 +143,7 @@ func (r resolver) present(use *model.Use, settings api.DriverSpec) {
 	if onHostPath(source) {
 		presentHostPath(spec, use)
 	}
-	traits, builtIn := driver.BuiltIn(source.Driver)
+	traits, builtIn := builtin.Lookup(source.Driver)
 	if !builtIn {
 		use.Republish, use.Attributes = settings.Republish, podInfo(r.workload, settings, source.Inline())
 	}
@@ -152,7 +152,7 @@ func (r resolver) present(use *model.Use, settings api.DriverSpec) {
 		use.Group, use.GroupAlways = spec.FSGroup, spec.FSGroupAlways
 		use.Chown = traits.Owned || !builtIn && (byDefault || settings.FSGroupPolicy == "File")
 	}
-	byMount := traits.SELinuxMount || settings.SELinuxMount || source.Attributes[driver.AttrMemory] == "true" && builtIn
+	byMount := traits.SELinuxMount || settings.SELinuxMount || source.Attributes[builtin.AttrMemory] == "true" && builtIn
 	relabel := traits.Owned || !builtIn && singleNode(source.Access) && !source.ReadOnly && !use.ReadOnly
 	if spec.SELinuxLabel != "" && !source.Block && (byMount || relabel) {
 		use.Label, use.LabelByMount, use.Relabel = spec.SELinuxLabel, byMount, relabel
@@ -191,15 +191,15 @@ func inlineSource(w *api.Workload, volume api.WorkloadVolume) model.Source {
 	s.Handle, s.Access = layout.TargetID(w.Namespace, w.Name, volume.Name), api.ReadWriteOnce
 	switch {
 	case volume.EmptyDir != nil:
-		s.Driver, s.Attributes = driver.EmptyDir, emptyDirAttributes(*volume.EmptyDir)
+		s.Driver, s.Attributes = builtin.EmptyDir, emptyDirAttributes(*volume.EmptyDir)
 	case volume.HostPath != nil:
-		s.Driver, s.Attributes = driver.HostPath, hostPathAttributes(volume.HostPath)
+		s.Driver, s.Attributes = builtin.HostPath, hostPathAttributes(volume.HostPath)
 	case volume.NFS != nil:
-		s.Driver, s.Attributes, s.Access = driver.NFS, nfsAttributes(volume.NFS), api.ReadWriteMany
+		s.Driver, s.Attributes, s.Access = builtin.NFS, nfsAttributes(volume.NFS), api.ReadWriteMany
 	case volume.Secret != nil:
-		s.Driver = driver.Secret
+		s.Driver = builtin.Secret
 	case volume.ConfigMap != nil:
-		s.Driver = driver.ConfigMap
+		s.Driver = builtin.ConfigMap
 	case volume.CSI != nil:
 		s.Driver, s.FSType, s.Attributes = volume.CSI.Driver, volume.CSI.FSType, volume.CSI.Attributes
 		s.Handle = "csi-" + layout.Hash(w.Spec.Node, s.Handle) // each node's is a volume of its own
@@ -220,14 +220,14 @@ func sourceOf(volume *model.Volume) model.Source {
 	case spec.CSI != nil:
 		s.Driver, s.Handle, s.Attributes, s.Secrets = spec.CSI.Driver, spec.CSI.Handle, spec.CSI.Attributes, spec.CSI.Secrets
 	case spec.HostPath != nil:
-		s.Driver, s.Handle, s.Attributes = driver.HostPath, volume.Node+":"+spec.HostPath.Path, hostPathAttributes(spec.HostPath)
+		s.Driver, s.Handle, s.Attributes = builtin.HostPath, volume.Node+":"+spec.HostPath.Path, hostPathAttributes(spec.HostPath)
 	case spec.NFS != nil:
-		s.Driver, s.Handle, s.Attributes = driver.NFS, spec.NFS.Server+":"+spec.NFS.Path, nfsAttributes(spec.NFS)
+		s.Driver, s.Handle, s.Attributes = builtin.NFS, spec.NFS.Server+":"+spec.NFS.Path, nfsAttributes(spec.NFS)
 	default:
-		s.Driver, s.Handle, s.Attributes = driver.Local, volume.Node+":"+spec.Local, map[string]string{driver.AttrPath: spec.Local}
+		s.Driver, s.Handle, s.Attributes = builtin.Local, volume.Node+":"+spec.Local, map[string]string{builtin.AttrPath: spec.Local}
 	}
 	if spec.RequireMount && onHostPath(s) {
-		s.Attributes[driver.AttrRequireMount] = "true"
+		s.Attributes[builtin.AttrRequireMount] = "true"
 	}
 	return s
 }
@@ -238,20 +238,20 @@ func emptyDirAttributes(source api.EmptyDir) map[string]string {
 	}
 	attributes := map[string]string{}
 	if source.Memory {
-		attributes[driver.AttrMemory] = "true"
+		attributes[builtin.AttrMemory] = "true"
 	}
 	if source.Size > 0 {
-		attributes[driver.AttrSize] = strconv.FormatInt(source.Size, 10)
+		attributes[builtin.AttrSize] = strconv.FormatInt(source.Size, 10)
 	}
 	return attributes
 }
 
 func hostPathAttributes(source *api.HostPath) map[string]string {
-	return map[string]string{driver.AttrPath: source.Path, driver.AttrType: source.Type}
+	return map[string]string{builtin.AttrPath: source.Path, builtin.AttrType: source.Type}
 }
 
 func nfsAttributes(source *api.NFS) map[string]string {
-	return map[string]string{driver.AttrServer: source.Server, driver.AttrPath: source.Path}
+	return map[string]string{builtin.AttrServer: source.Server, builtin.AttrPath: source.Path}
 }
 
 // accessOf picks the one mode that a driver is told. A claim that lists

@@ -16,7 +16,7 @@ import (
 // between them, and what this controller has seen for itself.
 type view struct {
 	cluster, node string
-	mirror        *model.Mirror
+	mirror        *store.Mirror
 
 	workloads   map[string]*api.Workload
 	claims      map[string]*model.Claim
@@ -60,7 +60,7 @@ type view struct {
 
 func newView(cluster, node string) view {
 	return view{
-		cluster: cluster, node: node, mirror: model.NewMirror(),
+		cluster: cluster, node: node, mirror: store.NewMirror(),
 		workloads: map[string]*api.Workload{}, claims: map[string]*model.Claim{}, volumes: map[string]*model.Volume{},
 		classes: map[string]*api.Class{}, settings: map[string]*api.Driver{}, data: map[string]*api.Meta{},
 		nodes: map[string]*model.Node{}, assignments: map[string]*model.Assignment{}, attachments: map[string]*model.Attachment{},
@@ -103,7 +103,7 @@ func (v *view) update(entry store.Entry) error {
 }
 
 func file[T any](v *view, objects map[string]*T, entry store.Entry, linksOf func(*T) []string) error {
-	object, err := model.Decode[T](entry)
+	object, err := store.Decode[T](entry)
 	var links []string
 	if objects[entry.Key] = object; object == nil {
 		delete(objects, entry.Key)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
@@ -25,7 +26,7 @@ const (
 // be none yet.
 func (v *view) newVolume(d *decision, name string, claim *model.Claim, class *api.Class, user *model.Node) (*model.Volume, string) {
 	spec, node := class.Spec, cmp.Or(user, v.nodeNamed(claim.Node))
-	traits, builtIn := driver.BuiltIn(spec.Driver)
+	traits, builtIn := builtin.Lookup(spec.Driver)
 	secrets := expandSecrets(spec.Secrets, name, claim)
 	if _, reason := v.controllerOf(spec.Driver, ""); reason != "" {
 		return nil, reason
@@ -78,7 +79,7 @@ func (v *view) newVolume(d *decision, name string, claim *model.Claim, class *ap
 // withNames adds the names that drivers fill their templates from. Without them,
 // every claim of a class could be given the same directory.
 func withNames(class api.ClassSpec, volume string, claim *model.Claim) map[string]string {
-	if _, builtIn := driver.BuiltIn(class.Driver); builtIn || class.HideNames {
+	if _, builtIn := builtin.Lookup(class.Driver); builtIn || class.HideNames {
 		return class.Parameters
 	}
 	const prefix = "csi.storage.k8s.io/"
@@ -116,7 +117,7 @@ func (v *view) planVolume(key string) decision {
 		d.write("remove", put)
 	case abandoned && volume.Destroy && volume.Node != "":
 		// A built-in volume's handle is its name, so there is no need to make it first.
-		next := volume.Made(driver.Created{Handle: volume.Name})
+		next := volume.Made(model.Created{Handle: volume.Name})
 		d.write("abandon", writes{key: model.Encode(next)})
 	case volume.Provision != nil:
 		now, reason = api.StateWaiting, v.create(&d, volume)
@@ -171,7 +172,7 @@ func (v *view) create(d *decision, volume *model.Volume) string {
 	d.do(step{name: stepCreate, lane: spec.CSI.Driver + "/controller", read: []string{key},
 		locks: []string{layout.VolumeID(spec.CSI.Driver, volume.Name)}, // an earlier term may have a call in flight
 		call: func(ctx context.Context, from store.Store) (writes, error) {
-			secrets, err := model.ReadSecrets(ctx, from, spec.CSI.Secrets.Provision)
+			secrets, err := store.ReadSecrets(ctx, from, spec.CSI.Secrets.Provision)
 			if err != nil {
 				return nil, err
 			}
@@ -208,7 +209,7 @@ func (v *view) destroy(d *decision, volume *model.Volume) string {
 	}
 	d.do(step{name: stepDestroy, lane: source.Driver + "/controller", locks: []string{source.ID()}, read: []string{key},
 		call: func(ctx context.Context, from store.Store) (writes, error) {
-			secrets, err := model.ReadSecrets(ctx, from, source.Secrets.Provision)
+			secrets, err := store.ReadSecrets(ctx, from, source.Secrets.Provision)
 			if err != nil {
 				return nil, err
 			}

@@ -8,16 +8,15 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/status"
 )
 
 // planWorkload gives a workload to its node, and takes it back from any other.
 func (v *view) planWorkload(key string) decision {
 	var (
 		d       decision
-		about   status.Note
+		about   model.Note
 		current *model.Assignment
 	)
 	w := v.workloads[key]
@@ -78,7 +77,7 @@ func (v *view) planWorkload(key string) decision {
 // keeps reports whether a use is an emptyDir that its workload still declares on that node.
 func keeps(w *api.Workload, a *model.Assignment, use model.Use) bool {
 	declared := func(volume api.WorkloadVolume) bool { return volume.Name == use.Name && volume.EmptyDir != nil }
-	return w.Deleted.IsZero() && w.Spec.Node == a.Node && use.Source.Driver == driver.EmptyDir && slices.ContainsFunc(w.Spec.Volumes, declared)
+	return w.Deleted.IsZero() && w.Spec.Node == a.Node && use.Source.Driver == builtin.EmptyDir && slices.ContainsFunc(w.Spec.Volumes, declared)
 }
 
 // released returns an assignment marked for release, with the node's answer
@@ -102,10 +101,10 @@ func resumable(w *api.Workload, a *model.Assignment) bool {
 
 // detaching describes the volumes of a finished assignment, and reports whether
 // each is detached, or stays for the sake of others.
-func (v *view) detaching(d *decision, a *model.Assignment) (volumes []status.Volume, done bool) {
+func (v *view) detaching(d *decision, a *model.Assignment) (volumes []model.VolumeNote, done bool) {
 	done = true
 	for _, use := range a.Uses {
-		volume := status.Volume{ID: use.Source.ID()}
+		volume := model.VolumeNote{ID: use.Source.ID()}
 		volume.Name, volume.Step = use.Name, api.StepReleased
 		attachment := v.attachments[model.AttachmentKey(a.Node, volume.ID)]
 		if attachment != nil && (v.void(a.Node, attachment.Term) || !attachment.Held && !v.wantedOn(a.Node, volume.ID)) {
@@ -119,11 +118,11 @@ func (v *view) detaching(d *decision, a *model.Assignment) (volumes []status.Vol
 
 // assign adds to the assignment each volume that can be resolved, and says what
 // the others wait for.
-func (v *view) assign(d *decision, w *api.Workload, node *model.Node, current *model.Assignment) []status.Volume {
+func (v *view) assign(d *decision, w *api.Workload, node *model.Node, current *model.Assignment) []model.VolumeNote {
 	ref := w.Ref(api.KindWorkload)
 	next := model.Assignment{Node: node.Name, Workload: ref, UID: w.UID, Term: node.Term, Owner: w.Spec.Owner}
 	s := step{name: "assign", put: writes{}, read: []string{model.Key(ref), model.NodeKey(node.Name)}}
-	var waiting []status.Volume
+	var waiting []model.VolumeNote
 	for _, volume := range w.Spec.Volumes {
 		i := indexOfUse(current, volume.Name)
 		if i >= 0 && current.UID == w.UID {
@@ -132,7 +131,7 @@ func (v *view) assign(d *decision, w *api.Workload, node *model.Node, current *m
 		}
 		use, at, reason := resolver{view: v, decision: d, step: &s, workload: w, node: node}.resolve(volume)
 		if at != "" {
-			waiting = append(waiting, status.Volume{WorkloadVolumeStatus: api.WorkloadVolumeStatus{Name: volume.Name, Step: at, Reason: reason}})
+			waiting = append(waiting, model.VolumeNote{WorkloadVolumeStatus: api.WorkloadVolumeStatus{Name: volume.Name, Step: at, Reason: reason}})
 		}
 		switch {
 		case i >= 0 && at != "":

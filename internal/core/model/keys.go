@@ -1,5 +1,5 @@
-// Package model defines what belay keeps in its store: the keys, and the JSON
-// beneath them. It does no I/O itself.
+// Package model defines what belay keeps in its store, the keys and the JSON
+// beneath them, and the notes that say how each object stands. It is plain data.
 //
 // Declared objects are stored as their api types, without status. All that a
 // node needs in order to work is beneath that node's prefix.
@@ -128,3 +128,6 @@ func Enumerate(refs []api.Ref) string {
 	}
 	return strings.Join(names, ", ")
 }
+
+// Revision orders the store's commits. It only grows, and is never zero for a key that exists.
+type Revision int64

@@ -5,9 +5,8 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
-	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // Cluster identifies a store.
@@ -32,8 +31,8 @@ type Node struct {
 	// Root identifies the one root that may use the node's name.
 	Root string `json:"root"`
 	// Boot and Drivers are written by the node.
-	Boot    string                 `json:"boot"`
-	Drivers map[string]driver.Info `json:"drivers,omitempty"`
+	Boot    string                `json:"boot"`
+	Drivers map[string]DriverInfo `json:"drivers,omitempty"`
 	// Epoch is set, at every node, after the store was found to be older than
 	// what the nodes have done. Reported is the last epoch for which the node
 	// has stated its holds. While they differ anywhere, nothing is attached,
@@ -128,7 +127,7 @@ type Provision struct {
 // Source is a volume with all that is needed to set it up and to undo that,
 // so that it outlives the objects it was resolved from.
 type Source struct {
-	driver.Volume
+	DriverVolume
 	// Name is the persistent volume's, and empty for a workload's own volume.
 	Name string `json:"name,omitempty"`
 	// Claim is the one that had it, so that a new store binds the two again.
@@ -143,8 +142,8 @@ func (s Source) ID() string { return layout.VolumeID(s.Driver, s.Handle) }
 func (s Source) Inline() bool { return s.Name == "" }
 
 // Traits returns the traits of the volume's driver.
-func (s Source) Traits() driver.Traits {
-	traits, _ := driver.BuiltIn(s.Driver)
+func (s Source) Traits() builtin.Traits {
+	traits, _ := builtin.Lookup(s.Driver)
 	return traits
 }
 
@@ -177,7 +176,7 @@ type Use struct {
 	Source Source `json:"source"`
 	// Credentials is the latest revision among the source's secrets. A change
 	// ends the node's backoff.
-	Credentials store.Revision `json:"credentials,omitempty"`
+	Credentials Revision `json:"credentials,omitempty"`
 	// Keep spares an emptyDir's data when the assignment is released, because the
 	// workload still declares it.
 	Keep bool `json:"keep,omitempty"`
@@ -214,7 +213,7 @@ type Files struct {
 	api.Files
 	From api.Ref `json:"from"`
 	// Revision is From's, and zero while it is absent.
-	Revision store.Revision `json:"revision,omitempty"`
+	Revision Revision `json:"revision,omitempty"`
 }
 
 // Phase is how far an attachment has come.

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
 )
 
@@ -33,11 +33,11 @@ func Provisioned(name string) bool {
 
 // InPool reports whether the volume's data is in its node's pool.
 func (v *Volume) InPool() bool {
-	return v.Spec.CSI != nil && (v.Spec.CSI.Driver == driver.Dir || v.Spec.CSI.Driver == driver.Disk)
+	return v.Spec.CSI != nil && (v.Spec.CSI.Driver == builtin.Dir || v.Spec.CSI.Driver == builtin.Disk)
 }
 
 // Made returns the volume once its driver has answered the create call.
-func (v *Volume) Made(answer driver.Created) Volume {
+func (v *Volume) Made(answer Created) Volume {
 	next, source := *v, *v.Spec.CSI
 	source.Handle, source.Attributes = answer.Handle, answer.Attributes
 	next.Provision, next.Spec.CSI, next.Spec.Topology = nil, &source, TopologyOf(answer.Topology)

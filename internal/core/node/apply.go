@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 // outcome is what came of a step.
@@ -21,7 +21,7 @@ type outcome struct {
 	final bool
 	// filesystems is what a teardown found mounted.
 	filesystems []Filesystem
-	content     store.Revision
+	content     model.Revision
 	// standing is the record's when the content was read.
 	standing     standing
 	confirmation uint64

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
@@ -133,7 +134,7 @@ func (c *call) verify(ctx context.Context) error {
 
 // prepare makes the point, and the part of the request that stage and publish share.
 func (c *call) prepare(ctx context.Context, source model.Source, secret api.Ref, group *int64) (driver.MountRequest, error) {
-	request := driver.MountRequest{Volume: source.Volume, AttachContext: c.attachContext}
+	request := driver.MountRequest{Volume: source.DriverVolume, AttachContext: c.attachContext}
 	if c.record.Stages {
 		request.StagingPath = layout.Point{Volume: c.point.Volume}.Mount(c.config.Root)
 	}
@@ -145,7 +146,7 @@ func (c *call) prepare(ctx context.Context, source model.Source, secret api.Ref,
 		request.Volume.MountOptions = append(slices.Clip(source.MountOptions), "context="+strconv.Quote(c.record.Label))
 	}
 	var err error
-	if request.Secrets, err = model.ReadSecrets(ctx, c.config.Store, secret); err != nil {
+	if request.Secrets, err = store.ReadSecrets(ctx, c.config.Store, secret); err != nil {
 		return request, err
 	}
 	return request, c.config.Host.Prepare(ctx, c.point, c.record.marker(c.target))
@@ -203,7 +204,7 @@ func (c *call) loosen(ctx context.Context) error {
 		c.outcome.filesystems = filesystems
 	}
 	// Only a CSI driver removes its mount point, and a dead mount has no writer.
-	_, builtIn := driver.BuiltIn(c.record.Source.Driver)
+	_, builtIn := builtin.Lookup(c.record.Source.Driver)
 	if err != nil || builtIn || c.driver == nil || c.record.Dead || c.target != nil && c.target.health == Dead {
 		return err
 	}

@@ -16,8 +16,8 @@ import (
 const defaultFileMode = 0o644
 
 // readFiles fetches the content of a secret or configMap volume for one publish.
-func readFiles(ctx context.Context, from store.Store, spec *model.Files) ([]driver.File, store.Revision, error) {
-	data, revision, err := model.Read[api.Data](ctx, from, model.Key(spec.From))
+func readFiles(ctx context.Context, from store.Store, spec *model.Files) ([]driver.File, model.Revision, error) {
+	data, revision, err := store.Read[api.Data](ctx, from, model.Key(spec.From))
 	switch {
 	case err != nil:
 		return nil, 0, fmt.Errorf("read %s: %w", spec.From, err)

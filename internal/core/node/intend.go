@@ -4,7 +4,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 )
 
 // intend returns the record with every intent that the situation calls for, or
@@ -104,7 +104,7 @@ func followUses(s situation, r *record) {
 // parks reports whether a target whose data is kept has yet to be unmounted. What
 // is in memory would go with its mount, so that stays.
 func (t *target) parks() bool {
-	return t.Phase.up() && t.Use.Source.Attributes[driver.AttrMemory] != "true"
+	return t.Phase.up() && t.Use.Source.Attributes[builtin.AttrMemory] != "true"
 }
 
 // take gives the target to a use. An adopted one is published again as it

@@ -3,6 +3,7 @@ package node
 import (
 	"fmt"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 )
 
@@ -25,11 +26,11 @@ func (n *Node) neighbours(r *record, t *target) []Neighbour {
 		}
 	}
 	add(r)
-	if r.Source.Driver != driver.Local {
+	if r.Source.Driver != builtin.Local {
 		return found
 	}
 	for _, id := range n.ids() {
-		if of := n.volumes[id].record; of != nil && of != r && (of.Source.Driver == driver.Local || of.Source.Driver == driver.HostPath) {
+		if of := n.volumes[id].record; of != nil && of != r && (of.Source.Driver == builtin.Local || of.Source.Driver == builtin.HostPath) {
 			add(of)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/engine"
 	"github.com/belay-storage/belay/internal/core/layout"
@@ -50,7 +51,7 @@ type Node struct {
 	confirmations uint64
 	// listingDue is set by List. listed is the revision of the node's object at the last listing.
 	listingDue bool
-	listed     store.Revision
+	listed     model.Revision
 	// news is what went wrong in recovery.
 	news []string
 
@@ -71,7 +72,7 @@ type volume struct {
 	stored          digest
 	// wonAt is the revision at which this process took the hold. fresh stays
 	// set until the stage that follows, which need not check the hold again.
-	wonAt store.Revision
+	wonAt model.Revision
 	fresh bool
 	// unused is set while a new record waits for its first write. dropped is the
 	// intent that last gave up such a record.
@@ -116,7 +117,7 @@ func New(config Config) *Node {
 
 // SetDriver says that a driver has connected or, if d is nil, has gone.
 func (n *Node) SetDriver(name string, d *driver.Connected) {
-	if _, builtIn := driver.BuiltIn(name); d == nil || !builtIn && d.Info.NodeID == "" {
+	if _, builtIn := builtin.Lookup(name); d == nil || !builtIn && d.Info.NodeID == "" {
 		delete(n.drivers, name)
 	} else {
 		n.drivers[name] = d

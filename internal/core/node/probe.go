@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/engine"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
@@ -53,7 +53,7 @@ func (n *Node) Checklist() []Expectation {
 // probed is what a probe of a confirmed target must find.
 func (t *target) probed(id string, r *record) Expectation {
 	expect := t.verified(id, r)
-	if r.Source.Driver == driver.Dir || r.Source.Driver == driver.Disk {
+	if r.Source.Driver == builtin.Dir || r.Source.Driver == builtin.Disk {
 		expect.Driver, expect.Handle = r.Source.Driver, r.Source.Handle
 	}
 	return expect

@@ -8,7 +8,6 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // phase is what is known of one stage or publish.
@@ -57,7 +56,7 @@ type standing struct {
 	Store    string         `json:"store,omitempty"`
 	Epoch    string         `json:"epoch,omitempty"`
 	Term     uint64         `json:"term,omitempty"`
-	Revision store.Revision `json:"revision,omitempty"`
+	Revision model.Revision `json:"revision,omitempty"`
 }
 
 // target is one workload's publish of a volume.
@@ -73,7 +72,7 @@ type target struct {
 	Final bool `json:"final,omitempty"`
 	// Filesystem is what the workload was handed, in the record's Boot.
 	Filesystem   Filesystem     `json:"filesystem,omitzero"`
-	Content      store.Revision `json:"content,omitempty"`
+	Content      model.Revision `json:"content,omitempty"`
 	NeedsRestart time.Time      `json:"needsRestart,omitzero"`
 
 	health  Health

@@ -9,12 +9,11 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/status"
 )
 
 // report says how far one workload's use of a volume has come.
 type report struct {
-	status.Volume
+	model.VolumeNote
 	workload api.Ref
 	uid      string
 	// release and keep are the assignment's marks as the report saw them.

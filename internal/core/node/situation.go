@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
 )
@@ -44,7 +44,7 @@ type use struct {
 type observed struct {
 	boot string
 	// driver is nil unless the volume's driver is connected.
-	driver *driver.Info
+	driver *model.DriverInfo
 	// durable is set once every intent in the record is on disk.
 	durable bool
 	// unused is set until the record is first on disk, before which no call is made.
@@ -159,7 +159,7 @@ func clash(r *record, u *use) string {
 	case label != byMount:
 		return fmt.Sprintf("%s asks for the SELinux label %q, but the volume is mounted with %q for %s; give both one label",
 			u.workload, byMount, label, other)
-	case !r.Source.Traits().Borrowed && !sameMount(r.Source.Volume, u.Source.Volume):
+	case !r.Source.Traits().Borrowed && !sameMount(r.Source.DriverVolume, u.Source.DriverVolume):
 		return fmt.Sprintf("%s asks for other mount options, filesystem type or access mode than the volume is mounted with for %s; make them agree",
 			u.workload, other)
 	case own != nil && own.UID != "" && !samePublish(own.Use, u.Use):
@@ -177,15 +177,15 @@ func mountLabel(u model.Use) string {
 	return ""
 }
 
-func sameMount(a, b driver.Volume) bool {
+func sameMount(a, b model.DriverVolume) bool {
 	return a.Access == b.Access && a.Block == b.Block && a.FSType == b.FSType && a.ReadOnly == b.ReadOnly &&
 		slices.Equal(normalOptions(a.MountOptions), normalOptions(b.MountOptions))
 }
 
 func samePublish(a, b model.Use) bool {
 	// An emptyDir that is a plain directory stays one, whatever limit is asked for later.
-	plain := a.Source.Driver == driver.EmptyDir && len(a.Source.Attributes) == 0 && b.Source.Attributes[driver.AttrMemory] == ""
-	return a.ReadOnly == b.ReadOnly && sameMount(a.Source.Volume, b.Source.Volume) && (plain || maps.Equal(a.Source.Attributes, b.Source.Attributes))
+	plain := a.Source.Driver == builtin.EmptyDir && len(a.Source.Attributes) == 0 && b.Source.Attributes[builtin.AttrMemory] == ""
+	return a.ReadOnly == b.ReadOnly && sameMount(a.Source.DriverVolume, b.Source.DriverVolume) && (plain || maps.Equal(a.Source.Attributes, b.Source.Attributes))
 }
 
 func normalOptions(options []string) []string {

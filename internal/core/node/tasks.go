@@ -8,7 +8,6 @@ import (
 	"github.com/belay-storage/belay/internal/core/engine"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // task turns a step into work for the engine.
@@ -65,7 +64,7 @@ func (n *Node) holdTask(id string, v *volume, s situation, step step) engine.Tas
 	}
 	first := next.Held && v.record == nil
 	txn := n.mirror.Txn(map[string][]byte{n.attachmentKey(id): model.Encode(next)}, model.NodeKey(n.config.Name))
-	return n.commit(step.String(), txn, func(revision store.Revision) {
+	return n.commit(step.String(), txn, func(revision model.Revision) {
 		if v.wonAt = 0; first {
 			v.wonAt = revision
 		}

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/engine"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
@@ -15,7 +15,7 @@ import (
 
 // view is the node's copy of its part of the store.
 type view struct {
-	mirror      *model.Mirror
+	mirror      *store.Mirror
 	storeID     string
 	self        *model.Node
 	assignments map[api.Ref]*model.Assignment
@@ -29,7 +29,7 @@ type view struct {
 
 func newView() view {
 	return view{
-		mirror:      model.NewMirror(),
+		mirror:      store.NewMirror(),
 		assignments: map[api.Ref]*model.Assignment{},
 		silence:     "the store has not been read yet",
 	}
@@ -66,7 +66,7 @@ func (n *Node) Lose(reason string) {
 // The node then changes nothing until it is given a new epoch.
 func (n *Node) Behind() bool { return n.behind }
 
-func (n *Node) aheadOf(revision store.Revision, bridges bool) bool {
+func (n *Node) aheadOf(revision model.Revision, bridges bool) bool {
 	for _, v := range n.volumes {
 		r := v.record
 		if r == nil || r.Standing.Store != n.storeID || r.Standing.Term < n.self.Term {
@@ -140,14 +140,14 @@ func (n *Node) take(entries []store.Entry) {
 }
 
 func (n *Node) takeSelf(entry store.Entry) (err error) {
-	n.self, err = model.Decode[model.Node](entry)
+	n.self, err = store.Decode[model.Node](entry)
 	n.behind = n.behind && (n.self == nil || !n.self.Reporting())
 	n.markAll()
 	return err
 }
 
 func (n *Node) takeAttachment(id string, entry store.Entry) error {
-	attachment, err := model.Decode[model.Attachment](entry)
+	attachment, err := store.Decode[model.Attachment](entry)
 	v := n.volume(id)
 	if v.attachment != nil && attachment != nil && !maps.Equal(v.attachment.Context, attachment.Context) {
 		n.work.Reset(id)
@@ -158,7 +158,7 @@ func (n *Node) takeAttachment(id string, entry store.Entry) error {
 }
 
 func (n *Node) takeAssignment(workload api.Ref, entry store.Entry) error {
-	next, err := model.Decode[model.Assignment](entry)
+	next, err := store.Decode[model.Assignment](entry)
 	if old := n.assignments[workload]; old != nil {
 		for _, u := range old.Uses {
 			v := n.volume(u.Source.ID())
@@ -191,8 +191,8 @@ func (n *Node) markAll() {
 }
 
 // commit is a task that writes to the store, if what it rests on is unchanged.
-func (n *Node) commit(step string, txn store.Txn, then func(store.Revision)) engine.Task {
-	var revision store.Revision
+func (n *Node) commit(step string, txn store.Txn, then func(model.Revision)) engine.Task {
+	var revision model.Revision
 	losses := n.losses
 	return engine.Task{
 		Step: step, Commits: true,
@@ -221,10 +221,10 @@ func (n *Node) planRegistration() []engine.Task {
 		return nil
 	}
 	next := *n.self
-	next.Boot, next.Stopped, next.Drivers = n.config.Boot, false, map[string]driver.Info{}
+	next.Boot, next.Stopped, next.Drivers = n.config.Boot, false, map[string]model.DriverInfo{}
 	maps.Copy(next.Drivers, n.self.Drivers)
 	for name, d := range n.drivers {
-		if _, builtIn := driver.BuiltIn(name); !builtIn {
+		if _, builtIn := builtin.Lookup(name); !builtIn {
 			next.Drivers[name] = d.Info
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/engine"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/status"
 )
 
 func (n *Node) markWorkload(workload api.Ref) {
@@ -39,7 +38,7 @@ func (n *Node) planWorkload(key string) []engine.Task {
 		return nil
 	}
 
-	note := status.Note{UID: assignment.UID, Revision: n.mirror.Revision(key)}
+	note := model.Note{UID: assignment.UID, Revision: n.mirror.Revision(key)}
 	finished := assignment.Release
 	for _, u := range assignment.Uses {
 		id := u.Source.ID()
@@ -50,7 +49,7 @@ func (n *Node) planWorkload(key string) []engine.Task {
 		if i < 0 {
 			return nil
 		}
-		note.Volumes = append(note.Volumes, reports[i].Volume)
+		note.Volumes = append(note.Volumes, reports[i].VolumeNote)
 		finished = finished && reports[i].Step == api.StepReleased
 	}
 	n.config.Board.Set(key, note, n.config.Engine.Now())
@@ -68,7 +67,7 @@ func (n *Node) noteUnassigned(key string, workload api.Ref, reports []report, do
 		n.config.Board.Remove(key)
 		return
 	}
-	note := status.Note{UID: reports[0].uid}
+	note := model.Note{UID: reports[0].uid}
 	note.State = api.StateUnknown
 	note.Reason = cmp.Or(doubt, fmt.Sprintf(
 		"its volumes are set up, but the store does not mention it; apply its manifest again to adopt them, or run belay volume release %s",
@@ -77,8 +76,8 @@ func (n *Node) noteUnassigned(key string, workload api.Ref, reports []report, do
 		note.Reason = "its volumes are being released"
 	}
 	for _, r := range reports {
-		note.Volumes = append(note.Volumes, r.Volume)
+		note.Volumes = append(note.Volumes, r.VolumeNote)
 	}
-	slices.SortFunc(note.Volumes, func(a, b status.Volume) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(note.Volumes, func(a, b model.VolumeNote) int { return strings.Compare(a.Name, b.Name) })
 	n.config.Board.Set(key, note, n.config.Engine.Now())
 }

@@ -39,7 +39,7 @@ type comparison struct {
 // and writes the records that are missing or out of date. It then answers the
 // node's Unlisted mark. InUse is what the node's journal has.
 func (c Comparer) Compare(ctx context.Context, inUse []model.Source) error {
-	self, _, err := model.Read[model.Node](ctx, c.Store, model.NodeKey(c.Node))
+	self, _, err := store.Read[model.Node](ctx, c.Store, model.NodeKey(c.Node))
 	if err != nil || self == nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func (c Comparer) Compare(ctx context.Context, inUse []model.Source) error {
 
 func (c Comparer) read(ctx context.Context) (comparison, error) {
 	stored := comparison{Comparer: c, names: map[string]bool{}, keys: map[Key]bool{}}
-	cluster, _, err := model.Read[model.Cluster](ctx, c.Store, model.ClusterKey)
+	cluster, _, err := store.Read[model.Cluster](ctx, c.Store, model.ClusterKey)
 	if err != nil {
 		return stored, err
 	}
@@ -86,7 +86,7 @@ func (c Comparer) read(ctx context.Context) (comparison, error) {
 		return stored, err
 	}
 	for _, entry := range entries {
-		volume, err := model.Decode[model.Volume](entry)
+		volume, err := store.Decode[model.Volume](entry)
 		if err != nil {
 			return stored, err
 		}
@@ -149,7 +149,7 @@ func (c *comparison) retain(ctx context.Context, lost map[string]model.Volume) e
 			volume.Node = c.Node
 		}
 		key := model.Key(volume.Ref(api.KindVolume))
-		_, err := c.Store.Commit(ctx, store.Txn{If: map[string]store.Revision{key: 0}, Put: map[string][]byte{key: model.Encode(volume)}})
+		_, err := c.Store.Commit(ctx, store.Txn{If: map[string]model.Revision{key: 0}, Put: map[string][]byte{key: model.Encode(volume)}})
 		if err != nil && !errors.Is(err, store.ErrConflict) {
 			return err
 		}
@@ -162,12 +162,12 @@ func (c *comparison) retain(ctx context.Context, lost map[string]model.Volume) e
 func (c Comparer) answer(ctx context.Context, unlisted int) error {
 	key := model.NodeKey(c.Node)
 	for unlisted > 0 {
-		self, revision, err := model.Read[model.Node](ctx, c.Store, key)
+		self, revision, err := store.Read[model.Node](ctx, c.Store, key)
 		if err != nil || self == nil || self.Unlisted != unlisted {
 			return err
 		}
 		self.Unlisted = 0
-		_, err = c.Store.Commit(ctx, store.Txn{If: map[string]store.Revision{key: revision}, Put: map[string][]byte{key: model.Encode(self)}})
+		_, err = c.Store.Commit(ctx, store.Txn{If: map[string]model.Revision{key: revision}, Put: map[string][]byte{key: model.Encode(self)}})
 		if !errors.Is(err, store.ErrConflict) {
 			return err
 		}

@@ -11,6 +11,7 @@ import (
 	"fmt"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
@@ -55,7 +56,7 @@ func keyOf(volume *model.Volume) Key { return Key{volume.Spec.CSI.Driver, volume
 func (k Key) ID() string { return layout.VolumeID(k.Driver, k.Handle) }
 
 // InPool reports whether the volume is built in.
-func (k Key) InPool() bool { return k.Driver == driver.Dir || k.Driver == driver.Disk }
+func (k Key) InPool() bool { return k.Driver == builtin.Dir || k.Driver == builtin.Disk }
 
 // Data is a volume's directory or image in the pool.
 type Data struct {
@@ -90,7 +91,7 @@ type keeper struct {
 }
 
 // Create fails until the record is filed, so no workload writes to a volume without one.
-func (k keeper) Create(ctx context.Context, request driver.CreateRequest) (driver.Created, error) {
+func (k keeper) Create(ctx context.Context, request driver.CreateRequest) (model.Created, error) {
 	answer, err := k.Driver.Create(ctx, request)
 	if err != nil || request.Record == nil {
 		return answer, err

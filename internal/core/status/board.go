@@ -14,73 +14,29 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/scrub"
-	"github.com/belay-storage/belay/internal/core/store"
 )
 
 const keptEvents = 12
-
-// NoConsumer is the reason of a claim that is provisioned only once a workload
-// uses it. Nobody who awaits the claim waits for that.
-const NoConsumer = "waiting for a workload to use it"
-
-// Note is one statement about an object, filed under its key in the store.
-// The controller writes the notes of declared objects and attachments; a node
-// writes those of its assignments, and also of a workload that it has mounts
-// for and no assignment.
-type Note struct {
-	api.Status
-	// Revision is that of the key when the note was made. A note that is older
-	// than the object says nothing about the object as it is now.
-	Revision store.Revision `json:"revision,omitempty"`
-	// UID is the workload's, in a note on an assignment.
-	UID string `json:"uid,omitempty"`
-	// Volumes is, in an assignment's note, each volume that the node knows of.
-	// In a workload's note it is those that are not yet assigned.
-	Volumes []Volume `json:"volumes,omitempty"`
-}
-
-// Scrubbed returns the note without what looks like a secret.
-func (n Note) Scrubbed() Note {
-	n.Reason, n.Volumes, n.Events = scrub.Text(n.Reason), slices.Clone(n.Volumes), slices.Clone(n.Events)
-	for i := range n.Volumes {
-		n.Volumes[i].Reason = scrub.Text(n.Volumes[i].Reason)
-	}
-	for i := range n.Events {
-		n.Events[i].Message = scrub.Text(n.Events[i].Message)
-	}
-	return n
-}
-
-// Volume is a statement about one volume of a workload.
-type Volume struct {
-	api.WorkloadVolumeStatus
-	// ID is the volume's. At the steps attach and detach, the reason is in the
-	// note on its attachment.
-	ID string `json:"id,omitempty"`
-	// Content is the revision of the secret or config map that the volume shows.
-	Content store.Revision `json:"content,omitempty"`
-}
 
 // Board holds the notes of one process. One goroutine at a time may write to it
 // while others read, and notes are never changed once they are on it.
 type Board struct {
 	log     *slog.Logger
 	changed func(key string)
-	earlier map[string]Note
+	earlier map[string]model.Note
 
 	mu    sync.RWMutex
-	notes map[string]Note
+	notes map[string]model.Note
 }
 
 // NewBoard returns an empty board. It logs each change of state, and calls
 // changed, which must not block, after any note changes.
 func NewBoard(log *slog.Logger, changed func(key string)) *Board {
-	return &Board{log: log, changed: changed, notes: map[string]Note{}}
+	return &Board{log: log, changed: changed, notes: map[string]model.Note{}}
 }
 
 // Get returns the note under a key.
-func (b *Board) Get(key string) (Note, bool) {
+func (b *Board) Get(key string) (model.Note, bool) {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	note, ok := b.notes[key]
@@ -88,20 +44,20 @@ func (b *Board) Get(key string) (Note, bool) {
 }
 
 // List returns the notes beneath a prefix.
-func (b *Board) List(prefix string) map[string]Note {
+func (b *Board) List(prefix string) map[string]model.Note {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	notes := maps.Clone(b.notes)
-	maps.DeleteFunc(notes, func(key string, _ Note) bool { return !strings.HasPrefix(key, prefix) })
+	maps.DeleteFunc(notes, func(key string, _ model.Note) bool { return !strings.HasPrefix(key, prefix) })
 	return notes
 }
 
 // Continue has each object's events follow on from an earlier process's notes.
 // Call it before the first Set.
-func (b *Board) Continue(earlier map[string]Note) { b.earlier = earlier }
+func (b *Board) Continue(earlier map[string]model.Note) { b.earlier = earlier }
 
 // Set files a note, and adds what it changes to the object's events.
-func (b *Board) Set(key string, note Note, now time.Time) {
+func (b *Board) Set(key string, note model.Note, now time.Time) {
 	note = note.Scrubbed()
 	old, exists := b.Get(key)
 	if !exists {
@@ -165,10 +121,10 @@ func (b *Board) say(key, message string) {
 
 var atRest = []api.State{api.StateReady, api.StateBound, api.StateAvailable, api.StateRetained}
 
-func changes(old, note Note) []string {
+func changes(old, note model.Note) []string {
 	var messages []string
 	for _, volume := range note.Volumes {
-		same := func(v Volume) bool {
+		same := func(v model.VolumeNote) bool {
 			return v.Name == volume.Name && v.Step == volume.Step && v.Reason == volume.Reason
 		}
 		if !slices.ContainsFunc(old.Volumes, same) {

@@ -5,10 +5,9 @@ package store
 import (
 	"context"
 	"errors"
-)
 
-// Revision orders commits. It only grows, and is never zero for a key that exists.
-type Revision int64
+	"github.com/belay-storage/belay/internal/core/model"
+)
 
 // Entry is a key as one commit left it. Its value is nil if the key is absent
 // or was deleted, and is never changed by those who are given it.
@@ -17,13 +16,13 @@ type Entry struct {
 	Value []byte
 	// Revision is the commit that last wrote the key. From Get it is zero for
 	// an absent key; in a Batch it is that of the deletion.
-	Revision Revision
+	Revision model.Revision
 }
 
 // Txn is a set of writes that happen together, or not at all.
 type Txn struct {
 	// If gives the revision that each key must still have; zero means absent.
-	If map[string]Revision
+	If map[string]model.Revision
 	// Put gives each key's new value; nil deletes it.
 	Put map[string][]byte
 }
@@ -33,7 +32,7 @@ type Batch struct {
 	// Reset says that Entries is everything beneath the prefix, and replaces all
 	// that came before. A watch's first batch is one.
 	Reset    bool
-	Revision Revision
+	Revision model.Revision
 	Entries  []Entry
 }
 
@@ -59,10 +58,10 @@ var (
 type Store interface {
 	Get(ctx context.Context, key string) (Entry, error)
 	// List returns the keys beneath a prefix, sorted, as of one revision.
-	List(ctx context.Context, prefix string) ([]Entry, Revision, error)
+	List(ctx context.Context, prefix string) ([]Entry, model.Revision, error)
 	// Watch calls deliver, from one goroutine, until ctx ends or the store
 	// fails. After a gap it delivers a Reset batch. A slow deliver delays no commit.
 	Watch(ctx context.Context, watch Watch, deliver func(Batch)) error
 	// Commit returns the revision that the written keys now have.
-	Commit(ctx context.Context, txn Txn) (Revision, error)
+	Commit(ctx context.Context, txn Txn) (model.Revision, error)
 }

@@ -40,7 +40,7 @@ type flakyStore struct {
 	down atomic.Bool
 }
 
-func (s *flakyStore) List(ctx context.Context, prefix string) ([]store.Entry, store.Revision, error) {
+func (s *flakyStore) List(ctx context.Context, prefix string) ([]store.Entry, model.Revision, error) {
 	if s.down.Load() {
 		return nil, 0, errors.New("no route to the store")
 	}
@@ -128,7 +128,7 @@ func (r *rig) stored() (lines []string) {
 	entries, _, err := r.store.Store.List(r.Context(), "")
 	r.must(err)
 	for _, entry := range entries {
-		meta, err := model.Decode[api.Meta](entry)
+		meta, err := store.Decode[api.Meta](entry)
 		r.must(err)
 		line := model.Parse(entry.Key).String() + " -"
 		if meta.Manifest != "" {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/status"
 )
 
 var (
@@ -39,9 +38,9 @@ type place struct {
 }
 
 // Note takes the board's note under a key, which is zero if that has gone.
-func (n *Node) Note(key string, note status.Note) { n.progress.note(key, note, time.Now()) }
+func (n *Node) Note(key string, note model.Note) { n.progress.note(key, note, time.Now()) }
 
-func (p *progress) note(key string, note status.Note, now time.Time) {
+func (p *progress) note(key string, note model.Note, now time.Time) {
 	places := placesOf(model.Parse(key).Kind, note)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -60,13 +59,13 @@ func (p *progress) note(key string, note status.Note, now time.Time) {
 
 // placesOf leaves out what waits only for its user, such as a deleted claim
 // that a workload still has.
-func placesOf(kind api.Kind, note status.Note) (places []place) {
+func placesOf(kind api.Kind, note model.Note) (places []place) {
 	for _, volume := range note.Volumes {
 		places = append(places, place{volume: volume.Name, step: volume.Step, onNode: kind == model.KindAssignment})
 	}
 	waiting, deleting := note.State == api.StateWaiting, note.State == api.StateDeleting
 	switch {
-	case waiting && kind == api.KindClaim && note.Reason != status.NoConsumer, waiting && kind == api.KindVolume:
+	case waiting && kind == api.KindClaim && note.Reason != model.NoConsumer, waiting && kind == api.KindVolume:
 		return []place{{step: api.StepProvision}}
 	case deleting && kind == api.KindVolume && len(note.UsedBy) == 0:
 		return []place{{step: stepReclaim}}

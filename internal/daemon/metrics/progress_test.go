@@ -6,7 +6,6 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/status"
 )
 
 func TestAgeRunsFromWhenAVolumeWasLastAtRest(t *testing.T) {
@@ -17,13 +16,13 @@ func TestAgeRunsFromWhenAVolumeWasLastAtRest(t *testing.T) {
 		minutes time.Duration
 	}{{api.StepStage, 1}, {api.StepPublish, 2}, {api.StepUnpublish, 3}, {api.StepPublish, 4}, {api.StepReady, 5}, {api.StepUnpublish, 1}} {
 		volume := api.WorkloadVolumeStatus{Name: "v", Step: turn.step, Reason: now.String()}
-		p.note(key, status.Note{Volumes: []status.Volume{{WorkloadVolumeStatus: volume}}}, now)
+		p.note(key, model.Note{Volumes: []model.VolumeNote{{WorkloadVolumeStatus: volume}}}, now)
 		now = now.Add(time.Minute)
 		if _, oldest := p.sum(now); len(oldest) != 1 || oldest[turn.step] != turn.minutes*time.Minute {
 			t.Errorf("at %s: %v, want %d minutes", turn.step, oldest, turn.minutes)
 		}
 	}
-	if p.note(key, status.Note{}, now); len(p.byKey) != 0 {
+	if p.note(key, model.Note{}, now); len(p.byKey) != 0 {
 		t.Errorf("a workload that has gone leaves %v", p.byKey)
 	}
 }
@@ -36,13 +35,13 @@ func TestWhatWaitsForItsUserIsNotStuck(t *testing.T) {
 		stuck  bool
 	}{
 		{api.KindClaim, api.Status{State: api.StateWaiting, Reason: "no such class"}, true},
-		{api.KindClaim, api.Status{State: api.StateWaiting, Reason: status.NoConsumer}, false},
+		{api.KindClaim, api.Status{State: api.StateWaiting, Reason: model.NoConsumer}, false},
 		{api.KindClaim, api.Status{State: api.StateDeleting, UsedBy: user}, false},
 		{api.KindVolume, api.Status{State: api.StateDeleting}, true},
 		{api.KindVolume, api.Status{State: api.StateDeleting, UsedBy: user}, false},
 		{api.KindVolume, api.Status{State: api.StateRetained}, false},
 	} {
-		if places := placesOf(c.kind, status.Note{Status: c.status}); len(places) > 0 != c.stuck {
+		if places := placesOf(c.kind, model.Note{Status: c.status}); len(places) > 0 != c.stuck {
 			t.Errorf("%s %+v: %v", c.kind, c.status, places)
 		}
 	}

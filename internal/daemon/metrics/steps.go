@@ -7,6 +7,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/node"
 )
 
@@ -60,7 +61,7 @@ func (d timedDriver) time(ctx context.Context, step api.Step, call func() error)
 	return err
 }
 
-func (d timedDriver) Create(ctx context.Context, r driver.CreateRequest) (created driver.Created, err error) {
+func (d timedDriver) Create(ctx context.Context, r driver.CreateRequest) (created model.Created, err error) {
 	err = d.time(ctx, api.StepProvision, func() error {
 		created, err = d.next.Create(ctx, r)
 		return err

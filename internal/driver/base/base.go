@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 // Errorf returns an error with a code.
@@ -23,8 +24,8 @@ func lacks(call string) error {
 }
 
 // Create implements driver.Driver.
-func (Unimplemented) Create(context.Context, driver.CreateRequest) (driver.Created, error) {
-	return driver.Created{}, lacks("create")
+func (Unimplemented) Create(context.Context, driver.CreateRequest) (model.Created, error) {
+	return model.Created{}, lacks("create")
 }
 
 // Delete implements driver.Driver.

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
 )
@@ -34,7 +35,7 @@ func PathOf(root, kind, handle string) (string, error) {
 		return "", Errorf(driver.Rejected,
 			"%q cannot name a %s volume: use 1 to %d bytes, with no slash and no dot at the start", handle, kind, maxHandle)
 	}
-	if kind == driver.Disk {
+	if kind == builtin.Disk {
 		handle += ".img"
 	}
 	return filepath.Join(root, layout.Volumes, kind, handle), nil

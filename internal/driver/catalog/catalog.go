@@ -2,7 +2,9 @@
 package catalog
 
 import (
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/driver/dir"
 	"github.com/belay-storage/belay/internal/driver/disk"
 	"github.com/belay-storage/belay/internal/driver/emptydir"
@@ -15,13 +17,13 @@ import (
 // no I/O, but their calls can block on a volume for ever: see package helper.
 func Drivers(root string) []driver.Connected {
 	return []driver.Connected{
-		{Info: driver.Info{Name: driver.Dir, Provisions: true}, Driver: dir.Driver{Root: root}},
-		{Info: driver.Info{Name: driver.Disk, Provisions: true, Stages: true}, Driver: disk.Driver{Root: root}},
-		{Info: driver.Info{Name: driver.EmptyDir}, Driver: emptydir.Driver{Root: root}},
-		{Info: driver.Info{Name: driver.Secret, MountGroup: true}, Driver: files.Driver{}},
-		{Info: driver.Info{Name: driver.ConfigMap, MountGroup: true}, Driver: files.Driver{}},
-		{Info: driver.Info{Name: driver.HostPath}, Driver: hostpath.New(root)},
-		{Info: driver.Info{Name: driver.Local}, Driver: hostpath.NewLocal(root)},
-		{Info: driver.Info{Name: driver.NFS}, Driver: nfs.Driver{}},
+		{Info: model.DriverInfo{Name: builtin.Dir, Provisions: true}, Driver: dir.Driver{Root: root}},
+		{Info: model.DriverInfo{Name: builtin.Disk, Provisions: true, Stages: true}, Driver: disk.Driver{Root: root}},
+		{Info: model.DriverInfo{Name: builtin.EmptyDir}, Driver: emptydir.Driver{Root: root}},
+		{Info: model.DriverInfo{Name: builtin.Secret, MountGroup: true}, Driver: files.Driver{}},
+		{Info: model.DriverInfo{Name: builtin.ConfigMap, MountGroup: true}, Driver: files.Driver{}},
+		{Info: model.DriverInfo{Name: builtin.HostPath}, Driver: hostpath.New(root)},
+		{Info: model.DriverInfo{Name: builtin.Local}, Driver: hostpath.NewLocal(root)},
+		{Info: model.DriverInfo{Name: builtin.NFS}, Driver: nfs.Driver{}},
 	}
 }

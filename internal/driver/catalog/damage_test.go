@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/disk"
 	"github.com/belay-storage/belay/test/sandbox"
@@ -113,7 +114,7 @@ func TestOtherErrorsWaitForARepairThatKeepsACopy(t *testing.T) {
 	_, err = n.disk().Check(t.Context(), disk.CheckRequest{Handle: "v", Repair: true})
 	wantError(t, err, driver.Busy, "in use")
 	n.down()
-	must(t, n.destroy(driver.Disk))
+	must(t, n.destroy(builtin.Disk))
 	must(t, unix.Rmdir(filepath.Dir(n.image)))
 }
 
@@ -152,7 +153,7 @@ func TestDisplacedImageIsNamedAndItsDeviceDoesNotLeak(t *testing.T) {
 				displace(n)
 				wantError(t, n.stage(), driver.Failed, name)
 				wantError(t, n.publish(n.r), driver.Failed, name)
-				wantError(t, n.destroy(driver.Disk), driver.Busy, "/dev/loop")
+				wantError(t, n.destroy(builtin.Disk), driver.Busy, "/dev/loop")
 				n.wantTrouble("image-displaced", name)
 				n.wantLoops(1)
 				n.down()
@@ -165,8 +166,8 @@ func TestDisplacedImageIsNamedAndItsDeviceDoesNotLeak(t *testing.T) {
 
 func TestPersistentVolumesAreNosuidAndNodevUnlessTheClassSaysOtherwise(t *testing.T) {
 	n := newDisk(t, small)
-	must(t, os.MkdirAll(n.data(driver.Dir), 0o777))
-	for _, n.r.Volume.Driver = range []string{driver.Disk, driver.Dir} {
+	must(t, os.MkdirAll(n.data(builtin.Dir), 0o777))
+	for _, n.r.Volume.Driver = range []string{builtin.Disk, builtin.Dir} {
 		for option, want := range map[string]string{"": "nosuid,nodev", "suid": "nodev", "suid,dev": ""} {
 			n.r.Volume.MountOptions = []string{option}
 			n.up()

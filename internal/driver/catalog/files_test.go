@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
 )
@@ -21,7 +22,7 @@ func filesOf(data string, paths ...string) (files []driver.File) {
 
 func (n *node) secret(data string, paths ...string) driver.MountRequest {
 	n.Helper()
-	r := n.request(driver.Secret)
+	r := n.request(builtin.Secret)
 	r.Files = filesOf(data, paths...)
 	must(n, n.publish(r))
 	return r
@@ -72,7 +73,7 @@ func TestRepublishReplacesOnlyWhatDiffers(t *testing.T) {
 
 func TestReaderNeverSeesPartOfAnUpdate(t *testing.T) {
 	n := newNode(t)
-	r := n.request(driver.ConfigMap)
+	r := n.request(builtin.ConfigMap)
 	const size = 1 << 18
 	done := make(chan error)
 	go func() {

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 )
 
@@ -15,7 +16,7 @@ func TestHostMountsAppearAndOutliveTheTarget(t *testing.T) {
 	n.tmpfs(n.host + "/a/hidden")
 	n.tmpfs(n.host + "/a")
 	n.tmpfs(n.host + "/a/deep")
-	r := n.request(driver.HostPath, driver.AttrPath, n.host, driver.AttrPropagation, "HostToContainer")
+	r := n.request(builtin.HostPath, builtin.AttrPath, n.host, builtin.AttrPropagation, "HostToContainer")
 	must(t, n.publish(r))
 	n.tmpfs(n.host + "/later")
 	n.tmpfs(r.TargetPath + "/own")
@@ -34,7 +35,7 @@ func TestHostMountsAppearAndOutliveTheTarget(t *testing.T) {
 func TestNothingBeneathAReadOnlyHostPathIsWritable(t *testing.T) {
 	n := newNode(t)
 	n.tmpfs(n.host + "/sub")
-	r := n.request(driver.Local, driver.AttrPath, n.host)
+	r := n.request(builtin.Local, builtin.AttrPath, n.host)
 	r.ReadOnly = true
 	must(t, n.publish(r))
 	n.tmpfs(n.host + "/later")
@@ -47,7 +48,7 @@ func TestNothingBeneathAReadOnlyHostPathIsWritable(t *testing.T) {
 
 func TestReadOnlyKeepsFlagsThatAUserNamespaceHasLocked(t *testing.T) {
 	n := newNode(t)
-	r := n.request(driver.HostPath, driver.AttrPath, "/dev/null", driver.AttrType, "CharDevice")
+	r := n.request(builtin.HostPath, builtin.AttrPath, "/dev/null", builtin.AttrType, "CharDevice")
 	r.ReadOnly = true
 	must(t, n.publish(r))
 	n.wantOptions(r.TargetPath, "ro")
@@ -56,7 +57,7 @@ func TestReadOnlyKeepsFlagsThatAUserNamespaceHasLocked(t *testing.T) {
 
 func TestHostPathThatCanBePublishedCanBeUnpublished(t *testing.T) {
 	n := newNode(t)
-	r := n.request(driver.HostPath, driver.AttrPath, "/dev")
+	r := n.request(builtin.HostPath, builtin.AttrPath, "/dev")
 	if err := n.publish(r); err != nil {
 		wantError(t, err, driver.Failed, "user namespace")
 	}
@@ -84,7 +85,7 @@ func TestHostPathTypes(t *testing.T) {
 		{"missing/file", "FileOrCreate", "no such file"},
 	} {
 		path := filepath.Join(n.host, c.path)
-		r := n.request(driver.HostPath, driver.AttrPath, path, driver.AttrType, c.pathType)
+		r := n.request(builtin.HostPath, builtin.AttrPath, path, builtin.AttrType, c.pathType)
 		if c.refusal != "" {
 			code := driver.Failed
 			if c.refusal == "does not exist" {
@@ -103,18 +104,18 @@ func TestHostPathTypes(t *testing.T) {
 	}
 	n.wantMissing(n.host + "/missing")
 	n.wantFile(n.host+"/canary", "alive")
-	wantError(t, n.publish(n.request(driver.Local, driver.AttrPath, n.host+"/canary")), driver.Failed, "is a file")
-	wantError(t, n.publish(n.request(driver.HostPath, driver.AttrPath, "relative")), driver.Rejected, "not absolute")
-	wantError(t, n.publish(n.request(driver.HostPath, driver.AttrPath, n.host, driver.AttrType, "Dir")), driver.Rejected, "not a hostPath type")
+	wantError(t, n.publish(n.request(builtin.Local, builtin.AttrPath, n.host+"/canary")), driver.Failed, "is a file")
+	wantError(t, n.publish(n.request(builtin.HostPath, builtin.AttrPath, "relative")), driver.Rejected, "not absolute")
+	wantError(t, n.publish(n.request(builtin.HostPath, builtin.AttrPath, n.host, builtin.AttrType, "Dir")), driver.Rejected, "not a hostPath type")
 }
 
 func TestHostPathThatLeadsToBelaysMountsIsRefused(t *testing.T) {
 	n := newNode(t)
 	must(t, os.Symlink(n.root, n.host+"/link"))
 	for _, path := range []string{"/", filepath.Dir(n.root), n.root, n.root + "/workloads", filepath.Dir(n.twin), n.host + "/link"} {
-		r := n.request(driver.HostPath, driver.AttrPath, path)
+		r := n.request(builtin.HostPath, builtin.AttrPath, path)
 		wantError(t, n.publish(r), driver.Rejected, "overlaps belay's root")
 		n.wantMounts(r.TargetPath, 0)
 	}
-	must(t, n.publish(n.request(driver.HostPath, driver.AttrPath, n.mkdir(n.root+"-neighbour"))))
+	must(t, n.publish(n.request(builtin.HostPath, builtin.AttrPath, n.mkdir(n.root+"-neighbour"))))
 }

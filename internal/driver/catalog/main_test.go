@@ -12,7 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/driver/catalog"
 	"github.com/belay-storage/belay/mounts"
 	"github.com/belay-storage/belay/test/sandbox"
@@ -164,7 +166,7 @@ func (n *node) wantReadOnly(dir string) {
 // request is for a new target of the volume "v". Attributes come in pairs.
 func (n *node) request(kind string, attributes ...string) driver.MountRequest {
 	n.points++
-	volume := driver.Volume{Driver: kind, Handle: "v", Attributes: map[string]string{}}
+	volume := model.DriverVolume{Driver: kind, Handle: "v", Attributes: map[string]string{}}
 	for i := 0; i < len(attributes); i += 2 {
 		volume.Attributes[attributes[i]] = attributes[i+1]
 	}
@@ -191,12 +193,12 @@ func (n *node) unpublish(r driver.MountRequest) error {
 
 // everyKind returns a request for each kind that needs no privilege.
 func (n *node) everyKind() []driver.MountRequest {
-	must(n, n.create(driver.Dir, driver.CreateRequest{}))
-	memory := n.request(driver.EmptyDir, driver.AttrMemory, "true")
+	must(n, n.create(builtin.Dir, driver.CreateRequest{}))
+	memory := n.request(builtin.EmptyDir, builtin.AttrMemory, "true")
 	memory.Volume.Handle = "memory"
 	return []driver.MountRequest{
-		n.request(driver.Dir), n.request(driver.EmptyDir), memory, n.request(driver.Secret), n.request(driver.ConfigMap),
-		n.request(driver.HostPath, driver.AttrPath, n.host), n.request(driver.Local, driver.AttrPath, n.host),
+		n.request(builtin.Dir), n.request(builtin.EmptyDir), memory, n.request(builtin.Secret), n.request(builtin.ConfigMap),
+		n.request(builtin.HostPath, builtin.AttrPath, n.host), n.request(builtin.Local, builtin.AttrPath, n.host),
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/test/sandbox"
 )
@@ -21,7 +22,7 @@ func fakeMountNFS(t *testing.T, n *node, script string) {
 func TestNFSRequestReachesMountAsPlainArguments(t *testing.T) {
 	n := newNode(t)
 	fakeMountNFS(t, n, `printf '%s\n' "$@" >`+n.host+"/args")
-	r := n.request(driver.NFS, driver.AttrServer, "::1", driver.AttrPath, "/a b;c")
+	r := n.request(builtin.NFS, builtin.AttrServer, "::1", builtin.AttrPath, "/a b;c")
 	r.ReadOnly, r.Volume.MountOptions = true, []string{"vers=4.2,rw", `context="u:r:t:s0:c1,c2"`}
 	must(t, n.publish(r))
 	want := "[::1]:/a b;c\n" + r.TargetPath + "\n-n\n-o\n" + `retry=0,vers=4.2,rw,context="u:r:t:s0:c1,c2",ro` + "\n"
@@ -29,18 +30,18 @@ func TestNFSRequestReachesMountAsPlainArguments(t *testing.T) {
 
 	r.Volume.MountOptions = []string{"hard,bg"}
 	wantError(t, n.publish(r), driver.Rejected, "bg")
-	wantError(t, n.publish(n.request(driver.NFS, driver.AttrServer, "-o", driver.AttrPath, "/")), driver.Rejected, "host name")
-	wantError(t, n.publish(n.request(driver.NFS, driver.AttrServer, "localhost", driver.AttrPath, "x")), driver.Rejected, "absolute")
+	wantError(t, n.publish(n.request(builtin.NFS, builtin.AttrServer, "-o", builtin.AttrPath, "/")), driver.Rejected, "host name")
+	wantError(t, n.publish(n.request(builtin.NFS, builtin.AttrServer, "localhost", builtin.AttrPath, "x")), driver.Rejected, "absolute")
 	n.wantFile(n.host+"/args", want)
 }
 
 func TestMountProgramEndsWithItsCall(t *testing.T) {
 	n := newNode(t)
 	fakeMountNFS(t, n, "echo $$ >"+n.host+"/pid; exec sleep 600")
-	r := n.request(driver.NFS, driver.AttrServer, "localhost", driver.AttrPath, "/")
+	r := n.request(builtin.NFS, builtin.AttrServer, "localhost", builtin.AttrPath, "/")
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error)
-	go func() { done <- n.drivers[driver.NFS].Publish(ctx, r) }()
+	go func() { done <- n.drivers[builtin.NFS].Publish(ctx, r) }()
 	var pid int
 	sandbox.Eventually(t, func() (err error) {
 		text, _ := os.ReadFile(n.host + "/pid")

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/disk"
 	"github.com/belay-storage/belay/test/sandbox"
@@ -101,7 +102,7 @@ func pattern(size int) string { return strings.Repeat("0123456789abcdef", size/1
 func TestDiskThatDoesNotFitIsRefusedWithASizeThatDoes(t *testing.T) {
 	for _, kind := range []string{"tmpfs", "ext4"} {
 		n := newSmallPool(t, kind)
-		err := n.create(driver.Disk, driver.CreateRequest{})
+		err := n.create(builtin.Disk, driver.CreateRequest{})
 		wantError(t, err, driver.Rejected, "1Gi does not fit in the pool "+filepath.Dir(n.image))
 		must(t, unix.Rmdir(filepath.Dir(n.image)))
 		fits, err := strconv.ParseInt(regexp.MustCompile(`where (\d+)Mi would`).FindStringSubmatch(err.Error())[1], 10, 64)

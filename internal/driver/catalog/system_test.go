@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/test/fusetest"
 	"github.com/belay-storage/belay/test/sandbox"
@@ -36,25 +37,25 @@ func newDiskNode(t *testing.T) *diskNode {
 	sandbox.NeedRoot(t)
 	sandbox.NeedPrograms(t, "mkfs.ext4", "mkfs.xfs", "losetup")
 	n := &diskNode{node: newNode(t)}
-	n.image = n.data(driver.Disk) + ".img"
+	n.image = n.data(builtin.Disk) + ".img"
 	return n
 }
 
 func (n *diskNode) with(request driver.CreateRequest) *diskNode {
 	n.Helper()
-	must(n, n.create(driver.Disk, request))
+	must(n, n.create(builtin.Disk, request))
 	n.wantLoops(0)
-	n.r = n.request(driver.Disk)
+	n.r = n.request(builtin.Disk)
 	n.r.Volume.Block, n.r.StagingPath = request.Block, n.mkdir(n.root+"/staging/v/mount")
 	return n
 }
 
 var small = driver.CreateRequest{Size: 8 << 20}
 
-func (n *diskNode) stage() error { return n.drivers[driver.Disk].Stage(n.Context(), n.r) }
+func (n *diskNode) stage() error { return n.drivers[builtin.Disk].Stage(n.Context(), n.r) }
 
 func (n *diskNode) unstage() error {
-	return n.drivers[driver.Disk].Unstage(n.Context(), driver.UnmountRequest{Handle: "v", Path: n.r.StagingPath})
+	return n.drivers[builtin.Disk].Unstage(n.Context(), driver.UnmountRequest{Handle: "v", Path: n.r.StagingPath})
 }
 
 func (n *diskNode) up()   { n.Helper(); must(n, errors.Join(n.stage(), n.publish(n.r))) }
@@ -95,18 +96,18 @@ func TestDiskKeepsItsDataAndLeavesNothing(t *testing.T) {
 		must(t, err)
 		wantErrno(t, unix.Fallocate(int(big.Fd()), 0, 0, request.Size), unix.ENOSPC)
 		must(t, big.Close())
-		wantError(t, n.destroy(driver.Disk), driver.Busy, "/dev/loop")
+		wantError(t, n.destroy(builtin.Disk), driver.Busy, "/dev/loop")
 		n.down()
 		n.down()
 		n.wantLoops(0)
 
-		must(t, n.create(driver.Disk, request))
+		must(t, n.create(builtin.Disk, request))
 		n.r.Volume.ReadOnly = true
 		n.up()
 		n.wantFile(n.r.TargetPath+"/rows", "1")
 		n.wantReadOnly(n.r.TargetPath)
 		n.down()
-		must(t, errors.Join(n.destroy(driver.Disk), n.destroy(driver.Disk)))
+		must(t, errors.Join(n.destroy(builtin.Disk), n.destroy(builtin.Disk)))
 		must(t, unix.Rmdir(filepath.Dir(n.image)))
 		wantError(t, n.stage(), driver.NotFound, "missing")
 	}
@@ -120,7 +121,7 @@ func TestDamagedImageIsRefusedUnchanged(t *testing.T) {
 		_, err = image.WriteAt(damage, offset)
 		must(t, errors.Join(err, image.Close()))
 		before := n.checksum()
-		must(t, n.create(driver.Disk, small))
+		must(t, n.create(builtin.Disk, small))
 		wantError(t, n.stage(), driver.Failed, "belay volume check v --repair")
 		must(t, n.unstage())
 		if n.checksum() != before {
@@ -135,21 +136,21 @@ func TestFailedFormatLeavesNoImageAndStaleOnesAreSwept(t *testing.T) {
 	must(t, os.Rename(n.image, filepath.Dir(n.image)+"/.new-stale"))
 	must(t, os.WriteFile(n.host+"/mkfs.ext4", []byte("#!/bin/sh\necho no luck; exit 1\n"), 0o755))
 	t.Setenv("PATH", n.host)
-	wantError(t, n.create(driver.Disk, small), driver.Failed, "no luck")
+	wantError(t, n.create(builtin.Disk, small), driver.Failed, "no luck")
 	must(t, unix.Rmdir(filepath.Dir(n.image)))
 
 	t.Setenv("PATH", "/nowhere")
-	must(t, n.create(driver.Disk, small))
+	must(t, n.create(builtin.Disk, small))
 }
 
 func TestImageThatAppearsDuringAFormatIsNotReplaced(t *testing.T) {
 	n := newDisk(t, small)
-	must(t, n.destroy(driver.Disk))
+	must(t, n.destroy(builtin.Disk))
 	mkfs, _ := exec.LookPath("mkfs.ext4")
 	script := "#!/bin/sh\necho data >" + n.image + "\nexec " + mkfs + ` "$@"`
 	must(t, os.WriteFile(n.host+"/mkfs.ext4", []byte(script), 0o755))
 	t.Setenv("PATH", n.host)
-	wantErrno(t, n.create(driver.Disk, small), unix.EEXIST)
+	wantErrno(t, n.create(builtin.Disk, small), unix.EEXIST)
 	n.wantFile(n.image, "data\n")
 }
 
@@ -249,7 +250,7 @@ func TestRawReadOnlyIsEnforcedOrRefused(t *testing.T) {
 	n.up()
 	n.up()
 	n.write(n.r.TargetPath, "raw bytes")
-	reader := n.request(driver.Disk)
+	reader := n.request(builtin.Disk)
 	reader.Volume.Block, reader.ReadOnly = true, true
 	wantError(t, n.publish(reader), driver.Rejected, "for all its users or for none")
 	n.down()
@@ -268,7 +269,7 @@ func TestRawReadOnlyIsEnforcedOrRefused(t *testing.T) {
 
 func TestLocalDeviceIsMountedAndNeverFormatted(t *testing.T) {
 	n := newDisk(t, small)
-	r := n.request(driver.Local, driver.AttrPath, n.losetup(n.image))
+	r := n.request(builtin.Local, builtin.AttrPath, n.losetup(n.image))
 	must(t, n.publish(r))
 	n.write(r.TargetPath+"/rows", "1")
 	must(t, n.unpublish(r))
@@ -282,7 +283,7 @@ func TestLocalDeviceIsMountedAndNeverFormatted(t *testing.T) {
 
 	blank := string(make([]byte, 1<<20))
 	n.write(n.root+"/blank", blank)
-	r = n.request(driver.Local, driver.AttrPath, n.losetup(n.root+"/blank"))
+	r = n.request(builtin.Local, builtin.AttrPath, n.losetup(n.root+"/blank"))
 	for _, r.Volume.FSType = range []string{"", "ext4"} {
 		wantError(t, n.publish(r), driver.Failed, "does not format")
 	}
@@ -295,7 +296,7 @@ func TestDeadAndHungHostMountsAreUnpublished(t *testing.T) {
 		n := newNode(t)
 		server := fusetest.Mount(t, n.mkdir(n.host+"/fuse"))
 		requests := []driver.MountRequest{
-			n.request(driver.HostPath, driver.AttrPath, n.host), n.request(driver.HostPath, driver.AttrPath, n.host+"/fuse"),
+			n.request(builtin.HostPath, builtin.AttrPath, n.host), n.request(builtin.HostPath, builtin.AttrPath, n.host+"/fuse"),
 		}
 		for _, r := range requests {
 			must(t, n.publish(r))

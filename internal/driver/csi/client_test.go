@@ -19,6 +19,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/test/sandbox"
 	"github.com/belay-storage/belay/test/testdriver"
 )
@@ -29,7 +30,7 @@ func connectTo(t *testing.T, config testdriver.Config) (*testdriver.Driver, *dri
 }
 
 // setUp takes a new volume from nothing to published.
-func setUp(t *testing.T, d *driver.Connected, v driver.Volume, secrets driver.Secrets) driver.MountRequest {
+func setUp(t *testing.T, d *driver.Connected, v model.DriverVolume, secrets model.Secrets) driver.MountRequest {
 	t.Helper()
 	created, err := d.Driver.Create(t.Context(), driver.CreateRequest{Name: "data", AccessModes: []api.AccessMode{v.Access}, Secrets: secrets})
 	must(t, err)
@@ -44,16 +45,16 @@ func setUp(t *testing.T, d *driver.Connected, v driver.Volume, secrets driver.Se
 }
 
 func TestVolumeGoesUpAndDownWithItsSecrets(t *testing.T) {
-	secrets, required := driver.Secrets{"password": "hunter2"}, map[testdriver.Method]map[string]string{}
+	secrets, required := model.Secrets{"password": "hunter2"}, map[testdriver.Method]map[string]string{}
 	for _, m := range []testdriver.Method{testdriver.Create, testdriver.Attach, testdriver.Stage, testdriver.Publish, testdriver.Detach, testdriver.Delete} {
 		required[m] = secrets
 	}
 	backend, d := connectTo(t, testdriver.Config{Secrets: required, MaxVolumes: 7})
-	want := driver.Info{Name: testdriver.DefaultName, Version: "1.0.0", NodeID: testdriver.DefaultNodeID, MaxVolumes: 7, Provisions: true, Attaches: true, Lists: true, Stages: true}
+	want := model.DriverInfo{Name: testdriver.DefaultName, Version: "1.0.0", NodeID: testdriver.DefaultNodeID, MaxVolumes: 7, Provisions: true, Attaches: true, Lists: true, Stages: true}
 	if !reflect.DeepEqual(d.Info, want) {
 		t.Errorf("the info is %+v", d.Info)
 	}
-	r := setUp(t, d, driver.Volume{FSType: "xfs", MountOptions: []string{"noexec"}}, secrets)
+	r := setUp(t, d, model.DriverVolume{FSType: "xfs", MountOptions: []string{"noexec"}}, secrets)
 	handle := r.Volume.Handle
 	must(t, os.WriteFile(r.TargetPath+"/canary", nil, 0o600))
 	must(t, unix.Access(backend.VolumeDir(handle)+"/canary", unix.F_OK))
@@ -78,7 +79,7 @@ func TestRequestsFollowTheCapabilities(t *testing.T) {
 	} {
 		for able, mode := range modes {
 			backend, d := connectTo(t, testdriver.Config{MultiWriter: able, AttachReadOnly: able, MountGroup: able})
-			r := setUp(t, d, driver.Volume{Access: access, ReadOnly: true}, nil)
+			r := setUp(t, d, model.DriverVolume{Access: access, ReadOnly: true}, nil)
 			calls := backend.Calls()
 			if slices.ContainsFunc(calls, func(c testdriver.Call) bool { return c.Mode != mode }) ||
 				calls[1].ReadOnly != able || (calls[2].MountGroup != "") != able {
@@ -108,7 +109,7 @@ func TestTopologyIsSentOnlyToADriverThatHasOne(t *testing.T) {
 
 func TestDetachNamesANodeAndAdmitsAFence(t *testing.T) {
 	backend, d := connectTo(t, testdriver.Config{})
-	request := driver.DetachRequest{Handle: setUp(t, d, driver.Volume{}, nil).Volume.Handle, Fenced: true}
+	request := driver.DetachRequest{Handle: setUp(t, d, model.DriverVolume{}, nil).Volume.Handle, Fenced: true}
 	if err := d.Driver.Detach(t.Context(), request); driver.CodeOf(err) != driver.Rejected || len(backend.Calls(testdriver.Detach)) > 0 {
 		t.Fatalf("a detach from no node gave %v, after %v", err, backend.Calls())
 	}
@@ -159,8 +160,8 @@ func TestListingReadsEveryPageAndStartsAgainWhenAborted(t *testing.T) {
 func TestErrorsCarryTheirCodeAndNoSecret(t *testing.T) {
 	backend, d := connectTo(t, testdriver.Config{})
 	r := driver.MountRequest{
-		Volume:  driver.Volume{Handle: "v", MountOptions: []string{"vers=3,password=swordfish"}},
-		Secrets: driver.Secrets{"key": "hunter\"2\n"},
+		Volume:  model.DriverVolume{Handle: "v", MountOptions: []string{"vers=3,password=swordfish"}},
+		Secrets: model.Secrets{"key": "hunter\"2\n"},
 	}
 	for sent, want := range map[codes.Code]driver.Code{
 		codes.Internal: driver.Failed, codes.Aborted: driver.Failed, codes.NotFound: driver.NotFound, codes.Unimplemented: driver.Unimplemented,

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 const (
@@ -16,7 +17,7 @@ const (
 	listAttempts = 3
 )
 
-func (c client) controllerFor(method string, secrets driver.Secrets) (*controllerService, error) {
+func (c client) controllerFor(method string, secrets model.Secrets) (*controllerService, error) {
 	if c.controller == nil {
 		return nil, c.absent(method, "controller")
 	}
@@ -27,18 +28,18 @@ func (s *controllerService) countsWriters() bool {
 	return s.can[spec.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER]
 }
 
-func (c client) Create(ctx context.Context, r driver.CreateRequest) (driver.Created, error) {
+func (c client) Create(ctx context.Context, r driver.CreateRequest) (model.Created, error) {
 	const method = "CreateVolume"
 	service, err := c.controllerFor(method, r.Secrets)
 	if err != nil {
-		return driver.Created{}, err
+		return model.Created{}, err
 	}
 	request := &spec.CreateVolumeRequest{Name: r.Name, Parameters: r.Parameters, Secrets: r.Secrets}
 	if r.Size > 0 {
 		request.CapacityRange = &spec.CapacityRange{RequiredBytes: r.Size}
 	}
 	for _, access := range r.AccessModes {
-		use := driver.Volume{Access: access, Block: r.Block, FSType: r.FSType, MountOptions: r.MountOptions}
+		use := model.DriverVolume{Access: access, Block: r.Block, FSType: r.FSType, MountOptions: r.MountOptions}
 		request.VolumeCapabilities = append(request.VolumeCapabilities, capability(use, service.countsWriters()))
 	}
 	if c.controller.hasTopology() && len(r.Requisite)+len(r.Preferred) > 0 {
@@ -48,13 +49,13 @@ func (c client) Create(ctx context.Context, r driver.CreateRequest) (driver.Crea
 	}
 	answer, err := service.CreateVolume(ctx, request)
 	if err != nil {
-		return driver.Created{}, failure(method, err, r.Secrets, r.MountOptions, r.Parameters)
+		return model.Created{}, failure(method, err, r.Secrets, r.MountOptions, r.Parameters)
 	}
 	volume := answer.GetVolume()
 	if volume.GetVolumeId() == "" {
-		return driver.Created{}, &driver.Error{Message: method + ": the driver reported success but gave no volume ID; see its log"}
+		return model.Created{}, &driver.Error{Message: method + ": the driver reported success but gave no volume ID; see its log"}
 	}
-	created := driver.Created{Handle: volume.GetVolumeId(), Size: max(volume.GetCapacityBytes(), 0), Attributes: volume.GetVolumeContext()}
+	created := model.Created{Handle: volume.GetVolumeId(), Size: max(volume.GetCapacityBytes(), 0), Attributes: volume.GetVolumeContext()}
 	if c.controller.hasTopology() {
 		for _, topology := range volume.GetAccessibleTopology() {
 			created.Topology = append(created.Topology, topology.GetSegments())

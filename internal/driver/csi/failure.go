@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/scrub"
 )
 
@@ -16,7 +17,7 @@ const longestText = 1024
 
 // failure turns a call's error into one that is safe to store and print.
 // Drivers often quote their request, or the mount command that failed.
-func failure(method string, err error, secrets driver.Secrets, mountOptions []string, settings ...map[string]string) error {
+func failure(method string, err error, secrets model.Secrets, mountOptions []string, settings ...map[string]string) error {
 	if err == nil {
 		return nil
 	}
@@ -45,7 +46,7 @@ func rejected(method, why string) error {
 }
 
 // checkSecrets names the key that gRPC would refuse to send without saying which.
-func checkSecrets(method string, secrets driver.Secrets) error {
+func checkSecrets(method string, secrets model.Secrets) error {
 	for key, value := range secrets {
 		if !utf8.ValidString(value) {
 			return rejected(method, fmt.Sprintf("the secret's key %q holds binary data, and CSI carries only text; encode it as the driver documents", key))

@@ -9,11 +9,11 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 func TestFailureHidesSecretsHoweverTheyAreSpelled(t *testing.T) {
-	secrets := driver.Secrets{"a": "abcdef", "b": "defghi", "empty": "", "odd": "p@ss <w>", "file": "{\n first-long-line\n}\n"}
+	secrets := model.Secrets{"a": "abcdef", "b": "defghi", "empty": "", "odd": "p@ss <w>", "file": "{\n first-long-line\n}\n"}
 	options := []string{"ro,Password=one,two", "username=bob%builder", `secret="quoted",vers=3`}
 	for text, want := range map[string]string{
 		"overlap abcdefghi.":        "overlap [secret].",
@@ -37,7 +37,7 @@ func FuzzFailureIsShortPrintableAndSecretFree(f *testing.F) {
 	f.Fuzz(func(t *testing.T, before, secret, after string) {
 		// The marks tell the secret from the same letters elsewhere in the message.
 		secret = "⟦" + strings.ToValidUTF8(secret, "") + "⟧"
-		text := failure("M", status.Error(codes.Internal, before+secret+after), driver.Secrets{"key": secret}, []string{before}).Error()
+		text := failure("M", status.Error(codes.Internal, before+secret+after), model.Secrets{"key": secret}, []string{before}).Error()
 		if strings.Count(text, "⟦") > strings.Count(before+after, "⟦") || len(text) > longestText+32 ||
 			!utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
 			t.Errorf("%q", text)

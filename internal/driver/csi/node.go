@@ -8,9 +8,10 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
-func (c client) nodeFor(method string, secrets driver.Secrets) (*nodeService, error) {
+func (c client) nodeFor(method string, secrets model.Secrets) (*nodeService, error) {
 	if c.node == nil {
 		return nil, c.absent(method, "node")
 	}
@@ -83,7 +84,7 @@ func (s *nodeService) capability(r driver.MountRequest) *spec.VolumeCapability {
 
 // capability says how a volume is used. A service that countsWriters tells one
 // writer on a node from several.
-func capability(v driver.Volume, countsWriters bool) *spec.VolumeCapability {
+func capability(v model.DriverVolume, countsWriters bool) *spec.VolumeCapability {
 	mode := spec.VolumeCapability_AccessMode_SINGLE_NODE_WRITER
 	switch {
 	case v.Access == api.ReadWriteMany:

@@ -11,7 +11,9 @@ import (
 	spec "github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/scrub"
 )
 
@@ -74,7 +76,7 @@ func (p *plugin) askIdentity(ctx context.Context, identity spec.IdentityClient) 
 	if !validName.MatchString(info.GetName()) {
 		return fmt.Errorf("the driver's name %.80q is not valid: CSI allows up to 63 letters, digits, dots and dashes, with a letter or digit at each end", info.GetName())
 	}
-	if _, taken := driver.BuiltIn(info.GetName()); taken {
+	if _, taken := builtin.Lookup(info.GetName()); taken {
 		return fmt.Errorf("the name %q belongs to a built-in driver; start this one under another name", info.GetName())
 	}
 	p.name, p.version = info.GetName(), bound(scrub.Printable(info.GetVendorVersion()))
@@ -132,9 +134,9 @@ func (p *plugin) hasTopology() bool {
 // the same socket, and one may be nil.
 type client struct{ node, controller *plugin }
 
-func (c client) info() driver.Info {
+func (c client) info() model.DriverInfo {
 	either := cmp.Or(c.node, c.controller)
-	info := driver.Info{Name: either.name, Version: either.version}
+	info := model.DriverInfo{Name: either.name, Version: either.version}
 	if c.node != nil {
 		node := c.node.node
 		info.NodeID = node.info.GetNodeId()

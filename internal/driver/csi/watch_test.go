@@ -14,7 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/test/sandbox"
 	"github.com/belay-storage/belay/test/testdriver"
 )
@@ -57,10 +59,10 @@ func (w *watched) current() *driver.Connected {
 
 // await waits until the test driver's info passes a check. A driver that is gone
 // has the zero info.
-func (w *watched) await(check func(driver.Info) bool) (d *driver.Connected) {
+func (w *watched) await(check func(model.DriverInfo) bool) (d *driver.Connected) {
 	w.t.Helper()
 	sandbox.Eventually(w.t, func() error {
-		var info driver.Info
+		var info model.DriverInfo
 		if d = w.current(); d != nil {
 			info = d.Info
 		}
@@ -72,11 +74,11 @@ func (w *watched) await(check func(driver.Info) bool) (d *driver.Connected) {
 	return d
 }
 
-func connected(info driver.Info) bool { return info.Name != "" }
-func gone(info driver.Info) bool      { return info.Name == "" }
+func connected(info model.DriverInfo) bool { return info.Name != "" }
+func gone(info model.DriverInfo) bool      { return info.Name == "" }
 
-func onNode(id string) func(driver.Info) bool {
-	return func(info driver.Info) bool { return info.NodeID == id }
+func onNode(id string) func(model.DriverInfo) bool {
+	return func(info model.DriverInfo) bool { return info.NodeID == id }
 }
 
 func (w *watched) awaitErr(name, want string) {
@@ -102,7 +104,7 @@ func TestSettlesWithEachSocketTriedAndExplained(t *testing.T) {
 	must(t, os.Symlink("nowhere", at("dangling.sock")))
 	must(t, os.WriteFile(at("README"), nil, 0o600))
 	testdriver.Start(t, testdriver.Config{Socket: at("good.sock")})
-	testdriver.Start(t, testdriver.Config{Socket: at("builtin.sock"), Name: driver.Disk})
+	testdriver.Start(t, testdriver.Config{Socket: at("builtin.sock"), Name: builtin.Disk})
 	testdriver.Start(t, testdriver.Config{Socket: at("invalid.sock"), Name: "../escape"})
 
 	w := watch(t, dir)
@@ -141,13 +143,13 @@ func TestFollowsADriverThroughLateStartRestartAndRemoval(t *testing.T) {
 		t.Error("a driver that is not ready was announced")
 	}
 	d.Clear()
-	old := w.await(func(info driver.Info) bool { return info.Stages })
+	old := w.await(func(info model.DriverInfo) bool { return info.Stages })
 
 	d.Kill()
 	w.await(gone)
 	d.Config.Faults, d.Config.NoStage = nil, true
 	d.Restart()
-	w.await(func(info driver.Info) bool { return connected(info) && !info.Stages })
+	w.await(func(info model.DriverInfo) bool { return connected(info) && !info.Stages })
 	if old.Driver.Unstage(t.Context(), driver.UnmountRequest{Handle: "v", Path: dir}) == nil || len(d.Calls()) > 0 {
 		t.Error("a call made with the old capabilities reached the new driver")
 	}
@@ -204,10 +206,10 @@ func TestMergesTheTwoHalvesOfADriver(t *testing.T) {
 		t.Errorf("the node's half is %+v, and Create gave %v", half.Info, err)
 	}
 	testdriver.Start(t, testdriver.Config{Socket: dir + "/controller.sock", Services: testdriver.ControllerOnly, Backend: node.Config.Backend})
-	whole := w.await(func(info driver.Info) bool { return info.Attaches && info.Stages && !info.NeedsController })
-	setUp(t, whole, driver.Volume{}, nil)
+	whole := w.await(func(info model.DriverInfo) bool { return info.Attaches && info.Stages && !info.NeedsController })
+	setUp(t, whole, model.DriverVolume{}, nil)
 	node.Kill()
-	w.await(func(info driver.Info) bool { return info.Provisions && info.NodeID == "" })
+	w.await(func(info model.DriverInfo) bool { return info.Provisions && info.NodeID == "" })
 }
 
 func TestDriverWithoutAControllerNeedsNone(t *testing.T) {

@@ -8,7 +8,9 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/linux/mount"
 )
@@ -22,32 +24,32 @@ type Driver struct {
 }
 
 // Create implements driver.Driver.
-func (d Driver) Create(_ context.Context, request driver.CreateRequest) (driver.Created, error) {
+func (d Driver) Create(_ context.Context, request driver.CreateRequest) (model.Created, error) {
 	if request.Block {
-		return driver.Created{}, errBlock
+		return model.Created{}, errBlock
 	}
-	path, err := base.DataPath(d.Root, driver.Dir, request.Name)
+	path, err := base.DataPath(d.Root, builtin.Dir, request.Name)
 	if err != nil {
-		return driver.Created{}, err
+		return model.Created{}, err
 	}
 	if _, err := os.Lstat(path); err != nil {
-		if err := base.RefuseOtherClass(d.Root, driver.Disk, request.Name); err != nil {
-			return driver.Created{}, err
+		if err := base.RefuseOtherClass(d.Root, builtin.Disk, request.Name); err != nil {
+			return model.Created{}, err
 		}
 		if err := base.MakeParents(path); err != nil {
-			return driver.Created{}, err
+			return model.Created{}, err
 		}
 	}
 	if err := base.MakeData(path); err != nil {
-		return driver.Created{}, err
+		return model.Created{}, err
 	}
-	return driver.Created{Handle: request.Name, Size: request.Size},
+	return model.Created{Handle: request.Name, Size: request.Size},
 		errors.Join(base.SyncDir(path), base.SyncDir(filepath.Dir(path)))
 }
 
 // Delete implements driver.Driver.
 func (d Driver) Delete(ctx context.Context, request driver.DeleteRequest) error {
-	path, err := base.DataPath(d.Root, driver.Dir, request.Handle)
+	path, err := base.DataPath(d.Root, builtin.Dir, request.Handle)
 	if err != nil {
 		return err
 	}
@@ -60,7 +62,7 @@ func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
 	if request.Volume.Block {
 		return errBlock
 	}
-	path, err := base.DataPath(d.Root, driver.Dir, request.Volume.Handle)
+	path, err := base.DataPath(d.Root, builtin.Dir, request.Volume.Handle)
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
 	"github.com/belay-storage/belay/mounts"
@@ -16,7 +16,7 @@ import (
 // Displaced says what to do if a volume's mount shows a directory of the pool's
 // filesystem that is no longer the volume's, and is otherwise empty.
 func (d Driver) Displaced(handle string, m mounts.Mount) string {
-	path, err := base.PathOf(d.Root, driver.Dir, handle)
+	path, err := base.PathOf(d.Root, builtin.Dir, handle)
 	if err != nil {
 		return ""
 	}

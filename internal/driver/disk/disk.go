@@ -12,8 +12,10 @@ import (
 	"io/fs"
 	"path/filepath"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/linux/loop"
 	"github.com/belay-storage/belay/internal/linux/mount"
@@ -29,33 +31,33 @@ type Driver struct {
 	Root string
 }
 
-func (d Driver) pool() string { return filepath.Join(d.Root, layout.Volumes, driver.Disk) }
+func (d Driver) pool() string { return filepath.Join(d.Root, layout.Volumes, builtin.Disk) }
 
 func (d Driver) volume(handle string) (Volume, error) {
-	path, err := base.DataPath(d.Root, driver.Disk, handle)
+	path, err := base.DataPath(d.Root, builtin.Disk, handle)
 	return Volume{Root: d.Root, Name: handle, Path: path}, err
 }
 
 // look is volume for a caller that changes nothing in the pool.
 func (d Driver) look(handle string) (Volume, error) {
-	path, err := base.PathOf(d.Root, driver.Disk, handle)
+	path, err := base.PathOf(d.Root, builtin.Disk, handle)
 	return Volume{Root: d.Root, Name: handle, Path: path}, err
 }
 
 // Create implements driver.Driver. It formats nothing that has its final name.
-func (d Driver) Create(ctx context.Context, request driver.CreateRequest) (driver.Created, error) {
+func (d Driver) Create(ctx context.Context, request driver.CreateRequest) (model.Created, error) {
 	v, err := d.volume(request.Name)
 	if err != nil {
-		return driver.Created{}, err
+		return model.Created{}, err
 	}
 	size, err := v.checkExisting(request)
 	if errors.Is(err, fs.ErrNotExist) {
 		size, err = d.create(ctx, v, request)
 	}
 	if err != nil {
-		return driver.Created{}, err
+		return model.Created{}, err
 	}
-	return driver.Created{Handle: request.Name, Size: size}, base.SyncDir(v.pool())
+	return model.Created{Handle: request.Name, Size: size}, base.SyncDir(v.pool())
 }
 
 func (d Driver) create(ctx context.Context, v Volume, request driver.CreateRequest) (int64, error) {
@@ -63,7 +65,7 @@ func (d Driver) create(ctx context.Context, v Volume, request driver.CreateReque
 	if err != nil {
 		return 0, err
 	}
-	if err := base.RefuseOtherClass(d.Root, driver.Dir, request.Name); err != nil {
+	if err := base.RefuseOtherClass(d.Root, builtin.Dir, request.Name); err != nil {
 		return 0, err
 	}
 	if err := base.MakeParents(v.Path); err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/linux/mount"
@@ -24,15 +25,15 @@ type Driver struct {
 
 // Publish implements driver.Driver.
 func (d Driver) Publish(ctx context.Context, request driver.MountRequest) error {
-	size := cmp.Or(request.Volume.Attributes[driver.AttrSize], "0")
+	size := cmp.Or(request.Volume.Attributes[builtin.AttrSize], "0")
 	limit, err := strconv.ParseInt(size, 10, 64)
 	if err != nil || limit < 0 {
 		return base.Errorf(driver.Rejected, "the size %q is not a number of bytes", size)
 	}
-	if request.Volume.Attributes[driver.AttrMemory] == "true" {
+	if request.Volume.Attributes[builtin.AttrMemory] == "true" {
 		return publishMemory(request, limit)
 	}
-	path, err := base.DataPath(d.Root, driver.EmptyDir, request.Volume.Handle)
+	path, err := base.DataPath(d.Root, builtin.EmptyDir, request.Volume.Handle)
 	if err != nil {
 		return err
 	}
@@ -90,7 +91,7 @@ func mountMemory(target string, limit int64, options mount.Options) error {
 
 // Unpublish implements driver.Driver. KeepData cannot keep what is in memory.
 func (d Driver) Unpublish(ctx context.Context, request driver.UnmountRequest) error {
-	path, pathErr := base.DataPath(d.Root, driver.EmptyDir, request.Handle)
+	path, pathErr := base.DataPath(d.Root, builtin.EmptyDir, request.Handle)
 	if pathErr == nil {
 		if err := d.limitedAt(path).unpublish(ctx, request.Path, request.KeepData); err != nil {
 			return err

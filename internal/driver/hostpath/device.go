@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/linux/mount"
@@ -16,7 +17,7 @@ import (
 // mountDevice mounts the filesystem that a device has. The device is not
 // belay's, so it is never formatted.
 func (d Driver) mountDevice(source *os.File, request driver.MountRequest, options mount.Options) error {
-	if request.Volume.Attributes[driver.AttrPropagation] == string(api.Bidirectional) {
+	if request.Volume.Attributes[builtin.AttrPropagation] == string(api.Bidirectional) {
 		return base.Errorf(driver.Rejected, "%s is a device, so the host has no mount of it to be Bidirectional with: mount it, and name that path", source.Name())
 	}
 	if err := d.remember(source, true); err != nil {

@@ -14,7 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/linux/mount"
 )
@@ -59,7 +61,7 @@ func NewLocal(root string) Driver { return Driver{local: true, guard: &rootGuard
 
 // Publish implements driver.Driver.
 func (d Driver) Publish(ctx context.Context, request driver.MountRequest) error {
-	path, pathType := request.Volume.Attributes[driver.AttrPath], request.Volume.Attributes[driver.AttrType]
+	path, pathType := request.Volume.Attributes[builtin.AttrPath], request.Volume.Attributes[builtin.AttrType]
 	if !filepath.IsAbs(path) || strings.Contains(path, "\x00") {
 		return base.Errorf(driver.Rejected, "the path %q is not absolute", path)
 	}
@@ -129,7 +131,7 @@ func (d Driver) bind(source *os.File, kind fs.FileMode, request driver.MountRequ
 		return err
 	}
 	attributes := request.Volume.Attributes
-	view := mount.View{Propagation: api.Propagation(attributes[driver.AttrPropagation]), TopOnly: attributes[driver.AttrTopOnly] == "true"}
+	view := mount.View{Propagation: api.Propagation(attributes[builtin.AttrPropagation]), TopOnly: attributes[builtin.AttrTopOnly] == "true"}
 	return attachView(d.guard.root, source, request.TargetPath, options, view)
 }
 
@@ -144,10 +146,10 @@ func (d Driver) remember(source *os.File, inside bool) error {
 }
 
 // openChecked opens a path once its disk is there, and makes nothing before.
-func (d Driver) openChecked(path string, volume driver.Volume) (*os.File, error) {
-	pathType := volume.Attributes[driver.AttrType]
+func (d Driver) openChecked(path string, volume model.DriverVolume) (*os.File, error) {
+	pathType := volume.Attributes[builtin.AttrType]
 	kind, demanded := types[pathType]
-	required := volume.Attributes[driver.AttrRequireMount] == "true" && !volume.Block && (!demanded || kind == fs.ModeDir)
+	required := volume.Attributes[builtin.AttrRequireMount] == "true" && !volume.Block && (!demanded || kind == fs.ModeDir)
 	if err := checkMounts(path, required); err != nil {
 		return nil, err
 	}

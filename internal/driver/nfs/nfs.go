@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/linux/mount"
@@ -49,7 +50,7 @@ func (Driver) Unpublish(ctx context.Context, request driver.UnmountRequest) erro
 }
 
 func arguments(request driver.MountRequest, readOnly bool) ([]string, error) {
-	server, export := request.Volume.Attributes[driver.AttrServer], request.Volume.Attributes[driver.AttrPath]
+	server, export := request.Volume.Attributes[builtin.AttrServer], request.Volume.Attributes[builtin.AttrPath]
 	address, err := netip.ParseAddr(strings.Trim(server, "[]"))
 	switch {
 	case request.Volume.Block:

@@ -7,7 +7,7 @@ import (
 	"unicode"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
 )
 
@@ -109,7 +109,7 @@ func (c *checker) optionalName(field, name string, s syntax) {
 }
 
 func (c *checker) csiDriver(field, name string) {
-	if _, builtIn := driver.BuiltIn(name); builtIn {
+	if _, builtIn := builtin.Lookup(name); builtIn {
 		c.fail(field, "%q is the name of a built-in driver; give the name of a CSI driver", name)
 	}
 	if strings.Contains(name, "/") {

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 )
 
 // ReservedPrefix starts the parameters of a StorageClass that are meant for the
@@ -155,21 +155,21 @@ func (c *checker) class(class *api.Class) {
 	const fsType = "parameters[" + ReservedPrefix + "fstype]"
 	switch spec.Driver {
 	case "":
-	case driver.Dir:
+	case builtin.Dir:
 		if spec.FSType != "" {
 			c.fail(fsType, "a dir volume has no filesystem of its own; remove this, or use provisioner: disk")
 		}
-	case driver.Disk:
+	case builtin.Disk:
 		oneOf(c, fsType, spec.FSType, "", "ext4", "xfs")
 	default:
 		c.csiDriver("provisioner", spec.Driver)
 	}
 	c.optionalName(fsType, spec.FSType, word)
 	c.csiMap("parameters", spec.Parameters)
-	_, builtIn := driver.BuiltIn(spec.Driver)
+	_, builtIn := builtin.Lookup(spec.Driver)
 	for _, key := range slices.Sorted(maps.Keys(spec.Parameters)) {
 		switch field := "parameters[" + key + "]"; {
-		case spec.Driver == driver.Disk && key == "preallocate":
+		case spec.Driver == builtin.Disk && key == "preallocate":
 			oneOf(c, field, spec.Parameters[key], "true", "false")
 		case builtIn:
 			c.fail(field, "is not a parameter of the provisioner %s; remove it", spec.Driver)

@@ -7,6 +7,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
@@ -27,9 +28,9 @@ type whileAbsent struct {
 	node   string
 }
 
-func (s whileAbsent) Commit(ctx context.Context, txn store.Txn) (store.Revision, error) {
+func (s whileAbsent) Commit(ctx context.Context, txn store.Txn) (model.Revision, error) {
 	all, presence := s.client.keys(""), presentPrefix+s.node
-	guarded := store.Txn{If: map[string]store.Revision{presence: 0}, Put: map[string][]byte{}}
+	guarded := store.Txn{If: map[string]model.Revision{presence: 0}, Put: map[string][]byte{}}
 	for key, revision := range txn.If {
 		guarded.If[statePrefix+key] = revision
 	}

@@ -11,12 +11,13 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // job is the serving of one revision of a call's key.
 type job struct {
-	revision store.Revision
+	revision model.Revision
 	cancel   context.CancelFunc
 	done     chan struct{}
 }
@@ -79,7 +80,7 @@ func (p *Presence) serve(ctx context.Context, calls keyspace, entry store.Entry,
 	}
 	// The watch may be far behind, and the call withdrawn or its term over.
 	for {
-		_, err := calls.Commit(ctx, store.Txn{If: map[string]store.Revision{entry.Key: entry.Revision}})
+		_, err := calls.Commit(ctx, store.Txn{If: map[string]model.Revision{entry.Key: entry.Revision}})
 		if err == nil {
 			break
 		}
@@ -103,16 +104,16 @@ func (p *Presence) serve(ctx context.Context, calls keyspace, entry store.Entry,
 	}
 }
 
-func (p *Presence) perform(ctx context.Context, request call, lookup func(string) driver.Driver) (driver.Created, error) {
+func (p *Presence) perform(ctx context.Context, request call, lookup func(string) driver.Driver) (model.Created, error) {
 	if request.Format != callFormat || (request.Create == nil) == (request.Delete == nil) {
-		return driver.Created{}, fmt.Errorf("node %s cannot read the controller's call: run the same version of belay on both", p.node)
+		return model.Created{}, fmt.Errorf("node %s cannot read the controller's call: run the same version of belay on both", p.node)
 	}
 	switch local := lookup(request.Driver); {
 	case local == nil:
-		return driver.Created{}, fmt.Errorf("node %s has no driver %s", p.node, request.Driver)
+		return model.Created{}, fmt.Errorf("node %s has no driver %s", p.node, request.Driver)
 	case request.Create != nil:
 		return local.Create(ctx, *request.Create)
 	default:
-		return driver.Created{}, local.Delete(ctx, *request.Delete)
+		return model.Created{}, local.Delete(ctx, *request.Delete)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
@@ -28,8 +29,8 @@ type call struct {
 
 type answer struct {
 	// To is the revision of the request.
-	To      store.Revision `json:"to"`
-	Created driver.Created `json:"created"`
+	To      model.Revision `json:"to"`
+	Created model.Created  `json:"created"`
 	Error   *driver.Error  `json:"error,omitempty"`
 }
 
@@ -50,7 +51,7 @@ type remote struct {
 	node, name string
 }
 
-func (r remote) Create(ctx context.Context, request driver.CreateRequest) (driver.Created, error) {
+func (r remote) Create(ctx context.Context, request driver.CreateRequest) (model.Created, error) {
 	request.Secrets = nil
 	return r.call(ctx, request.Name, call{Format: callFormat, Driver: r.name, Create: &request})
 }
@@ -61,16 +62,16 @@ func (r remote) Delete(ctx context.Context, request driver.DeleteRequest) error 
 	return err
 }
 
-func (r remote) call(ctx context.Context, volume string, request call) (driver.Created, error) {
+func (r remote) call(ctx context.Context, volume string, request call) (model.Created, error) {
 	value, err := json.Marshal(request)
 	if err != nil {
-		return driver.Created{}, err
+		return model.Created{}, err
 	}
 	switch present, err := r.term.keys(presentPrefix).Get(ctx, r.node); {
 	case err != nil:
-		return driver.Created{}, err
+		return model.Created{}, err
 	case present.Value == nil:
-		return driver.Created{}, r.absent()
+		return model.Created{}, r.absent()
 	}
 	calls, key := r.term.keys(callsPrefix), r.node+"/"+r.name+"/"+volume
 	calls.lease = r.term.presence.lease
@@ -84,15 +85,15 @@ func (r remote) call(ctx context.Context, volume string, request call) (driver.C
 	// land once that is gone.
 	revision, err := calls.Commit(ctx, store.Txn{Put: map[string][]byte{key: {}}})
 	if err == nil {
-		revision, err = calls.Commit(ctx, store.Txn{If: map[string]store.Revision{key: revision}, Put: map[string][]byte{key: value}})
+		revision, err = calls.Commit(ctx, store.Txn{If: map[string]model.Revision{key: revision}, Put: map[string][]byte{key: value}})
 	}
 	if err != nil {
-		return driver.Created{}, fmt.Errorf("call driver %s on node %s: %w", r.name, r.node, err)
+		return model.Created{}, fmt.Errorf("call driver %s on node %s: %w", r.name, r.node, err)
 	}
 	return r.await(ctx, key, revision)
 }
 
-func (r remote) await(ctx context.Context, key string, request store.Revision) (driver.Created, error) {
+func (r remote) await(ctx context.Context, key string, request model.Revision) (model.Created, error) {
 	ctx, stop := within(ctx, r.term.ctx)
 	defer stop(nil)
 	go r.term.keys(presentPrefix).followKey(ctx, r.node, func(present store.Entry) {
@@ -113,9 +114,9 @@ func (r remote) await(ctx context.Context, key string, request store.Revision) (
 	})
 	switch {
 	case got == nil:
-		return driver.Created{}, fmt.Errorf("no answer from driver %s on node %s: %w", r.name, r.node, context.Cause(ctx))
+		return model.Created{}, fmt.Errorf("no answer from driver %s on node %s: %w", r.name, r.node, context.Cause(ctx))
 	case got.Error != nil:
-		return driver.Created{}, got.Error
+		return model.Created{}, got.Error
 	default:
 		return got.Created, nil
 	}

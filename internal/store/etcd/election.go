@@ -8,6 +8,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
@@ -17,7 +18,7 @@ var errDeposed = errors.New("this node is no longer the controller")
 // revision that the term began with.
 type Leadership struct {
 	presence *Presence
-	revision store.Revision
+	revision model.Revision
 	ctx      context.Context
 	end      context.CancelCauseFunc
 }
@@ -31,7 +32,7 @@ type Leadership struct {
 func (p *Presence) Campaign(ctx context.Context) (*Leadership, error) {
 	ctx, stop := within(ctx, p.ctx)
 	defer stop(nil)
-	var won store.Revision
+	var won model.Revision
 	var doubt error
 	p.client.keys("").followKey(ctx, leaderKey, func(leader store.Entry) {
 		// This node's name there is a bid whose answer was lost, or an earlier process's.
@@ -45,7 +46,7 @@ func (p *Presence) Campaign(ctx context.Context) (*Leadership, error) {
 			})
 			if err == nil {
 				if response.Succeeded {
-					won = store.Revision(response.Header.Revision)
+					won = model.Revision(response.Header.Revision)
 					stop(nil)
 				}
 				return
@@ -119,5 +120,5 @@ func (l *Leadership) guard() *pb.Compare {
 
 // is reports whether a read of the leader key found this term.
 func (l *Leadership) is(found []*mvccpb.KeyValue) bool {
-	return len(found) == 1 && store.Revision(found[0].ModRevision) == l.revision
+	return len(found) == 1 && model.Revision(found[0].ModRevision) == l.revision
 }

@@ -8,6 +8,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/status"
 	"github.com/belay-storage/belay/internal/core/store"
 )
@@ -26,7 +27,7 @@ func (c *Client) Notes() store.Store { return c.keys(notesPrefix) }
 type Publisher struct {
 	presence *Presence
 	board    *status.Board
-	keep     func(key string, note status.Note) bool
+	keep     func(key string, note model.Note) bool
 	wake     chan struct{}
 	// limit is the most notes in a batch. It shrinks to fit an etcd with low limits.
 	limit int
@@ -38,7 +39,7 @@ type Publisher struct {
 
 // Publish mirrors the notes that keep accepts, or all if it is nil, under this
 // presence's lease. When ctx ends it takes them away again.
-func (p *Presence) Publish(ctx context.Context, board *status.Board, keep func(key string, note status.Note) bool) *Publisher {
+func (p *Presence) Publish(ctx context.Context, board *status.Board, keep func(key string, note model.Note) bool) *Publisher {
 	pub := &Publisher{presence: p, board: board, keep: keep, wake: make(chan struct{}, 1), limit: batchNotes, dirty: map[string]bool{}}
 	go pub.run(ctx)
 	return pub

@@ -13,6 +13,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
@@ -35,7 +36,7 @@ type Presence struct {
 	ctx    context.Context
 	end    context.CancelCauseFunc
 
-	renewals chan store.Revision
+	renewals chan model.Revision
 
 	// notesMu is held while a publisher writes. authors says which wrote each note last.
 	notesMu sync.Mutex
@@ -86,7 +87,7 @@ func (c *Client) Enter(ctx context.Context, node, root string, ttl time.Duration
 	if err != nil {
 		return nil, err
 	}
-	p := &Presence{client: c, node: node, lease: granted.ID, renewals: make(chan store.Revision, 1), authors: map[string]*Publisher{}}
+	p := &Presence{client: c, node: node, lease: granted.ID, renewals: make(chan model.Revision, 1), authors: map[string]*Publisher{}}
 	p.ctx, p.end = context.WithCancelCause(c.conn.Ctx())
 	go p.keepAlive(asked, time.Duration(granted.TTL)*time.Second)
 
@@ -139,7 +140,7 @@ func (p *Presence) keepAlive(renewed time.Time, ttl time.Duration) {
 			renewed = asked
 			expiry.Reset(time.Until(renewed.Add(ttl)))
 			select {
-			case p.renewals <- store.Revision(response.Header.GetRevision()):
+			case p.renewals <- model.Revision(response.Header.GetRevision()):
 			default:
 			}
 		}
@@ -162,7 +163,7 @@ func (p *Presence) renew(timeout time.Duration) (*pb.LeaseKeepAliveResponse, err
 
 // Renewals gives etcd's revision as the lease is renewed. It is how a node that
 // watches little knows how far the whole store has come.
-func (p *Presence) Renewals() <-chan store.Revision { return p.renewals }
+func (p *Presence) Renewals() <-chan model.Revision { return p.renewals }
 
 // Done closes when the lease is lost, or can no longer be known to be alive.
 func (p *Presence) Done() <-chan struct{} { return p.ctx.Done() }

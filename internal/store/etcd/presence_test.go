@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/status"
 	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/test/etcdtest"
@@ -100,7 +101,7 @@ func TestEarlierTermCannotWrite(t *testing.T) {
 	<-unaware.Done()
 	awaitKeys(t, c.Store(), 0)
 	commit(t, second.Store(), fill(0, 1, 1))
-	if _, err := second.Store().Commit(t.Context(), store.Txn{If: map[string]store.Revision{"00000": 0}}); !errors.Is(err, store.ErrConflict) {
+	if _, err := second.Store().Commit(t.Context(), store.Txn{If: map[string]model.Revision{"00000": 0}}); !errors.Is(err, store.ErrConflict) {
 		t.Fatal(err)
 	}
 }
@@ -125,23 +126,23 @@ func TestNotesMirrorTheBoardAndGoWithTheirAuthor(t *testing.T) {
 	newBoard := func(notes int) *status.Board {
 		board := status.NewBoard(slog.New(slog.DiscardHandler), func(string) {})
 		for i := range notes {
-			board.Set(fmt.Sprint(i), status.Note{}, time.Now())
+			board.Set(fmt.Sprint(i), model.Note{}, time.Now())
 		}
 		return board
 	}
 	term, end := context.WithCancel(t.Context())
 	defer end()
 	board := newBoard(300)
-	publisher := enter(t, c, "a", 0).Publish(term, board, func(_ string, note status.Note) bool { return note.UID == "" })
+	publisher := enter(t, c, "a", 0).Publish(term, board, func(_ string, note model.Note) bool { return note.UID == "" })
 	awaitKeys(t, c.Notes(), 300)
 	board.Remove("299")
-	board.Set("298", status.Note{UID: "filtered"}, time.Now())
+	board.Set("298", model.Note{UID: "filtered"}, time.Now())
 	publisher.Changed("299")
 	publisher.Changed("298")
 	awaitKeys(t, c.Notes(), 298)
 
 	b, other := enter(t, c, "b", 0), newBoard(1)
-	other.Set("0", status.Note{UID: "b"}, time.Now())
+	other.Set("0", model.Note{UID: "b"}, time.Now())
 	b.Publish(t.Context(), other, nil)
 	sandbox.Eventually(t, func() error {
 		if got, err := c.conn.Get(t.Context(), c.prefix+notesPrefix+"0"); err != nil || got.Kvs[0].Lease != b.lease {
@@ -162,11 +163,11 @@ type gated struct {
 	gate  chan struct{}
 }
 
-func (gated) Create(_ context.Context, request driver.CreateRequest) (driver.Created, error) {
+func (gated) Create(_ context.Context, request driver.CreateRequest) (model.Created, error) {
 	if request.Size < 0 {
-		return driver.Created{}, &driver.Error{Code: driver.Rejected, Message: "too small"}
+		return model.Created{}, &driver.Error{Code: driver.Rejected, Message: "too small"}
 	}
-	return driver.Created{Handle: request.Name, Size: request.Size}, nil
+	return model.Created{Handle: request.Name, Size: request.Size}, nil
 }
 
 func (g gated) Delete(_ context.Context, request driver.DeleteRequest) error {

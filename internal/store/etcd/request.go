@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
@@ -160,7 +161,7 @@ func within(ctx, limit context.Context) (context.Context, context.CancelCauseFun
 	}
 }
 
-func unchanged(key string, revision store.Revision) *pb.Compare {
+func unchanged(key string, revision model.Revision) *pb.Compare {
 	return &pb.Compare{Key: []byte(key), Target: pb.Compare_MOD, TargetUnion: &pb.Compare_ModRevision{ModRevision: int64(revision)}}
 }
 

@@ -11,6 +11,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
@@ -33,7 +34,7 @@ type keyspace struct {
 }
 
 func (k keyspace) entry(kv *mvccpb.KeyValue) store.Entry {
-	entry := store.Entry{Key: string(kv.Key[len(k.prefix):]), Value: kv.Value, Revision: store.Revision(kv.ModRevision)}
+	entry := store.Entry{Key: string(kv.Key[len(k.prefix):]), Value: kv.Value, Revision: model.Revision(kv.ModRevision)}
 	if entry.Value == nil {
 		entry.Value = []byte{}
 	}
@@ -54,7 +55,7 @@ func (k keyspace) Get(ctx context.Context, key string) (store.Entry, error) {
 }
 
 // List implements store.Store.
-func (k keyspace) List(ctx context.Context, prefix string) ([]store.Entry, store.Revision, error) {
+func (k keyspace) List(ctx context.Context, prefix string) ([]store.Entry, model.Revision, error) {
 	return k.list(ctx, k.beneath(prefix))
 }
 
@@ -65,7 +66,7 @@ func (k keyspace) beneath(prefix string) span {
 	return span{k.prefix + prefix, clientv3.GetPrefixRangeEnd(k.prefix + prefix)}
 }
 
-func (k keyspace) list(ctx context.Context, keys span) ([]store.Entry, store.Revision, error) {
+func (k keyspace) list(ctx context.Context, keys span) ([]store.Entry, model.Revision, error) {
 	var entries []store.Entry
 	var revision int64
 	for from, limit := keys.start, firstPage; ; {
@@ -87,7 +88,7 @@ func (k keyspace) list(ctx context.Context, keys span) ([]store.Entry, store.Rev
 			entries, size = append(entries, k.entry(kv)), size+len(kv.Key)+len(kv.Value)
 		}
 		if !page.More {
-			return entries, store.Revision(revision), nil
+			return entries, model.Revision(revision), nil
 		}
 		from = string(page.Kvs[len(page.Kvs)-1].Key) + "\x00"
 		limit = min(1+pageBytes/(size/len(page.Kvs)), longestPage)
@@ -96,7 +97,7 @@ func (k keyspace) list(ctx context.Context, keys span) ([]store.Entry, store.Rev
 
 // Commit implements store.Store. A transaction that changes nothing returns
 // etcd's current revision, which no watch need ever deliver.
-func (k keyspace) Commit(ctx context.Context, txn store.Txn) (store.Revision, error) {
+func (k keyspace) Commit(ctx context.Context, txn store.Txn) (model.Revision, error) {
 	if k.term != nil && k.term.ctx.Err() != nil {
 		return 0, refused(context.Cause(k.term.ctx))
 	}
@@ -121,7 +122,7 @@ func (k keyspace) Commit(ctx context.Context, txn store.Txn) (store.Revision, er
 	case err != nil:
 		return 0, err
 	case response.Succeeded:
-		return store.Revision(response.Header.Revision), nil
+		return model.Revision(response.Header.Revision), nil
 	case k.term != nil && !k.term.is(response.Responses[0].GetResponseRange().Kvs):
 		k.term.end(errDeposed)
 		return 0, refused(errDeposed)

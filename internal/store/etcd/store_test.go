@@ -12,6 +12,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/test/etcdtest"
 	"github.com/belay-storage/belay/test/sandbox"
@@ -32,7 +33,7 @@ func fill(from, keys, size int) store.Txn {
 	return txn
 }
 
-func commit(tb testing.TB, s store.Store, txn store.Txn) store.Revision {
+func commit(tb testing.TB, s store.Store, txn store.Txn) model.Revision {
 	tb.Helper()
 	revision, err := s.Commit(tb.Context(), txn)
 	must(tb, err)
@@ -124,7 +125,7 @@ func (m *meddler) Range(ctx context.Context, in *pb.RangeRequest, options ...grp
 	return page, err
 }
 
-func compact(t *testing.T, c *Client, revision store.Revision) {
+func compact(t *testing.T, c *Client, revision model.Revision) {
 	_, err := c.conn.Compact(t.Context(), int64(revision))
 	must(t, err)
 }
@@ -155,7 +156,7 @@ func TestWatchThatFallsBehindCompactionGetsAReset(t *testing.T) {
 	_, c := start(t, etcdtest.Options{})
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	var last store.Revision
+	var last model.Revision
 	var got store.Batch
 	err := c.Store().Watch(ctx, store.Watch{}, func(batch store.Batch) {
 		if got = batch; last == 0 {
@@ -209,7 +210,7 @@ func TestMemberWithoutQuorumConfirmsNothing(t *testing.T) {
 	s := open(t, Config{Endpoints: cluster.Endpoints[:1]}).Store()
 	ended := watching(t, s)
 	cluster.Members[1].Kill()
-	_, err := s.Commit(t.Context(), store.Txn{If: map[string]store.Revision{"a": 0}})
+	_, err := s.Commit(t.Context(), store.Txn{If: map[string]model.Revision{"a": 0}})
 	wantError(t, err, true)
 	wantError(t, <-ended, false, "no leader")
 }

@@ -10,16 +10,16 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 // maintenanceTimeout bounds a compaction, and the rewriting of one member's file.
 const maintenanceTimeout = 5 * time.Minute
 
 // Entered returns the revision at which each node that is present became so.
-func (c *Client) Entered(ctx context.Context) (map[string]store.Revision, error) {
+func (c *Client) Entered(ctx context.Context) (map[string]model.Revision, error) {
 	entries, _, err := c.keys(presentPrefix).List(ctx, "")
-	entered := make(map[string]store.Revision, len(entries))
+	entered := make(map[string]model.Revision, len(entries))
 	for _, entry := range entries {
 		entered[entry.Key] = entry.Revision
 	}
@@ -53,7 +53,7 @@ func (c *Client) Shared(ctx context.Context) (bool, error) {
 }
 
 // Remembers reports whether etcd's history reaches back to before a revision.
-func (c *Client) Remembers(ctx context.Context, revision store.Revision) (bool, error) {
+func (c *Client) Remembers(ctx context.Context, revision model.Revision) (bool, error) {
 	_, err := repeat(ctx, c, c.kv.Range, &pb.RangeRequest{Key: []byte(c.prefix), Revision: int64(revision) - 1})
 	if errors.Is(err, rpctypes.ErrCompacted) {
 		return false, nil
@@ -62,7 +62,7 @@ func (c *Client) Remembers(ctx context.Context, revision store.Revision) (bool, 
 }
 
 // Compact drops etcd's history up to a revision.
-func (c *Client) Compact(ctx context.Context, revision store.Revision) error {
+func (c *Client) Compact(ctx context.Context, revision model.Revision) error {
 	bounded, cancel := context.WithTimeout(ctx, maintenanceTimeout)
 	defer cancel()
 	_, err := c.kv.Compact(bounded, &pb.CompactionRequest{Revision: int64(revision), Physical: true})

@@ -69,7 +69,7 @@ func (k *Keyring) fetch(ctx context.Context, s store.Store, id string) ([]byte, 
 	if err != nil {
 		return nil, lockedError{fmt.Errorf("it is sealed, and this node's key cannot be read: %w", err)}
 	}
-	stored, _, err := model.Read[sealingKey](ctx, s, model.SealingKeysPrefix+id)
+	stored, _, err := store.Read[sealingKey](ctx, s, model.SealingKeysPrefix+id)
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +133,7 @@ func recipientsIn(ctx context.Context, s store.Store) (map[string]recipient, err
 	entries, _, err := s.List(ctx, model.MembersPrefix)
 	recipients := map[string]recipient{}
 	for _, entry := range entries {
-		if member, _ := model.Decode[model.Member](entry); member != nil && member.Key.Sealing != nil {
+		if member, _ := store.Decode[model.Member](entry); member != nil && member.Key.Sealing != nil {
 			recipients[nameOf(member.Key)] = recipient{strings.TrimPrefix(entry.Key, model.MembersPrefix), member.Key}
 		}
 	}
@@ -157,7 +157,7 @@ func (k *Keyring) current(ctx context.Context, s store.Store) (id string, key []
 		return "", nil, err
 	}
 	for _, entry := range entries {
-		stored, _ := model.Decode[sealingKey](entry)
+		stored, _ := store.Decode[sealingKey](entry)
 		if stored == nil || !stored.onlyFor(recipients) {
 			continue
 		}
@@ -194,7 +194,7 @@ func (k *Keyring) shareOnce(ctx context.Context, s store.Store) error {
 		return err
 	}
 	for _, entry := range entries {
-		stored, _ := model.Decode[sealingKey](entry)
+		stored, _ := store.Decode[sealingKey](entry)
 		if stored == nil {
 			continue
 		}
@@ -206,7 +206,7 @@ func (k *Keyring) shareOnce(ctx context.Context, s store.Store) error {
 		if !added {
 			continue
 		}
-		txn := store.Txn{If: map[string]store.Revision{entry.Key: entry.Revision}, Put: map[string][]byte{entry.Key: model.Encode(stored)}}
+		txn := store.Txn{If: map[string]model.Revision{entry.Key: entry.Revision}, Put: map[string][]byte{entry.Key: model.Encode(stored)}}
 		if _, err := s.Commit(ctx, txn); err != nil {
 			return err
 		}

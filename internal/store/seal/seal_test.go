@@ -56,7 +56,7 @@ func (s site) write(k *Keyring, name, password string) {
 // want takes the password, or a part of the reason that there is none.
 func (s site) want(k *Keyring, name, want string) {
 	s.Helper()
-	secrets, err := model.ReadSecrets(s.Context(), k.ForUse(s.store), api.Ref{Namespace: "default", Name: name})
+	secrets, err := store.ReadSecrets(s.Context(), k.ForUse(s.store), api.Ref{Namespace: "default", Name: name})
 	if err == nil && secrets["password"] != want || err != nil && !strings.Contains(err.Error(), want) {
 		s.Errorf("node %s read %q (%v) from %s, want %q", k.node, secrets["password"], err, name, want)
 	}
@@ -97,7 +97,7 @@ func TestNodeWithoutTheKeyLosesNoValueThatItStoresAgain(t *testing.T) {
 func TestReaderThatKnowsNothingOfSealingFails(t *testing.T) {
 	s := newSite(t)
 	s.write(s.join("a"), "key", "hunter2")
-	if data, _, err := model.Read[api.Data](t.Context(), s.store, "secrets/default/key"); err == nil {
+	if data, _, err := store.Read[api.Data](t.Context(), s.store, "secrets/default/key"); err == nil {
 		t.Errorf("it read %+v", data)
 	}
 }

@@ -40,7 +40,7 @@ func (s sealing) Get(ctx context.Context, key string) (store.Entry, error) {
 	return entry, err
 }
 
-func (s sealing) List(ctx context.Context, prefix string) ([]store.Entry, store.Revision, error) {
+func (s sealing) List(ctx context.Context, prefix string) ([]store.Entry, model.Revision, error) {
 	entries, revision, err := s.Store.List(ctx, prefix)
 	for i := 0; i < len(entries) && err == nil; i++ {
 		entries[i].Value, err = s.open(ctx, entries[i])
@@ -55,7 +55,7 @@ func (s sealing) open(ctx context.Context, entry store.Entry) ([]byte, error) {
 	if !strings.HasPrefix(entry.Key, secretsPrefix) {
 		return entry.Value, nil
 	}
-	found, err := model.Decode[secret](entry)
+	found, err := store.Decode[secret](entry)
 	if found == nil || found.Sealed == nil {
 		return entry.Value, err
 	}
@@ -70,7 +70,7 @@ func (s sealing) open(ctx context.Context, entry store.Entry) ([]byte, error) {
 	return opened, err
 }
 
-func (s sealing) Commit(ctx context.Context, txn store.Txn) (store.Revision, error) {
+func (s sealing) Commit(ctx context.Context, txn store.Txn) (model.Revision, error) {
 	sealed, err := s.seal(ctx, txn)
 	if err != nil {
 		return 0, fmt.Errorf("%w: a secret cannot be sealed: %w", store.ErrRefused, err)
@@ -89,13 +89,13 @@ func (s sealing) seal(ctx context.Context, txn store.Txn) (store.Txn, error) {
 	if len(secrets) == 0 {
 		return txn, nil
 	}
-	cluster, revision, err := model.Read[model.Cluster](ctx, s.Store, model.ClusterKey)
+	cluster, revision, err := store.Read[model.Cluster](ctx, s.Store, model.ClusterKey)
 	if err != nil {
 		return txn, err
 	}
 	if cluster == nil || cluster.Format < model.FormatSealed {
 		// An older node has to read them, but they must not land once the format has risen.
-		conditions := map[string]store.Revision{model.ClusterKey: revision}
+		conditions := map[string]model.Revision{model.ClusterKey: revision}
 		maps.Copy(conditions, txn.If)
 		return store.Txn{If: conditions, Put: txn.Put}, nil
 	}
@@ -105,7 +105,7 @@ func (s sealing) seal(ctx context.Context, txn store.Txn) (store.Txn, error) {
 	}
 	txn.Put = maps.Clone(txn.Put)
 	for _, entry := range secrets {
-		next, err := model.Decode[secret](entry)
+		next, err := store.Decode[secret](entry)
 		if err == nil && next.Sealed == nil {
 			next.Sealed, err = next.seal(entry.Key, id, key)
 		}
@@ -124,11 +124,11 @@ func (k *Keyring) SealAll(ctx context.Context, s store.Store) error {
 		return err
 	}
 	for _, entry := range entries {
-		if found, _ := model.Decode[secret](entry); found == nil || found.Sealed != nil {
+		if found, _ := store.Decode[secret](entry); found == nil || found.Sealed != nil {
 			continue
 		}
 		// Whoever has changed it meanwhile has sealed it.
-		txn := store.Txn{If: map[string]store.Revision{entry.Key: entry.Revision}, Put: map[string][]byte{entry.Key: entry.Value}}
+		txn := store.Txn{If: map[string]model.Revision{entry.Key: entry.Revision}, Put: map[string][]byte{entry.Key: entry.Value}}
 		if _, err := k.ForUse(s).Commit(ctx, txn); err != nil && !errors.Is(err, store.ErrConflict) {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
@@ -33,7 +34,7 @@ func Run(t *testing.T, open func(*testing.T) store.Store) {
 
 type (
 	puts       = map[string][]byte
-	conditions = map[string]store.Revision
+	conditions = map[string]model.Revision
 )
 
 type subject struct {
@@ -41,7 +42,7 @@ type subject struct {
 	store store.Store
 }
 
-func (s subject) commit(txn store.Txn) store.Revision {
+func (s subject) commit(txn store.Txn) model.Revision {
 	s.Helper()
 	revision, err := s.store.Commit(s.Context(), txn)
 	if err != nil {
@@ -50,7 +51,7 @@ func (s subject) commit(txn store.Txn) store.Revision {
 	return revision
 }
 
-func (s subject) put(values puts) store.Revision {
+func (s subject) put(values puts) model.Revision {
 	s.Helper()
 	return s.commit(store.Txn{Put: values})
 }
@@ -89,7 +90,7 @@ func (s subject) watch(watch store.Watch) <-chan store.Batch {
 	return batches
 }
 
-func entry(key, value string, revision store.Revision) store.Entry {
+func entry(key, value string, revision model.Revision) store.Entry {
 	return store.Entry{Key: key, Value: []byte(value), Revision: revision}
 }
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/agent/journal"
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
@@ -86,7 +86,7 @@ func isVolumeName(name string) bool {
 // isPool recognises the volumes of a built-in class where no root is above them,
 // as on a disk that a root's volumes directory links to.
 func isPool(dir int, name string) bool {
-	if name != driver.Dir && name != driver.Disk {
+	if name != builtin.Dir && name != builtin.Disk {
 		return false
 	}
 	names, _ := listNames(dir) // The walk reports a directory that cannot be read.

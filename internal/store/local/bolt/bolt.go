@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/internal/store/local/boltfile"
 	"github.com/belay-storage/belay/internal/store/local/memory"
@@ -42,7 +43,7 @@ func Open(path string, readOnly bool) (*Store, Opened, error) {
 	}
 	var (
 		entries []store.Entry
-		latest  store.Revision
+		latest  model.Revision
 		d       = &disk{File: file, secrets: map[string]bool{}}
 	)
 	for name, record := range loaded.Records {
@@ -50,7 +51,7 @@ func Open(path string, readOnly bool) (*Store, Opened, error) {
 		if len(record) < revisionSize || (!isEntry && name != revisionKey) {
 			return nil, Opened{}, errors.Join(fmt.Errorf("%s is not a store; move it away", path), file.Close())
 		}
-		revision := store.Revision(binary.BigEndian.Uint64(record))
+		revision := model.Revision(binary.BigEndian.Uint64(record))
 		latest = max(latest, revision)
 		if isSecret(name) {
 			d.secrets[name] = true
@@ -72,7 +73,7 @@ type disk struct {
 	unwiped bool
 }
 
-func (d *disk) Persist(entries map[string]store.Entry, revision store.Revision, promised bool) error {
+func (d *disk) Persist(entries map[string]store.Entry, revision model.Revision, promised bool) error {
 	changes := map[string][]byte{revisionKey: record(revision, nil)}
 	for key, entry := range entries {
 		changes[entryPrefix+key] = nil
@@ -94,7 +95,7 @@ func (d *disk) Persist(entries map[string]store.Entry, revision store.Revision, 
 	return err
 }
 
-func record(revision store.Revision, value []byte) []byte {
+func record(revision model.Revision, value []byte) []byte {
 	return append(binary.BigEndian.AppendUint64(nil, uint64(revision)), value...)
 }
 

@@ -8,13 +8,14 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
 var errNoRoom = errors.New("the disk has promised no room")
 
 // Commit implements store.Store.
-func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Revision, error) {
+func (s *Store) Commit(ctx context.Context, txn store.Txn) (model.Revision, error) {
 	if err := s.usable(ctx); err != nil {
 		return 0, refused(err)
 	}
@@ -41,7 +42,7 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (store.Revision, erro
 func refused(cause error) error { return fmt.Errorf("%w: %w", store.ErrRefused, cause) }
 
 // commitAhead leaves the writing for the next sync.
-func (s *Store) commitAhead(txn store.Txn) (store.Revision, error) {
+func (s *Store) commitAhead(txn store.Txn) (model.Revision, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	commit, err := s.plan(txn)
@@ -65,7 +66,7 @@ func (s *Store) commitAhead(txn store.Txn) (store.Revision, error) {
 // commitInTurn makes room by writing what is unsynced. If the commit still does
 // not fit, it is written alone and before it shows, so that a full disk can
 // refuse new work and take no deletion down with it.
-func (s *Store) commitInTurn(ctx context.Context, txn store.Txn) (store.Revision, error) {
+func (s *Store) commitInTurn(ctx context.Context, txn store.Txn) (model.Revision, error) {
 	if err := s.takeTurn(ctx); err != nil {
 		return 0, refused(err)
 	}

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
@@ -24,7 +25,7 @@ type Disk interface {
 	// Persist makes commits durable, all or none. It is given the last entry of
 	// each key, and the last revision. Its error wraps store.ErrRefused if it left
 	// no trace. Commits that were promised room must not be refused for lack of it.
-	Persist(entries map[string]store.Entry, revision store.Revision, promised bool) error
+	Persist(entries map[string]store.Entry, revision model.Revision, promised bool) error
 	// Room is how many bytes of keys and values the next Persist is promised.
 	Room() int
 }
@@ -37,7 +38,7 @@ type Store struct {
 	closed chan struct{}
 
 	mu                sync.RWMutex
-	revision, durable store.Revision
+	revision, durable model.Revision
 	entries           map[string]store.Entry
 	keys              []string // sorted
 	// unsynced holds the last entry of each key that was written after durable.
@@ -52,7 +53,7 @@ type Store struct {
 func New() *Store { return Restore(nil, 0, nil) }
 
 // Restore returns a store with these entries. With no disk it keeps nothing.
-func Restore(entries []store.Entry, revision store.Revision, disk Disk) *Store {
+func Restore(entries []store.Entry, revision model.Revision, disk Disk) *Store {
 	s := &Store{
 		disk:     disk,
 		turn:     make(chan struct{}, 1),
@@ -108,7 +109,7 @@ func (s *Store) Get(ctx context.Context, key string) (store.Entry, error) {
 }
 
 // List implements store.Store.
-func (s *Store) List(ctx context.Context, prefix string) ([]store.Entry, store.Revision, error) {
+func (s *Store) List(ctx context.Context, prefix string) ([]store.Entry, model.Revision, error) {
 	if err := s.usable(ctx); err != nil {
 		return nil, 0, err
 	}

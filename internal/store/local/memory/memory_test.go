@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/internal/store/local/memory"
 	"github.com/belay-storage/belay/internal/store/storetest"
@@ -37,7 +38,7 @@ func newGated(room int) *gated {
 
 func (g *gated) Room() int { return g.room }
 
-func (g *gated) Persist(entries map[string]store.Entry, _ store.Revision, promised bool) error {
+func (g *gated) Persist(entries map[string]store.Entry, _ model.Revision, promised bool) error {
 	<-g.release
 	if _, ok := entries["new"]; ok && !promised || g.broken {
 		return store.ErrRefused
@@ -62,7 +63,7 @@ func roomy(t *testing.T) *gated {
 func (g *gated) create(ctx context.Context, key string) <-chan error {
 	result := make(chan error, 1)
 	go func() {
-		_, err := g.Commit(ctx, store.Txn{If: map[string]store.Revision{key: 0}, Put: map[string][]byte{key: {}}})
+		_, err := g.Commit(ctx, store.Txn{If: map[string]model.Revision{key: 0}, Put: map[string][]byte{key: {}}})
 		result <- err
 	}()
 	synctest.Wait()

@@ -7,12 +7,13 @@ import (
 	"maps"
 	"strings"
 
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // sync returns once a revision is durable. Whoever has the turn writes for all
 // who wait. Its error leaves the outcome of their commits unknown.
-func (s *Store) sync(ctx context.Context, revision store.Revision) error {
+func (s *Store) sync(ctx context.Context, revision model.Revision) error {
 	if s.synced(revision) {
 		return nil
 	}
@@ -34,7 +35,7 @@ func (s *Store) sync(ctx context.Context, revision store.Revision) error {
 	return nil
 }
 
-func (s *Store) synced(revision store.Revision) bool {
+func (s *Store) synced(revision model.Revision) bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.durable >= revision

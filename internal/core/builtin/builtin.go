@@ -1,4 +1,6 @@
-package driver
+// Package builtin names the drivers and classes that belay has without being
+// given any, and says what the planners must know of them.
+package builtin
 
 import "github.com/belay-storage/belay/api"
 
@@ -57,8 +59,15 @@ var builtIn = map[string]Traits{
 	NFS:       {Borrowed: true, SELinuxMount: true},
 }
 
-// BuiltIn returns the traits of the built-in driver of that name, if there is one.
-func BuiltIn(name string) (Traits, bool) {
+// Lookup returns the traits of the built-in driver of that name, if there is one.
+func Lookup(name string) (Traits, bool) {
 	traits, ok := builtIn[name]
 	return traits, ok
+}
+
+// Classes exist in every cluster, are not stored, and cannot be applied
+// or deleted.
+var Classes = []api.Class{
+	{Meta: api.Meta{Name: api.ClassDir}, Spec: api.ClassSpec{Driver: api.ClassDir, Reclaim: api.Retain}},
+	{Meta: api.Meta{Name: api.ClassDisk}, Spec: api.ClassSpec{Driver: api.ClassDisk, Reclaim: api.Retain}},
 }

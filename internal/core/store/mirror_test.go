@@ -1,4 +1,4 @@
-package model
+package store
 
 import (
 	"fmt"
@@ -6,45 +6,45 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
-func put(key string, revision store.Revision) store.Entry {
-	return store.Entry{Key: key, Value: []byte("value"), Revision: revision}
+func put(key string, revision model.Revision) Entry {
+	return Entry{Key: key, Value: []byte("value"), Revision: revision}
 }
 
-func gone(key string, revision store.Revision) store.Entry {
-	return store.Entry{Key: key, Revision: revision}
+func gone(key string, revision model.Revision) Entry {
+	return Entry{Key: key, Revision: revision}
 }
 
 // input is one thing that a mirror is told, which gives the news.
-type input func(*Mirror) []store.Entry
+type input func(*Mirror) []Entry
 
-func heard(entries ...store.Entry) input {
-	return func(m *Mirror) []store.Entry {
-		return m.Heard(store.Batch{Revision: entries[len(entries)-1].Revision, Entries: entries})
+func heard(entries ...Entry) input {
+	return func(m *Mirror) []Entry {
+		return m.Heard(Batch{Revision: entries[len(entries)-1].Revision, Entries: entries})
 	}
 }
 
-func listed(revision store.Revision, entries ...store.Entry) input {
-	return func(m *Mirror) []store.Entry {
-		return m.Heard(store.Batch{Reset: true, Revision: revision, Entries: entries})
+func listed(revision model.Revision, entries ...Entry) input {
+	return func(m *Mirror) []Entry {
+		return m.Heard(Batch{Reset: true, Revision: revision, Entries: entries})
 	}
 }
 
-func wrote(entry store.Entry) input {
-	return func(m *Mirror) []store.Entry {
-		return m.Wrote(store.Txn{Put: map[string][]byte{entry.Key: entry.Value}}, entry.Revision)
+func wrote(entry Entry) input {
+	return func(m *Mirror) []Entry {
+		return m.Wrote(Txn{Put: map[string][]byte{entry.Key: entry.Value}}, entry.Revision)
 	}
 }
 
-func disconnected(m *Mirror) []store.Entry {
+func disconnected(m *Mirror) []Entry {
 	m.Disconnect()
 	return nil
 }
 
 func TestMirrorPassesOnEachChangeOnceAndInOrder(t *testing.T) {
-	type news = []store.Entry
+	type news = []Entry
 	for _, c := range []struct {
 		name   string
 		inputs []input
@@ -73,7 +73,7 @@ func TestMirrorPassesOnEachChangeOnceAndInOrder(t *testing.T) {
 			if fmt.Sprint(got) != fmt.Sprint(c.want) {
 				t.Fatalf("the news is %v, want %v", got, c.want)
 			}
-			revisions := map[string]store.Revision{"a": 5}
+			revisions := map[string]model.Revision{"a": 5}
 			for _, entry := range got {
 				if revisions[entry.Key] = entry.Revision; entry.Value == nil {
 					delete(revisions, entry.Key)
@@ -90,7 +90,7 @@ func TestTxnRestsOnAllThatWasReadOrIsWritten(t *testing.T) {
 	m := NewMirror()
 	listed(5, put("read", 3), put("written", 4), put("unrelated", 5))(m)
 	txn := m.Txn(map[string][]byte{"written": nil, "new": {}}, "read", "absent")
-	if want := (map[string]store.Revision{"read": 3, "written": 4, "new": 0, "absent": 0}); !maps.Equal(txn.If, want) {
+	if want := (map[string]model.Revision{"read": 3, "written": 4, "new": 0, "absent": 0}); !maps.Equal(txn.If, want) {
 		t.Fatalf("the conditions are %v, want %v", txn.If, want)
 	}
 }

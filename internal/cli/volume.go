@@ -17,8 +17,8 @@ import (
 func (a *app) volumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "volume",
-		Short: "Create, check, destroy or release a volume, or accept a new disk for one",
-		Long: `Create, check, destroy or release a volume, or accept a new disk for one.
+		Short: "Create, check, destroy, forget or release a volume, or accept a new disk for one",
+		Long: `Create, check, destroy, forget or release a volume, or accept a new disk for one.
 
 "belay get volumes" lists them.`,
 		Example: `  belay volume create db --class disk --size 10Gi

@@ -76,7 +76,12 @@ func TestClassReachesTheDriver(t *testing.T) {
 	harness.BothWays(t, func(t *testing.T, h *host) {
 		d := h.Driver(testdriver.Config{})
 		h.Apply(class("parameters: {tier: fast, csi.storage.k8s.io/fstype: xfs}, mountOptions: [noexec]") + app("web"))
-		equal(t, "parameters", d.Calls(testdriver.Create)[0].Parameters, map[string]string{"tier": "fast"})
+		equal(t, "parameters", d.Calls(testdriver.Create)[0].Parameters, map[string]string{
+			"tier":                             "fast",
+			"csi.storage.k8s.io/pv/name":       harness.Get[api.Claim](h, "claim", "web")[0].Status.Volume,
+			"csi.storage.k8s.io/pvc/name":      "web",
+			"csi.storage.k8s.io/pvc/namespace": "default",
+		})
 		for _, call := range d.Calls(testdriver.Stage, testdriver.Publish) {
 			equal(t, "mount flags", call.MountFlags, []string{"noexec"})
 			equal(t, "filesystem", call.FSType, "xfs")

@@ -80,5 +80,5 @@ func backUp(h *harness.Host) (restore func()) {
 // waits wants a command to say that it waits for something, and then interrupts it.
 func waits(command *harness.Process, reason string) {
 	command.Await(reason)
-	command.Stop()
+	command.Kill()
 }

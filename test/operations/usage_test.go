@@ -97,7 +97,7 @@ func TestDriverIsAskedOnlyOnRequestAndOnceAtATime(t *testing.T) {
 	e := serve(t, h, "--audit", "10ms") // with metrics, whose wrapper must pass the call on
 	h.Apply(csiClass + app("db", "storageClassName: csi") + app("other", ""))
 	fill(h, h.Path("db", "v"), 1)
-	h.Start("get", "claims", "--watch").Await("SIZE   VOLUME", "bound")
+	h.Start("get", "claims", "--watch").Await("SIZE        VOLUME", "bound")
 	c := client.New(h.Root)
 	defer c.Close()
 	list, err := c.Claims().List(t.Context(), client.Query{})

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"flag"
 	"os"
+	"path/filepath"
 	"reflect"
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,6 +19,7 @@ var (
 	oneSeed   = flag.Uint64("seed", 0, "play this seed alone, and print its trace")
 	firstSeed = flag.Uint64("first", 1, "the first seed to play")
 	seedCount = flag.Uint64("seeds", 0, "how many seeds to play (default 3,000, or 10,000 if CI is set)")
+	traceDir  = flag.String("traces", "", "write each seed's trace to a file in this directory, to compare two versions of belay")
 	keepGoing = flag.Int("failures", 5, "stop after this many failing seeds")
 )
 
@@ -44,7 +47,7 @@ func TestSeedsKeepEveryPromise(t *testing.T) {
 		players.Go(func() {
 			for i := taken.Add(1); i <= count && failures.Load() < int64(*keepGoing); i = taken.Add(1) {
 				seed := *firstSeed + i - 1
-				if broken := Run(seed, nil); broken != nil {
+				if broken := runAndKeep(t, seed); broken != nil {
 					failures.Add(1)
 					t.Errorf("-seed %d: %s", seed, short(broken.Error()))
 				}
@@ -52,6 +55,18 @@ func TestSeedsKeepEveryPromise(t *testing.T) {
 		})
 	}
 	players.Wait()
+}
+
+func runAndKeep(t *testing.T, seed uint64) *Violation {
+	if *traceDir == "" {
+		return Run(seed, nil)
+	}
+	var trace bytes.Buffer
+	broken := Run(seed, &trace)
+	if err := os.WriteFile(filepath.Join(*traceDir, strconv.FormatUint(seed, 10)), trace.Bytes(), 0o644); err != nil {
+		t.Error(err)
+	}
+	return broken
 }
 
 func TestSeedReplaysExactly(t *testing.T) {

@@ -174,14 +174,6 @@ func (r *rig) workload(name string) api.Workload {
 	return list.Items[0]
 }
 
-// collect does the controller's part of a deletion.
-func (r *rig) collect(name string) {
-	key := model.Key(api.Ref{Kind: api.KindWorkload, Namespace: api.DefaultNamespace, Name: name})
-	_, err := r.store.Commit(r.Context(), store.Txn{Put: map[string][]byte{key: nil}})
-	r.must(err)
-	r.service.Changed(key)
-}
-
 func (r *rig) applyByHand(text string) {
 	set, err := manifest.Parse("hand", []byte(text), "")
 	r.must(err)

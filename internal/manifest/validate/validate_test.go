@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -158,13 +159,13 @@ func FuzzValidRefOwnsItsKey(f *testing.F) {
 
 // onlyMayChange alters each field of T in turn, so that one added later cannot
 // be forgotten.
-func onlyMayChange[T any](t *testing.T, change func(old, next T) *api.Error, mutable string) {
+func onlyMayChange[T any](t *testing.T, change func(old, next T) *api.Error, mutable ...string) {
 	t.Helper()
 	for field := range reflect.TypeFor[T]().Fields() {
 		var old, next T
 		alter(reflect.ValueOf(&next).Elem().FieldByIndex(field.Index))
 		for _, err := range []*api.Error{change(old, next), change(next, old)} {
-			if (err == nil) != (field.Name == mutable) {
+			if (err == nil) != slices.Contains(mutable, field.Name) {
 				t.Errorf("%T.%s: got %v", old, field.Name, err)
 			}
 		}
@@ -198,9 +199,9 @@ func alter(v reflect.Value) {
 
 func TestOnlyMutableFieldsCanChange(t *testing.T) {
 	onlyMayChange(t, WorkloadChange, "Node")
-	onlyMayChange(t, ClaimChange, "")
+	onlyMayChange(t, ClaimChange)
 	onlyMayChange(t, VolumeChange, "Reclaim")
-	onlyMayChange(t, ClassChange, "Default")
+	onlyMayChange(t, ClassChange, "Default", "HideNames")
 }
 
 func TestImmutableDataCannotChangeAndIsNotShown(t *testing.T) {

@@ -4,15 +4,11 @@ package main
 import (
 	"os"
 
-	"github.com/belay-storage/belay/internal/agent/helper"
 	"github.com/belay-storage/belay/internal/cli"
-	"github.com/belay-storage/belay/internal/front/run"
-	"github.com/belay-storage/belay/internal/tools/doctor"
+	"github.com/belay-storage/belay/internal/linux/worker"
 )
 
 func main() {
-	helper.Main()
-	doctor.Main()
-	run.Main()
+	worker.Main()
 	os.Exit(cli.Main())
 }

@@ -13,12 +13,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/cli"
+	"github.com/belay-storage/belay/internal/linux/worker"
 	"github.com/belay-storage/belay/internal/tools/gc"
 	"github.com/belay-storage/belay/test/sandbox"
 	tt "github.com/belay-storage/belay/test/treetest"
 )
 
 func TestMain(m *testing.M) {
+	worker.Main()
 	if os.Args[0] == "belay" {
 		os.Exit(cli.Main())
 	}

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/linux/loop"
+	"github.com/belay-storage/belay/internal/linux/worker"
 )
 
 const (
@@ -35,6 +36,7 @@ func Main(m *testing.M) {
 // Enter returns only inside the sandbox, where every mount starts private and
 // TMPDIR is a directory that is deleted once the namespaces are gone.
 func Enter() {
+	worker.Main()
 	var stage func() (int, error)
 	switch os.Getenv(stageVar) {
 	case stageTests:

@@ -20,6 +20,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/node"
+	"github.com/belay-storage/belay/internal/linux/worker"
 	"github.com/belay-storage/belay/test/sandbox"
 )
 
@@ -39,7 +40,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	Main()
+	worker.Main()
 	if root := os.Getenv(parentVar); root != "" {
 		panic(fixture{Client: New(root)}.publishNFS(context.Background()))
 	}

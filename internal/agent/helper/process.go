@@ -1,23 +1,19 @@
 package helper
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/linux/worker"
 )
 
 // pulse is how often a helper is checked for life while a call is slow.
@@ -27,8 +23,7 @@ var errDied = errors.New("the helper process died; the next call starts another"
 
 // process is one run of the helper, as its parent sees it.
 type process struct {
-	child  *os.Process
-	socket *os.File
+	child  *worker.Process
 	outbox chan request
 	life   context.Context
 	end    context.CancelCauseFunc
@@ -54,31 +49,12 @@ func start(root string) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	child, err := kind.Start(root)
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "helper"), os.NewFile(uintptr(pair[1]), "parent")
-	defer theirs.Close()
-	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{processName, root}, Dir: "/", ExtraFiles: []*os.File{theirs},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Pdeathsig: unix.SIGKILL},
-	}
-	started := make(chan error)
-	go func() {
-		runtime.LockOSThread() // Pdeathsig follows the thread
-		defer runtime.UnlockOSThread()
-		err := cmd.Start()
-		started <- err
-		if err == nil {
-			_ = cmd.Wait() // the socket tells of its death
-		}
-	}()
-	if err := <-started; err != nil {
-		return nil, errors.Join(err, ours.Close())
-	}
 	p := &process{
-		child: cmd.Process, socket: ours, outbox: make(chan request),
+		child: child, outbox: make(chan request),
 		calls: map[uint64]*flight{}, byVolume: map[string]*flight{},
 	}
 	p.life, p.end = context.WithCancelCause(context.Background())
@@ -88,14 +64,14 @@ func start(root string) (*process, error) {
 }
 
 func (p *process) stop(cause error) {
-	_ = p.child.Kill() // before anyone can start its successor
+	_ = p.child.Signal(unix.SIGKILL) // before anyone can start its successor
 	p.end(cause)
-	_ = p.socket.Close()
+	p.child.Close()
 }
 
 // send does the writing for callers, who must not block on a full socket.
 func (p *process) send() {
-	encoder := json.NewEncoder(p.socket)
+	encoder := json.NewEncoder(p.child.Conn)
 	for {
 		select {
 		case message := <-p.outbox:
@@ -109,7 +85,7 @@ func (p *process) send() {
 }
 
 func (p *process) receive() {
-	decoder := json.NewDecoder(p.socket)
+	decoder := json.NewDecoder(p.child.Conn)
 	for {
 		var message reply
 		if decoder.Decode(&message) != nil {
@@ -210,8 +186,7 @@ func (p *process) cancel(id uint64) {
 // checkLife notices a helper that was killed while a thread of it was stuck.
 // That thread keeps the socket open, and the process from being reaped.
 func (p *process) checkLife() {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.child.Pid))
-	if err == nil && bytes.Contains(status, []byte("\nState:\tZ")) {
+	if p.child.Dead() {
 		p.stop(errDied)
 	}
 }

@@ -5,9 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
+	"net"
 	"runtime/debug"
-	"strconv"
 	"sync"
 	"time"
 
@@ -16,47 +15,23 @@ import (
 	"github.com/belay-storage/belay/internal/agent/points"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/catalog"
+	"github.com/belay-storage/belay/internal/linux/worker"
 )
 
-const (
-	// processName is the helper's argv[0], which no child inherits.
-	processName = "belay-helper"
-	socketFD    = 3
-	// restAfter is how long after its last call the helper gives memory back.
-	restAfter = 3 * time.Second
-)
+// restAfter is how long after its last call the helper gives memory back.
+const restAfter = 3 * time.Second
 
-// Main returns at once, unless this process was started as the helper. Then it
-// serves its parent and exits. Call it first in main and in TestMain.
-func Main() {
-	if len(os.Args) != 2 || os.Args[0] != processName {
-		return
-	}
-	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0) // for ps, which would say "exe"
+var kind = worker.Register(worker.Kind{Name: "belay-helper", Run: run, DiesWithParent: true})
+
+func run(parent *net.UnixConn, args []string) int {
 	unix.Umask(0)
-	unix.CloseOnExec(socketFD)
-	_ = unix.SetNonblock(socketFD, true) // blocking works too, with one more thread
-	closeInherited()
-
-	root := os.Args[1]
+	root := args[0]
 	s := server{host: points.New(root), drivers: map[string]driver.Driver{}, cancels: map[uint64]context.CancelFunc{}}
 	for _, connected := range catalog.Drivers(root) {
 		s.drivers[connected.Info.Name] = connected.Driver
 	}
-	s.serve(os.NewFile(socketFD, "parent"))
-	os.Exit(0)
-}
-
-// closeInherited closes what belay's own parent left open, such as the lock of
-// flock(1) or a pipe. All that Go opens is marked close-on-exec.
-func closeInherited() {
-	entries, _ := os.ReadDir("/proc/self/fd")
-	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name())
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > socketFD && err == nil && flags&unix.FD_CLOEXEC == 0 {
-			_ = unix.Close(fd)
-		}
-	}
+	s.serve(parent)
+	return 0
 }
 
 type server struct {

@@ -3,29 +3,22 @@ package manifestdir
 import (
 	"context"
 	"encoding/gob"
-	"io"
+	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
+
+	"github.com/belay-storage/belay/internal/linux/worker"
 )
 
 // The directory is touched only by a process of its own. A thread that waits on
 // a hung mount can survive SIGKILL, and would keep belay alive, and its locks.
-const (
-	readerName = "belay-manifests"
-	watchFlag  = "watch"
-)
+var readerKind = worker.Register(worker.Kind{Name: "belay-manifests", Run: serveReads})
 
-func init() {
-	if len(os.Args) == 3 && os.Args[0] == readerName {
-		serveReads(os.Args[1], os.Args[2] == watchFlag)
-	}
-}
+const watchFlag = "watch"
 
 // message answers a request, or else says that the directory has changed.
 type message struct {
@@ -33,11 +26,12 @@ type message struct {
 	Snapshot snapshot
 }
 
-// serveReads reads the directory once for each byte of its input, and exits with
-// the end of that.
-func serveReads(dir string, watch bool) {
+// serveReads reads the directory once for each byte that its parent sends, until
+// the parent has gone.
+func serveReads(parent *net.UnixConn, args []string) int {
+	dir, watch := args[0], args[1] == watchFlag
 	var mu sync.Mutex
-	encoder := gob.NewEncoder(os.Stdout)
+	encoder := gob.NewEncoder(parent)
 	send := func(m message) {
 		mu.Lock()
 		defer mu.Unlock()
@@ -50,8 +44,8 @@ func serveReads(dir string, watch bool) {
 		rewatch = watchDir(dir, func() { send(message{}) })
 	}
 	for request := make([]byte, 1); ; {
-		if _, err := os.Stdin.Read(request); err != nil {
-			os.Exit(0)
+		if _, err := parent.Read(request); err != nil {
+			return 0
 		}
 		go func() {
 			rewatch()
@@ -91,35 +85,24 @@ type reader struct {
 	// changed, if set, is called when the directory is worth reading again.
 	changed func()
 
-	process  *os.Process
-	requests io.WriteCloser
-	answers  chan snapshot
-	overdue  bool
+	process *worker.Process
+	answers chan snapshot
+	overdue bool
 }
 
 func (r *reader) start() error {
-	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{readerName, r.dir, ""}, Dir: "/",
-		SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
-	}
+	watch := ""
 	if r.changed != nil {
-		cmd.Args[2] = watchFlag
+		watch = watchFlag
 	}
-	requests, err := cmd.StdinPipe()
-	if err != nil {
-		return err
-	}
-	output, err := cmd.StdoutPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
+	process, err := readerKind.Start(r.dir, watch)
 	if err != nil {
 		return err
 	}
 	answers := make(chan snapshot, 1)
-	r.process, r.requests, r.answers, r.overdue = cmd.Process, requests, answers, false
+	r.process, r.answers, r.overdue = process, answers, false
 	go func() {
-		for decoder := gob.NewDecoder(output); ; {
+		for decoder := gob.NewDecoder(process.Conn); ; {
 			var m message
 			if decoder.Decode(&m) != nil {
 				break
@@ -131,7 +114,6 @@ func (r *reader) start() error {
 			}
 		}
 		close(answers)
-		_ = cmd.Wait() // it is killed when it is no longer needed
 	}()
 	return nil
 }
@@ -149,12 +131,13 @@ func (r *reader) read(ctx context.Context) snapshot {
 	for limit := patience; ; limit = audit { // a late answer shows it to be slow, not hung
 		stale := r.overdue
 		if !stale {
-			_, _ = r.requests.Write([]byte{0}) // if the process has ended, answers is closed
+			_, _ = r.process.Conn.Write([]byte{0}) // if the process has ended, answers is closed
 		}
 		r.overdue = true
 		select {
 		case seen, alive := <-r.answers:
-			if r.overdue = false; !alive {
+			r.overdue = false
+			if !alive {
 				r.close()
 				return snapshot{Problem: "its reader ended"}
 			}
@@ -172,8 +155,7 @@ func (r *reader) read(ctx context.Context) snapshot {
 // close does not wait, since the process may be unable to die.
 func (r *reader) close() {
 	if r.process != nil {
-		_ = r.process.Kill()
-		r.requests.Close()
+		r.process.Close()
 		r.process = nil
 	}
 }

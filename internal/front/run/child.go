@@ -9,7 +9,6 @@ import (
 	"net"
 	"os"
 	"strconv"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -17,11 +16,12 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/agent/owner"
+	"github.com/belay-storage/belay/internal/linux/worker"
 )
 
-// childName is the child's argv[0]. A variable would be inherited by a belay
-// that the command runs.
-const childName = "belay-run-child"
+var childKind = worker.Register(worker.Kind{
+	Name: "belay-run-child", Run: obey, Foreground: true, Packets: true, Namespaces: unix.CLONE_NEWNS,
+})
 
 const maxMessage = 64 << 10
 
@@ -46,72 +46,28 @@ func (a answer) Error() string { return a.Message }
 
 // child is the first process in the namespace.
 type child struct {
-	process *os.Process
-	conn    *net.UnixConn
+	process *worker.Process
 	owner   api.Owner
 	// pin keeps the namespace's number from going to another while its
 	// processes are looked for.
-	pin    *os.File
-	reaped atomic.Bool
+	pin *os.File
 }
 
 func startChild(command []string) (*child, error) {
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
 		return nil, errors.New("/proc is not that of this PID namespace, so the command's processes could not be followed\nmount it anew, as unshare --mount-proc does")
 	}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	process, err := childKind.Start(command...)
 	if err != nil {
-		return nil, os.NewSyscallError("socketpair", err)
+		return nil, fmt.Errorf("make a mount namespace: %w", err)
 	}
-	defer unix.Close(pair[1])
-	conn, err := connect(pair[0])
-	if err != nil {
-		return nil, err
-	}
-	pid, err := syscall.ForkExec("/proc/self/exe", append([]string{childName, strconv.Itoa(pair[1])}, command...), &syscall.ProcAttr{
-		Env:   os.Environ(),
-		Files: inherited(pair[1]),
-		Sys:   &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS},
-	})
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("make a mount namespace: %w", err), conn.Close())
-	}
-	c := &child{conn: conn}
-	c.process, _ = os.FindProcess(pid) // never fails on Linux
-	c.owner, c.pin, err = owner.Of(pid)
+	c := &child{process: process}
+	c.owner, c.pin, err = owner.Of(process.Pid)
 	if err != nil {
 		c.close()
 		return nil, err
 	}
 	return c, nil
-}
-
-// inherited lists the child's descriptors: socket, and those that this process
-// was given, each under its own number. Higher ones pass on by themselves.
-func inherited(socket int) []uintptr {
-	files := make([]uintptr, socket+1)
-	for fd := range files {
-		files[fd] = uintptr(fd)
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd != socket && (err != nil || flags&unix.FD_CLOEXEC != 0) {
-			files[fd] = ^uintptr(0)
-		}
-	}
-	return files
-}
-
-// connect takes over a socket's descriptor.
-func connect(fd int) (*net.UnixConn, error) {
-	file := os.NewFile(uintptr(fd), "socket")
-	defer file.Close()
-	conn, err := net.FileConn(file)
-	if err != nil {
-		return nil, err
-	}
-	unixConn, ok := conn.(*net.UnixConn)
-	if !ok {
-		return nil, errors.Join(errors.New("not a Unix socket"), conn.Close())
-	}
-	return unixConn, nil
 }
 
 func send[T order | answer](conn *net.UnixConn, message T, file *os.File) error {
@@ -144,11 +100,11 @@ func receive[T order | answer](conn *net.UnixConn) (message T, file *os.File, er
 
 // ask has the child carry out an order, which may hang on a filesystem.
 func (c *child) ask(ctx context.Context, o order, file *os.File) error {
-	defer context.AfterFunc(ctx, func() { _ = c.conn.SetDeadline(time.Now()) })()
+	defer context.AfterFunc(ctx, func() { _ = c.process.Conn.SetDeadline(time.Now()) })()
 	var reply answer
-	err := send(c.conn, o, file)
+	err := send(c.process.Conn, o, file)
 	if err == nil {
-		reply, _, err = receive[answer](c.conn)
+		reply, _, err = receive[answer](c.process.Conn)
 	}
 	switch {
 	case err != nil && ctx.Err() != nil:
@@ -179,7 +135,6 @@ func (c *child) exec(ctx context.Context) (int, error) {
 // wait returns the command's exit status as a shell would.
 func (c *child) wait() (int, error) {
 	state, err := c.process.Wait()
-	c.reaped.Store(true)
 	if err != nil {
 		return statusNotDone, err
 	}
@@ -187,6 +142,16 @@ func (c *child) wait() (int, error) {
 		return statusSignalsFrom + int(status.Signal()), nil
 	}
 	return state.ExitCode(), nil
+}
+
+// reaped reports whether the child's process ID may have gone to another process.
+func (c *child) reaped() bool {
+	select {
+	case <-c.process.Done():
+		return true
+	default:
+		return false
+	}
 }
 
 // waitForRest returns once the namespace has no process. It calls waiting, once,
@@ -233,20 +198,12 @@ func (c *child) waitFor(pid int) error {
 
 // close ends a child that never became the command, and lets the namespace go.
 func (c *child) close() {
-	if !c.reaped.Load() {
-		_ = c.process.Kill()
-		reaped := make(chan struct{})
-		go func() {
-			_, _ = c.wait()
-			close(reaped)
-		}()
-		// One that is stuck on a filesystem survives the kill. The release then
-		// names it as what it waits for.
-		select {
-		case <-reaped:
-		case <-time.After(5 * time.Second):
-		}
+	c.process.Close()
+	// A child that is stuck on a filesystem survives the kill. The release then
+	// names it as what it waits for.
+	select {
+	case <-c.process.Done():
+	case <-time.After(5 * time.Second):
 	}
-	_ = c.conn.Close()
 	_ = c.pin.Close()
 }

@@ -4,42 +4,23 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// Main returns at once, unless this process is the child of a Run. Call it
-// first in main.
-func Main() {
-	if len(os.Args) < 3 || os.Args[0] != childName {
-		return
-	}
-	if err := obey(os.Args[1], os.Args[2:]); err != nil {
-		fmt.Fprintf(os.Stderr, "belay: %s is started by `belay run` alone: %v\n", childName, err)
-	}
-	os.Exit(statusNotDone)
-}
-
 // obey carries out orders until it is the command, or until the parent has gone.
-func obey(socket string, command []string) error {
-	fd, err := strconv.Atoi(socket)
-	if err != nil {
-		return err
-	}
-	conn, err := connect(fd)
-	if err != nil {
-		return err
-	}
+func obey(conn *net.UnixConn, command []string) int {
 	var space namespace
 	for {
 		o, file, gone := receive[order](conn)
 		if gone != nil {
-			return nil
+			return statusNotDone
 		}
+		var err error
 		reply := answer{Status: statusNotDone}
 		switch {
 		case o.Isolate != "":
@@ -55,7 +36,7 @@ func obey(socket string, command []string) error {
 			reply.Message = err.Error()
 		}
 		if send(conn, reply, nil) != nil {
-			return nil
+			return statusNotDone
 		}
 	}
 }

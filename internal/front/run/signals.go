@@ -70,7 +70,7 @@ func (s *signals) onEnding(fn func(number int)) (stop func()) {
 // that it left.
 func (s *signals) passTo(c *child) (stop func()) {
 	return s.handle(func(sig unix.Signal) {
-		if !c.reaped.Load() && (s.hasToo(c.process.Pid, sig) || c.process.Signal(sig) == nil) {
+		if !c.reaped() && (s.hasToo(c.process.Pid, sig) || c.process.Signal(sig) == nil) {
 			return
 		}
 		pids, _ := owner.Processes(c.owner)

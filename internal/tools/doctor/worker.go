@@ -4,20 +4,12 @@ import (
 	"context"
 	"encoding/gob"
 	"errors"
-	"fmt"
-	"os"
-	"os/exec"
-	"strconv"
-	"syscall"
+	"net"
 
-	"golang.org/x/sys/unix"
+	"github.com/belay-storage/belay/internal/linux/worker"
 )
 
-const (
-	// processName is the worker's argv[0].
-	processName = "belay-doctor"
-	socketFD    = 3
-)
+var workerKind = worker.Register(worker.Kind{Name: "belay-doctor", Run: serve})
 
 // request has one of its fields set. It goes by gob, since a path need not be UTF-8.
 type request struct {
@@ -31,20 +23,13 @@ type reply struct {
 	Error  string
 }
 
-// Main returns at once, unless this process was started as a Worker. Then it
-// serves its parent and exits. Call it first in main.
-func Main() {
-	if len(os.Args) != 1 || os.Args[0] != processName {
-		return
-	}
-	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0) // for ps, which would say "exe"
-	unix.CloseOnExec(socketFD)
-	socket := os.NewFile(socketFD, "parent")
-	decoder, encoder := gob.NewDecoder(socket), gob.NewEncoder(socket)
+// serve answers the parent's requests until the parent has gone.
+func serve(parent *net.UnixConn, _ []string) int {
+	decoder, encoder := gob.NewDecoder(parent), gob.NewEncoder(parent)
 	for {
 		var asked request
 		if decoder.Decode(&asked) != nil {
-			os.Exit(0)
+			return 0
 		}
 		go func() { _ = encoder.Encode(answer(asked)) }() // if it fails, so does the next read
 	}
@@ -68,8 +53,7 @@ func answer(asked request) (answered reply) {
 // and its files from closing. So the worker has none of its caller's files, and
 // nobody waits for it.
 type Worker struct {
-	process *os.Process
-	socket  *os.File
+	process *worker.Process
 	encoder *gob.Encoder
 	decoder *gob.Decoder
 }
@@ -77,37 +61,15 @@ type Worker struct {
 // Start starts a worker. Its methods take turns, and none may follow an error
 // from their context.
 func Start() (*Worker, error) {
-	inherited, err := os.ReadDir("/proc/self/fd")
-	if err != nil {
-		return nil, fmt.Errorf("/proc must be mounted: %w", err)
-	}
-	for _, entry := range inherited {
-		if fd, _ := strconv.Atoi(entry.Name()); fd > unix.Stderr {
-			unix.CloseOnExec(fd)
-		}
-	}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	process, err := workerKind.Start()
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "worker"), os.NewFile(uintptr(pair[1]), "parent")
-	defer theirs.Close()
-	cmd := &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{processName}, Dir: "/", ExtraFiles: []*os.File{theirs},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-	}
-	if err := cmd.Start(); err != nil {
-		return nil, errors.Join(err, ours.Close())
-	}
-	go func() { _ = cmd.Wait() }() // the socket tells of its death
-	return &Worker{cmd.Process, ours, gob.NewEncoder(ours), gob.NewDecoder(ours)}, nil
+	return &Worker{process, gob.NewEncoder(process.Conn), gob.NewDecoder(process.Conn)}, nil
 }
 
 // Close kills the worker, and does not wait for it.
-func (w *Worker) Close() {
-	_ = w.process.Kill()
-	_ = w.socket.Close()
-}
+func (w *Worker) Close() { w.process.Close() }
 
 // Examine runs every check once.
 func (w *Worker) Examine(ctx context.Context, options Options) (Report, error) {

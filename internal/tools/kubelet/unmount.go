@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -17,10 +17,9 @@ import (
 	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/loop"
 	"github.com/belay-storage/belay/internal/linux/treewalk"
+	"github.com/belay-storage/belay/internal/linux/worker"
 	"github.com/belay-storage/belay/mounts"
 )
-
-const unmounterName = "belay-unmount"
 
 var (
 	unmountBound = 30 * time.Second
@@ -30,18 +29,19 @@ var (
 )
 
 // An unmount can wait on a filesystem in a way that survives SIGKILL and keeps its
-// process from exiting, so it runs in a copy of the program, which starts here.
-func init() {
-	if len(os.Args) != 4 || os.Args[0] != unmounterName {
-		return
+// process from exiting, so it runs in a worker.
+var unmounter = worker.Register(worker.Kind{Name: "belay-unmount", Run: runUnmounter})
+
+// runUnmounter gives the number of the unmount's error as its exit status.
+func runUnmounter(_ *net.UnixConn, args []string) int {
+	flags, _ := strconv.Atoi(args[2])
+	err := unmountHere(args[0], args[1], flags)
+	if err == nil {
+		return 0
 	}
-	flags, _ := strconv.Atoi(os.Args[3])
-	if err := unmountHere(os.Args[1], os.Args[2], flags); err != nil {
-		errno := unix.EIO
-		errors.As(err, &errno)
-		os.Exit(int(errno))
-	}
-	os.Exit(0)
+	errno := unix.EIO
+	errors.As(err, &errno)
+	return int(errno)
 }
 
 // unmountOther takes off a mount that is no CSI driver's, and that nothing uses.
@@ -110,23 +110,25 @@ func (s *site) mayDetach(m mounts.Mount, sites []*site) bool {
 
 // unmountAside unmounts in a process of its own.
 func unmountAside(ctx context.Context, path, shield string, flags int) error {
-	cmd := &exec.Cmd{Path: "/proc/self/exe", Dir: "/", Args: []string{unmounterName, path, shield, strconv.Itoa(flags)}}
-	if err := cmd.Start(); err != nil {
+	process, err := unmounter.Start(path, shield, strconv.Itoa(flags))
+	if err != nil {
 		return err
 	}
-	ended := make(chan error, 1)
-	go func() { ended <- cmd.Wait() }()
+	defer process.Close()
 	ctx, cancel := context.WithTimeout(ctx, unmountBound)
 	defer cancel()
 	select {
-	case err := <-ended:
-		if code := cmd.ProcessState.ExitCode(); code > 0 {
-			return unix.Errno(code)
-		}
-		return err
+	case <-process.Done():
 	case <-ctx.Done():
-		_ = cmd.Process.Kill() // it may have just ended
 		return fmt.Errorf("a filesystem does not answer: %w", ctx.Err())
+	}
+	switch state, err := process.Wait(); {
+	case err != nil || state.Success():
+		return err
+	case state.Exited():
+		return unix.Errno(state.ExitCode())
+	default:
+		return errors.New(state.String())
 	}
 }
 

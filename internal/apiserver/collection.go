@@ -150,7 +150,11 @@ func (c Collection[T]) list(v view, q Query) (api.List[T], error) {
 	for i := 0; q.Name == "" && i < len(items); i++ {
 		c.status(&items[i]).Events = nil
 	}
-	return listOf(items, v.config.Local.Warnings()...), nil
+	warnings := v.config.Local.Warnings()
+	if v.config.Cluster != nil {
+		warnings = append(warnings, v.config.Cluster.UpgradeWarnings()...)
+	}
+	return listOf(items, warnings...), nil
 }
 
 func listOf[T any](items []T, warnings ...string) api.List[T] {

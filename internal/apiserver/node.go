@@ -21,6 +21,8 @@ type Cluster interface {
 	Leader(ctx context.Context) (string, error)
 	// Fence is cluster.Fence, which it refuses while the node has its lease.
 	Fence(ctx context.Context, node, by string, now time.Time) error
+	// UpgradeWarnings says what an unfinished upgrade waits for.
+	UpgradeWarnings() []string
 	// Restored begins a new epoch.
 	Restored(ctx context.Context) error
 }

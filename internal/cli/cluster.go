@@ -14,6 +14,7 @@ import (
 	"github.com/belay-storage/belay/client"
 	"github.com/belay-storage/belay/internal/agent/root"
 	"github.com/belay-storage/belay/internal/daemon"
+	"github.com/belay-storage/belay/internal/daemon/member"
 	"github.com/belay-storage/belay/internal/store/etcd"
 )
 
@@ -46,7 +47,7 @@ func (f *clusterFlags) apply(cmd *cobra.Command, dir string, settings *daemon.Se
 		return usagef("--fence-after is %s; give a duration such as 1m", settings.FenceAfter)
 	}
 	if settings.FenceCommand != "" {
-		if _, err := daemon.FenceProgram(settings.FenceCommand); err != nil {
+		if _, err := member.FenceProgram(settings.FenceCommand); err != nil {
 			return usagef("--fence-command: %w; give a program, which is run through no shell", err)
 		}
 	}
@@ -65,7 +66,7 @@ func (f *clusterFlags) apply(cmd *cobra.Command, dir string, settings *daemon.Se
 			}
 		}
 	}
-	trial, err := daemon.OpenEtcd(f.etcd)
+	trial, err := member.OpenEtcd(f.etcd)
 	if err != nil {
 		return usagef("--etcd: %w", err)
 	}

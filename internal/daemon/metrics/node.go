@@ -15,7 +15,7 @@ import (
 // Daemon is what a scrape asks. Each method returns within seconds, whatever is stuck.
 type Daemon interface {
 	Healthy(context.Context) error
-	Standing() (inTouch, leader bool)
+	Role() (inTouch, leader bool)
 	Census(context.Context) (Census, error)
 	Quarantined(context.Context) (bytes int64, entries int, err error)
 }
@@ -79,7 +79,7 @@ func (s scrape) Collect(metrics chan<- prometheus.Metric) {
 	ctx, out := context.Background(), gauges(metrics)
 	out.set("belay_build_info", "What was built.", 1, "version", s.version, "commit", s.commit, "goversion", runtime.Version())
 	out.set("belay_healthy", "Whether /healthz passes.", truth(s.daemon.Healthy(ctx) == nil))
-	inTouch, leader := s.daemon.Standing()
+	inTouch, leader := s.daemon.Role()
 	out.set("belay_store_reachable", "Whether this node can use its store.", truth(inTouch))
 	out.set("belay_leader", "Whether this node is the controller.", truth(leader))
 

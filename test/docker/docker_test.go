@@ -228,7 +228,7 @@ func (d *docker) kills() {
 	d.awaitNothingLeft()
 }
 
-// belayInside runs belay in a container, as docs/doctor.md does but for --privileged.
+// belayInside runs belay in a container, as docs/container.md does but for --privileged.
 func (d *docker) belayInside() {
 	d.belay.Stop()
 	disk := filepath.Dir(d.Write("disks/ssd/beneath", ""))

@@ -52,7 +52,7 @@ func replay(t *testing.T, h *harness.Host, page string) {
 
 // steady also drops the lines of progress that a slow machine adds.
 func steady(output string) string {
-	output = regexp.MustCompile(`(?m)^(workload|claim|volume) \S+: .*\n`).ReplaceAllString(output, "")
+	output = regexp.MustCompile(`(?m)^(workload|claim|volume|class|configmap|secret) \S+: .*\n`).ReplaceAllString(output, "")
 	return varying.ReplaceAllString(strings.TrimSpace(output), " ")
 }
 

@@ -16,7 +16,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/layout"
 )
 
 // ErrUnreachable is wrapped, beside its cause, by the error of a request whose
@@ -54,7 +53,7 @@ func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
 func dialRoot(ctx context.Context, root string) (net.Conn, error) {
 	var dialer net.Dialer
-	socket := filepath.Join(root, layout.Socket)
+	socket := filepath.Join(root, socketName)
 	// A leading @ would name an abstract socket, which anyone may bind.
 	if len(socket) < len(unix.RawSockaddrUnix{}.Path) && socket[0] != '@' {
 		return dialer.DialContext(ctx, "unix", socket)
@@ -149,3 +148,6 @@ func lost(ctx context.Context, err error) error {
 	}
 	return fmt.Errorf("%w: %w", ErrUnreachable, err)
 }
+
+// socketName is the name of the API's socket in a root.
+const socketName = "belay.sock"

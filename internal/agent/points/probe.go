@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/core/node"
+	"github.com/belay-storage/belay/internal/linux/fsuuid"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -116,7 +117,7 @@ func interrogate(fd int, m mounts.Mount) answer {
 	}
 	var id string
 	if err == nil && onDisk(m.Device) && m.Type != "fuseblk" {
-		id, err = readUUID(fd, m.Type, uuidRequests)
+		id, err = fsuuid.Of(fd, m.Type)
 	}
 	switch {
 	case errors.Is(err, unix.ENOTCONN), errors.Is(err, unix.ECONNABORTED), errors.Is(err, unix.ESTALE), errors.Is(err, unix.EIO):

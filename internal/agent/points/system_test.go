@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/core/node"
+	"github.com/belay-storage/belay/internal/linux/fsuuid"
 	"github.com/belay-storage/belay/internal/linux/loop"
 	"github.com/belay-storage/belay/test/fusetest"
 	"github.com/belay-storage/belay/test/sandbox"
@@ -68,11 +69,11 @@ func TestDiskIsKnownByUUIDAndFoundDeadAfterShutdown(t *testing.T) {
 
 			dir, err := os.Open(f.target)
 			must(t, err)
-			if id, err := readUUID(int(dir.Fd()), fsType, uuidRequests[1:]); id != testUUID {
+			if id, err := fsuuid.ByType(int(dir.Fd()), fsType); id != testUUID {
 				t.Errorf("an older kernel's request gives %q, %v", id, err)
 			}
-			const noFlush = 2
-			must(t, unix.IoctlSetPointerInt(int(dir.Fd()), uint(ioctlRead('X', 125, 4)), noFlush))
+			const shutDown, noFlush = unix.BLKGETDISKSEQ&0xe0000000 | 4<<16 | 'X'<<8 | 125, 2 // FS_IOC_SHUTDOWN
+			must(t, unix.IoctlSetPointerInt(int(dir.Fd()), shutDown, noFlush))
 			dir.Close()
 			f.probe(node.Expectation{Point: target}, node.Dead)
 			_, err = f.Unblock(t.Context(), target)

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/linux/container"
+	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -52,7 +53,7 @@ func mountedIn(ns *mounts.Namespace, m mounts.Mount) string {
 // unmountTop takes one mount off its path. It is never lazy, for that would hide
 // a user of the volume from everything that looks for one.
 func unmountTop(ctx context.Context, m mounts.Mount) error {
-	err := unix.Unmount(m.Path, unix.UMOUNT_NOFOLLOW)
+	err := mount.UnmountTop(m.Path, mount.How{})
 	switch {
 	case err == nil, errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENOENT):
 		return nil

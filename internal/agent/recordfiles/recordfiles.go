@@ -17,6 +17,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/records"
 	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/linux/durable"
 )
 
 const (
@@ -47,10 +48,10 @@ func (f Files) Put(_ context.Context, record records.Record) error {
 	if err != nil {
 		return err
 	}
-	if err := root.MakeDir(filepath.Dir(path)); err != nil {
+	if err := durable.MakeDir(filepath.Dir(path)); err != nil {
 		return err
 	}
-	return root.WriteFile(path, append(model.Encode(record), '\n'))
+	return durable.WriteFile(path, append(model.Encode(record), '\n'))
 }
 
 // Drop implements records.Files.

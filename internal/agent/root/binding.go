@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/linux/durable"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
 )
 
@@ -62,7 +63,7 @@ func (r *Root) writeSpare(b Binding) error {
 	if err != nil {
 		return err
 	}
-	return WriteFile(filepath.Join(r.Path, spareName), append(data, '\n'))
+	return durable.WriteFile(filepath.Join(r.Path, spareName), append(data, '\n'))
 }
 
 func (r *Root) binding(id Identity) Binding { return cmp.Or(id.Machine, r.readSpare()) }
@@ -122,7 +123,7 @@ func (r *Root) restamp(earlier string) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err := cmp.Or(err, MakeDir(to)); err != nil {
+	if err := cmp.Or(err, durable.MakeDir(to)); err != nil {
 		return err
 	}
 	for _, entry := range entries {
@@ -130,7 +131,7 @@ func (r *Root) restamp(earlier string) error {
 			return err
 		}
 	}
-	if err := syncDir(to); err != nil {
+	if err := durable.SyncDir(to); err != nil {
 		return err
 	}
 	return os.Remove(from)

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/linux/durable"
 )
 
 // homeName is the file that holds the path under which the root was last changed.
@@ -47,5 +48,5 @@ func (r *Root) saveHome() error {
 	if readHome(r.Path) == r.Path {
 		return nil
 	}
-	return WriteFile(filepath.Join(r.Path, homeName), []byte(r.Path+"\n"))
+	return durable.WriteFile(filepath.Join(r.Path, homeName), []byte(r.Path+"\n"))
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -14,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/core/layout"
-	"github.com/belay-storage/belay/internal/linux/fault"
+	"github.com/belay-storage/belay/internal/linux/durable"
 )
 
 // identityFormat is the version of the identity file that this package writes.
@@ -88,7 +87,7 @@ func (r *Root) SetIdentity(identity Identity) error {
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
 		return nil
 	}
-	err = WriteFile(path, data)
+	err = durable.WriteFile(path, data)
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 		// What the root has only learnt about its machine can wait for room.
 		old, _ := r.Identity()
@@ -102,43 +101,8 @@ func (r *Root) SetIdentity(identity Identity) error {
 	return err
 }
 
-// WriteFile replaces a file with one that only its owner can read. After a
-// crash or a power cut it has the old content or the new.
-func WriteFile(path string, data []byte) error {
-	dir := filepath.Dir(path)
-	file, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*")
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	if err == nil {
-		fault.Point("file.before")
-		err = file.Sync()
-		fault.Point("file.synced")
-	}
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(file.Name())
-		return fmt.Errorf("write %s: %w", path, err)
-	}
-	fault.Point("file.renamed")
-	defer fault.Point("file.after")
-	return syncDir(dir)
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if errors.Is(err, fs.ErrPermission) {
-		return nil // a directory can be writable and not readable
-	}
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
-}
+// WriteFile is durable.WriteFile.
+func WriteFile(path string, data []byte) error { return durable.WriteFile(path, data) }
 
 // BootID identifies the running kernel's boot.
 func BootID() (string, error) {

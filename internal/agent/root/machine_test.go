@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/linux/durable"
 	"github.com/belay-storage/belay/test/sandbox"
 )
 
@@ -52,7 +53,7 @@ func TestRecordsFollowTheRootWhenItsMachineGainsAnID(t *testing.T) {
 	r := open(t, sandbox.Dir(t))
 	pretend(t, MachineIDs{System: "system"})
 	id := Identity{Machine: r.Bind(Identity{})}
-	must(t, MakeDir(r.stamped(Machine())))
+	must(t, durable.MakeDir(r.stamped(Machine())))
 	must(t, os.WriteFile(filepath.Join(r.stamped(Machine()), "record"), nil, 0o600))
 	pretend(t, MachineIDs{"board", "system"})
 	r.Bind(id)

@@ -2,13 +2,12 @@ package root
 
 import (
 	"os"
-	"path/filepath"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/core/builtin"
-	"github.com/belay-storage/belay/internal/linux/hostconf"
+	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/test/sandbox"
 )
 
@@ -22,24 +21,24 @@ func bind(t *testing.T, from, to string) {
 func TestPoolIsMissedWhereverItsDiskIsMounted(t *testing.T) {
 	for _, at := range []string{"volumes", "volumes/disk"} {
 		dir := sandbox.Dir(t)
-		root, pool := dir+"/root", dir+"/root/"+at
-		bind(t, dir+"/first", pool)
+		root, disk := dir+"/root", dir+"/root/"+at
+		bind(t, dir+"/first", disk)
 		must(t, open(t, root).Prepare())
 
-		must(t, unix.Unmount(pool, 0))
-		wantError(t, UsePool(root, builtin.Disk), "belay volume accept "+pool)
-		bind(t, dir+"/second", pool)
-		wantError(t, CheckPool(root), "is not at "+pool)
-		must(t, unix.Unmount(pool, 0))
-		bind(t, dir+"/first", pool)
-		must(t, UsePool(root, builtin.Disk))
+		must(t, unix.Unmount(disk, 0))
+		wantError(t, pool.Use(root, builtin.Disk), "belay volume accept "+disk)
+		bind(t, dir+"/second", disk)
+		wantError(t, pool.Check(root), "is not at "+disk)
+		must(t, unix.Unmount(disk, 0))
+		bind(t, dir+"/first", disk)
+		must(t, pool.Use(root, builtin.Disk))
 
-		bind(t, dir+"/second", pool)
-		_, err := AcceptPool(root, pool)
+		bind(t, dir+"/second", disk)
+		_, err := pool.Accept(root, disk)
 		must(t, err)
-		must(t, CheckPool(root))
-		must(t, unix.Unmount(pool, 0))
-		wantError(t, CheckPool(root), "is not at "+pool)
+		must(t, pool.Check(root))
+		must(t, unix.Unmount(disk, 0))
+		wantError(t, pool.Check(root), "is not at "+disk)
 	}
 }
 
@@ -51,39 +50,15 @@ func TestPoolThatIsLinkedToMissingDiskStopsOnlyItsVolumes(t *testing.T) {
 	must(t, r.Prepare())
 	must(t, unix.Unmount(dir+"/disk", 0))
 	must(t, r.Prepare())
-	wantError(t, CheckPool(r.Path), "is not at")
+	wantError(t, pool.Check(r.Path), "is not at")
 }
 
 func TestPoolThatIsCoveredIsNotTakenForEmpty(t *testing.T) {
 	r := open(t, sandbox.Dir(t))
 	must(t, r.Prepare())
-	must(t, UsePool(r.Path, builtin.Dir))
+	must(t, pool.Use(r.Path, builtin.Dir))
 	tmpfs(t, r.Path+"/volumes", "")
-	wantError(t, CheckPool(r.Path), "hides the volumes")
-}
-
-func TestUnusedPoolWaitsForItsConfiguredDisk(t *testing.T) {
-	r := open(t, sandbox.Dir(t))
-	t.Cleanup(func() { configured.expires = configured.expires.AddDate(-1, 0, 0) })
-	configuredMounts()
-	configured.expires = configured.expires.AddDate(1, 0, 0)
-	configured.mounts = []hostconf.Mount{{Point: r.Path + "/volumes", Source: "/dev/md0", Manual: true}}
-	must(t, r.Prepare())
-	wantError(t, UsePool(r.Path, builtin.Dir), "mounts /dev/md0 at")
-	tmpfs(t, r.Path+"/volumes", "")
-	must(t, UsePool(r.Path, builtin.Dir))
-}
-
-func TestPoolMemoOfEachFormat(t *testing.T) {
-	root := sandbox.Dir(t)
-	memo := filepath.Join(root, "pools", "volumes.json")
-	must(t, os.Mkdir(filepath.Dir(memo), 0o700))
-	for text, want := range map[string]string{
-		`{"format":1,"mark":".belay-pool-a"}`: "is not at", `{"format":2,"mark":{}}`: "use a newer belay", `{`: "is damaged",
-	} {
-		must(t, os.WriteFile(memo, []byte(text), 0o600))
-		wantError(t, CheckPool(root), want)
-	}
+	wantError(t, pool.Check(r.Path), "hides the volumes")
 }
 
 func TestNewRootWaitsForItsMountUnit(t *testing.T) {

@@ -10,7 +10,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/driver/pool"
+	"github.com/belay-storage/belay/internal/linux/durable"
+	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -31,14 +35,14 @@ func (r *Root) Prepare() error {
 		if _, err := os.Readlink(path); err == nil && name == layout.Volumes {
 			continue
 		}
-		if err := makeDir(path, 0o700); err != nil {
+		if err := durable.MakeDir(path); err != nil {
 			return explain(r.Path, err)
 		}
 	}
 	if err := r.share(); err != nil {
 		return explain(r.Path, err)
 	}
-	learnPool(r.Path)
+	pool.Learn(r.Path)
 	return r.saveHome()
 }
 
@@ -96,10 +100,16 @@ func (r *Root) dropCovered(before int, holder mounts.Mount, table mounts.Table) 
 				break
 			}
 			// Unless it is private first, the unmount spreads to the copies.
-			if unix.Mount("", path, "", unix.MS_PRIVATE|unix.MS_REC, "") != nil ||
-				unix.Unmount(path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) != nil {
+			err := unix.Mount("", path, "", unix.MS_PRIVATE|unix.MS_REC, "")
+			if err == nil {
+				err = mount.UnmountTop(path, mount.How{Lazy: true, TrustPath: true})
+			}
+			if err != nil {
 				break
 			}
 		}
 	}
 }
+
+// AcceptPool is pool.Accept.
+func AcceptPool(root, top string) ([]api.Acceptance, error) { return pool.Accept(root, top) }

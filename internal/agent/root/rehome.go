@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/linux/durable"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -88,5 +89,5 @@ func moveIfThere(from, to string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(syncDir(filepath.Dir(to)), syncDir(filepath.Dir(from)))
+	return errors.Join(durable.SyncDir(filepath.Dir(to)), durable.SyncDir(filepath.Dir(from)))
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/linux/durable"
 	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
 )
@@ -114,37 +115,10 @@ func makeIfNew(path, top string) error {
 		}
 	}
 	configured, err := hostconf.Read(top)
-	if err := cmp.Or(checkMounted(path, configured), err); err != nil {
+	if err := cmp.Or(hostconf.CheckMounted(path, configured), err); err != nil {
 		return err
 	}
-	return makeDir(path, 0o700)
-}
-
-// MakeDir makes a directory of a root, so that it outlasts a power cut.
-func MakeDir(path string) error { return makeDir(path, 0o700) }
-
-// makeDir makes a directory and its parents so that they outlast a power cut,
-// as the records that go into them must.
-func makeDir(path string, mode fs.FileMode) error {
-	err := os.Mkdir(path, mode)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err := makeDir(filepath.Dir(path), 0o755); err != nil {
-			return err
-		}
-		err = os.Mkdir(path, mode)
-	}
-	if err == nil {
-		return syncDir(filepath.Dir(path))
-	}
-	info, statErr := os.Stat(path)
-	switch {
-	case statErr != nil:
-		return err
-	case !info.IsDir():
-		return fmt.Errorf("%s is not a directory; move it away", path)
-	default:
-		return nil
-	}
+	return durable.MakeDir(path)
 }
 
 // resolve makes a path absolute and follows its symlinks as far as they lead,

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/linux/durable"
 	"github.com/belay-storage/belay/mounts"
 	"github.com/belay-storage/belay/test/sandbox"
 )
@@ -196,7 +197,7 @@ func TestUnreadableIdentityIsNotAMissingOne(t *testing.T) {
 	for content, words := range map[string]string{
 		"": "damaged", "{}": "damaged", `{"format":1,"no`: "damaged", `{"node":[],"format":3}`: "newer belay",
 	} {
-		must(t, WriteFile(filepath.Join(dir, layout.Identity), []byte(content)))
+		must(t, durable.WriteFile(filepath.Join(dir, layout.Identity), []byte(content)))
 		_, err := ReadIdentity(dir)
 		wantError(t, err, words)
 	}

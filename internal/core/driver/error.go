@@ -1,6 +1,10 @@
 package driver
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/belay-storage/belay/internal/linux/oserr"
+)
 
 // Code sorts a driver's errors by what the caller does about them.
 type Code uint8
@@ -40,11 +44,18 @@ func Kept(err error) bool {
 	return ok && coded.Kept
 }
 
-// CodeOf returns the code in err's chain, or Failed.
+// CodeOf returns the code in err's chain, or Failed. The kernel's packages know
+// no driver, so their two kinds of failure get their codes here.
 func CodeOf(err error) Code {
 	var coded *Error
-	if errors.As(err, &coded) {
+	switch {
+	case errors.As(err, &coded):
 		return coded.Code
+	case errors.As(err, new(oserr.Busy)):
+		return Busy
+	case errors.As(err, new(oserr.Invalid)):
+		return Rejected
+	default:
+		return Failed
 	}
-	return Failed
 }

@@ -8,7 +8,7 @@ import (
 	"os"
 	"reflect"
 
-	"github.com/belay-storage/belay/internal/agent/root"
+	"github.com/belay-storage/belay/internal/linux/durable"
 )
 
 const format = 1
@@ -57,7 +57,7 @@ func (s *Source) remember(next memory) error {
 	}
 	data, err := json.MarshalIndent(next, "", "  ")
 	if err == nil {
-		err = root.WriteFile(s.config.State, append(data, '\n'))
+		err = durable.WriteFile(s.config.State, append(data, '\n'))
 	}
 	s.known, s.saved = next, err == nil
 	return err

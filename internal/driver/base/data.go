@@ -10,6 +10,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/linux/durable"
 )
 
 // maxHandle leaves room for a suffix in a file name of 255 bytes.
@@ -88,12 +89,8 @@ func MakeData(path string) error {
 
 // SyncDir makes a directory's entries durable. A missing one has none.
 func SyncDir(path string) error {
-	dir, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
+	if err := durable.SyncDir(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return nil
 }

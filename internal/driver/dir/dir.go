@@ -66,7 +66,7 @@ func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
 	if err != nil {
 		return err
 	}
-	options, err := mount.BindOptionsOf(base.Hardened(request))
+	options, err := base.BindOptions(base.Hardened(request))
 	if err != nil {
 		return err
 	}

@@ -89,7 +89,7 @@ func (d Driver) Stage(ctx context.Context, request driver.MountRequest) error {
 	if err != nil {
 		return err
 	}
-	options, err := mount.OptionsOf(base.Hardened(driver.MountRequest{Volume: request.Volume}))
+	options, err := base.MountOptions(base.Hardened(driver.MountRequest{Volume: request.Volume}))
 	if err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
 	if err != nil {
 		return err
 	}
-	options, err := mount.OptionsOf(base.Hardened(request))
+	options, err := base.MountOptions(base.Hardened(request))
 	if err != nil {
 		return err
 	}

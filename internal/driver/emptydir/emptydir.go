@@ -37,7 +37,7 @@ func (d Driver) Publish(ctx context.Context, request driver.MountRequest) error 
 	if err != nil {
 		return err
 	}
-	options, err := mount.BindOptionsOf(request)
+	options, err := base.BindOptions(request)
 	if err != nil {
 		return err
 	}
@@ -62,7 +62,7 @@ func (d Driver) Publish(ctx context.Context, request driver.MountRequest) error 
 }
 
 func publishMemory(request driver.MountRequest, limit int64) error {
-	options, err := mount.OptionsOf(request)
+	options, err := base.MountOptions(request)
 	if err != nil {
 		return err
 	}

@@ -37,7 +37,7 @@ func (Driver) Publish(ctx context.Context, request driver.MountRequest) error {
 	if err != nil {
 		return err
 	}
-	options, err := mount.OptionsOf(request)
+	options, err := base.MountOptions(request)
 	if err != nil {
 		return err
 	}

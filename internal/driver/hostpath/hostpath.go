@@ -68,7 +68,7 @@ func (d Driver) Publish(ctx context.Context, request driver.MountRequest) error 
 	if _, known := types[pathType]; !known && pathType != "" {
 		return base.Errorf(driver.Rejected, "%q is not a hostPath type: use one such as Directory, File or Socket", pathType)
 	}
-	options, err := mount.OptionsOf(request)
+	options, err := base.MountOptions(request)
 	if err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func (d Driver) Publish(ctx context.Context, request driver.MountRequest) error 
 }
 
 func (d Driver) bind(source *os.File, kind fs.FileMode, request driver.MountRequest) error {
-	options, err := mount.BindOptionsOf(request)
+	options, err := base.BindOptions(request)
 	switch {
 	case err != nil:
 	case kind == fs.ModeDir:
@@ -131,8 +131,8 @@ func (d Driver) bind(source *os.File, kind fs.FileMode, request driver.MountRequ
 		return err
 	}
 	attributes := request.Volume.Attributes
-	view := mount.View{Propagation: api.Propagation(attributes[builtin.AttrPropagation]), TopOnly: attributes[builtin.AttrTopOnly] == "true"}
-	return attachView(d.guard.root, source, request.TargetPath, options, view)
+	propagation, topOnly := api.Propagation(attributes[builtin.AttrPropagation]), attributes[builtin.AttrTopOnly] == "true"
+	return attachBind(d.guard.root, source, request.TargetPath, options, propagation, topOnly)
 }
 
 // remember makes source's filesystem that of its path, or refuses it.

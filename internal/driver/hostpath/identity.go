@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/agent/points"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/linux/fspath"
+	"github.com/belay-storage/belay/internal/linux/fsuuid"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
 	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/mounts"
@@ -109,7 +109,7 @@ func identify(file *os.File, inside bool) (Identity, error) {
 	}
 	// tmpfs and overlayfs have a UUID too, but a new one at each mount.
 	if unix.Major(m.Device) != 0 && m.Type != "fuseblk" {
-		id.UUID, err = points.FilesystemUUID(fd, m.Type)
+		id.UUID, err = fsuuid.Of(fd, m.Type)
 	}
 	return id, err
 }
@@ -128,7 +128,7 @@ func identifyDevice(file *os.File) (Identity, error) {
 	}
 	var id [16]byte
 	_, err = device.ReadAt(id[:], offset)
-	return Identity{Type: fsType, UUID: fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])}, err
+	return Identity{Type: fsType, UUID: fsuuid.Format(id[:])}, err
 }
 
 // identifyPath describes the filesystem that a path is on, or would be made on.

@@ -11,10 +11,10 @@ import (
 	"sync"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/agent/root"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/linux/durable"
 	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
 )
@@ -61,12 +61,12 @@ func (m memo) write(dir string) error {
 	m.Format = memoFormat
 	data, err := json.MarshalIndent(m, "", "  ")
 	if err == nil {
-		err = root.MakeDir(filepath.Join(dir, layout.Paths))
+		err = durable.MakeDir(filepath.Join(dir, layout.Paths))
 	}
 	if err != nil {
 		return err
 	}
-	return root.WriteFile(memoFile(dir, m.Path, m.Filesystem), append(data, '\n'))
+	return durable.WriteFile(memoFile(dir, m.Path, m.Filesystem), append(data, '\n'))
 }
 
 // firstMemo keeps two first publishes from each writing their own.

@@ -42,35 +42,35 @@ func checkPropagation(path string, holder mounts.Mount, propagation api.Propagat
 		"run `mount --make-rshared %s`, or in a container bind it with rshared", propagation, path, holder.Path, kind, hostconf.Quote(holder.Path))
 }
 
-// tying makes the look for overlaps and the mount one step.
-var tying sync.Mutex
+// attachingPeer makes the check for overlaps and the mount one step.
+var attachingPeer sync.Mutex
 
-// attachView publishes source with a propagation that it is known to allow.
-func attachView(root string, source *os.File, target string, options mount.Options, view mount.View) error {
+// attachBind publishes source with a propagation that it is known to allow.
+func attachBind(root string, source *os.File, target string, options mount.Options, propagation api.Propagation, topOnly bool) error {
 	var holder mounts.Mount
-	if view.Propagation != "" {
+	if propagation != "" {
 		var err error
 		if holder, _, err = mounts.Of(int(source.Fd())); err == nil {
-			err = checkPropagation(source.Name(), holder, view.Propagation)
+			err = checkPropagation(source.Name(), holder, propagation)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	tree, err := mount.CloneView(source, options, view)
+	tree, err := mount.CloneRecursive(source, options, mount.Recursion{Propagation: base.Propagation(propagation), TopOnly: topOnly})
 	if err != nil {
 		return err
 	}
 	defer tree.Close()
-	if view.Propagation != api.Bidirectional {
+	if propagation != api.Bidirectional {
 		return tree.Attach(target)
 	}
-	tying.Lock()
-	defer tying.Unlock()
+	attachingPeer.Lock()
+	defer attachingPeer.Unlock()
 	if err := checkAlone(root, source, holder); err != nil {
 		return err
 	}
-	return tree.AttachTied(target)
+	return tree.AttachPeer(target)
 }
 
 // checkAlone is Busy while another bidirectional target shows a part of source.
@@ -93,7 +93,7 @@ func checkAlone(root string, source *os.File, holder mounts.Mount) error {
 		if filepath.Dir(filepath.Dir(target.Path)) != workloads {
 			continue
 		}
-		if _, err := os.Lstat(target.Path + mount.TiedSuffix); err != nil {
+		if _, err := os.Lstat(target.Path + mount.PeerSuffix); err != nil {
 			continue
 		}
 		for _, m := range table.Under(target.Path) {

@@ -24,7 +24,7 @@ type Driver struct{ base.Unimplemented }
 
 // Publish implements driver.Driver.
 func (Driver) Publish(ctx context.Context, request driver.MountRequest) error {
-	options, err := mount.OptionsOf(request)
+	options, err := base.MountOptions(request)
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,7 @@ import (
 	"sync"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/agent/root"
+	"github.com/belay-storage/belay/internal/linux/durable"
 )
 
 const (
@@ -143,7 +143,7 @@ func (c *catalog) save() {
 	data, err := json.Marshal(c.kept)
 	c.mu.Unlock()
 	if err == nil {
-		err = root.WriteFile(c.path, data)
+		err = durable.WriteFile(c.path, data)
 	}
 	if err != nil {
 		c.log.Warn("the list of Docker's volumes cannot be saved", "error", err)

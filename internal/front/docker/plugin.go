@@ -19,6 +19,7 @@ import (
 	"github.com/belay-storage/belay/client"
 	"github.com/belay-storage/belay/internal/agent/root"
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/linux/durable"
 )
 
 // DefaultSocket is where Docker looks for a plugin named belay.
@@ -63,7 +64,7 @@ func Start(ctx context.Context, config Config) (stop func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := root.MakeDir(filepath.Join(config.Root, layout.Docker)); err != nil {
+	if err := durable.MakeDir(filepath.Join(config.Root, layout.Docker)); err != nil {
 		return nil, err
 	}
 	p := &plugin{Config: config, node: identity.Node}

@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/linux/fault"
 	"github.com/belay-storage/belay/internal/linux/mount"
+	"github.com/belay-storage/belay/internal/linux/oserr"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -189,7 +189,7 @@ func (p point) withdraw(ctx context.Context) error {
 
 func (p point) unbind(ctx context.Context, w watch) error {
 	fault.Point("docker.unbind.before")
-	if err := mount.UnmountAll(ctx, p.path()); driver.CodeOf(err) == driver.Busy {
+	if err := mount.UnmountAll(ctx, p.path()); errors.As(err, new(oserr.Busy)) {
 		return inUse(err.Error())
 	} else if err != nil {
 		return err

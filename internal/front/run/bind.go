@@ -11,6 +11,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/linux/mount"
 )
 
@@ -49,7 +50,7 @@ func (b bind) attach(ctx context.Context, c *client.Client, child *child) (top i
 	if err != nil {
 		return top, err
 	}
-	tree, err := cloneMount(path, b.ReadOnly, mount.View{Propagation: b.Propagation, TopOnly: b.Recursion == api.RecursionDisabled})
+	tree, err := cloneMount(path, b.ReadOnly, mount.Recursion{Propagation: base.Propagation(b.Propagation), TopOnly: b.Recursion == api.RecursionDisabled})
 	if err != nil {
 		return top, fmt.Errorf("%s: %w", b, err)
 	}
@@ -88,7 +89,7 @@ func (b bind) confirm(ctx context.Context, c *client.Client, attached inode) err
 
 // cloneMount checks and copies through one descriptor, so an unmount between
 // the two cannot turn the copy into one of a bare directory.
-func cloneMount(path string, readOnly bool, view mount.View) (*mount.Tree, error) {
+func cloneMount(path string, readOnly bool, recursion mount.Recursion) (*mount.Tree, error) {
 	source, err := mount.Open(path, unix.O_NOFOLLOW)
 	if err != nil {
 		return nil, err
@@ -102,7 +103,7 @@ func cloneMount(path string, readOnly bool, view mount.View) (*mount.Tree, error
 		return nil, fmt.Errorf("nothing is mounted at %s, as this process sees it\nrun it in the mount namespace that belay serves", path)
 	}
 	if !readOnly {
-		return mount.CloneView(source, mount.Options{}, view)
+		return mount.CloneRecursive(source, mount.Options{}, recursion)
 	}
 	if stat.Mode&unix.S_IFMT == unix.S_IFBLK {
 		// A read-only mount does not stop writes to a device.
@@ -111,7 +112,7 @@ func cloneMount(path string, readOnly bool, view mount.View) (*mount.Tree, error
 			return nil, errors.New("its device is writable, and no mount can make a device read-only\nuse it read-only everywhere, or writable")
 		}
 	}
-	return mount.CloneView(source, mount.Options{Set: unix.MOUNT_ATTR_RDONLY}, view)
+	return mount.CloneRecursive(source, mount.Options{Set: unix.MOUNT_ATTR_RDONLY}, recursion)
 }
 
 // examine asks the kernel and not the filesystem, which may hang.

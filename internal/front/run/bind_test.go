@@ -9,7 +9,7 @@ import (
 )
 
 func TestBareDirectoryIsNeverBound(t *testing.T) {
-	if _, err := cloneMount(sandbox.Dir(t), false, mount.View{}); err == nil || !strings.Contains(err.Error(), "nothing is mounted") {
+	if _, err := cloneMount(sandbox.Dir(t), false, mount.Recursion{}); err == nil || !strings.Contains(err.Error(), "nothing is mounted") {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -141,7 +141,7 @@ func clearView(view mounts.Mount, dir string) error {
 	slices.SortFunc(outer, func(a, b mounts.Mount) int { return len(a.Path) - len(b.Path) })
 	for _, m := range outer {
 		for err = nil; err == nil; {
-			err = unix.Unmount(m.Path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+			err = mount.UnmountTop(m.Path, mount.How{Lazy: true, TrustPath: true})
 		}
 		if !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
 			return &fs.PathError{Op: "unmount", Path: m.Path, Err: err}

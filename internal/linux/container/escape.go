@@ -3,14 +3,13 @@ package container
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -26,11 +25,11 @@ func mountsEscape(root string) (escapes bool, err error) {
 	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return false, err
 	}
-	_ = unix.Unmount(dir, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) // that of a belay that was killed
+	_ = mount.UnmountTop(dir, mount.How{Lazy: true, TrustPath: true}) // that of a belay that was killed
 	if err := unix.Mount("belay-probe", dir, "tmpfs", unix.MS_RDONLY, ""); err != nil {
 		return false, &fs.PathError{Op: "mount on", Path: dir, Err: err}
 	}
-	defer func() { err = errors.Join(err, unix.Unmount(dir, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)) }()
+	defer func() { err = errors.Join(err, mount.UnmountTop(dir, mount.How{Lazy: true, TrustPath: true})) }()
 	probe, _, err := mounts.At(dir)
 	if err != nil || probe.Shared == 0 {
 		return false, err
@@ -65,43 +64,13 @@ func peersOf(scan *mounts.Scan, probe mounts.Mount) []mounts.Entry {
 	return peers
 }
 
-// makePrivate enters the mount's namespace on a thread that ends with the call.
 func makePrivate(peer mounts.Entry) error {
-	result := make(chan error, 1)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() == unix.Getpid() {
-			// The main thread never exits, and /proc/self shows its namespace.
-			defer runtime.UnlockOSThread()
-			result <- makePrivate(peer)
-			return
-		}
-		result <- makePrivateInside(peer)
-	}()
-	return <-result
-}
-
-func makePrivateInside(peer mounts.Entry) error {
-	if !peer.Namespace.Self {
-		if len(peer.Namespace.Processes) == 0 {
-			return errors.New("its namespace has no process")
-		}
-		namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/mnt", peer.Namespace.Processes[0].PID))
+	return mount.InNamespace(peer.Namespace, func(proc mount.Proc) error {
+		fd, err := proc.OpenMount(peer.Mount.Path, peer.Mount.ID)
 		if err != nil {
 			return err
 		}
-		defer namespace.Close()
-		if err := unix.Unshare(unix.CLONE_FS); err != nil {
-			return err
-		}
-		if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNS); err != nil {
-			return err
-		}
-	}
-	var stat unix.Statx_t
-	err := unix.Statx(unix.AT_FDCWD, peer.Mount.Path, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_DONT_SYNC, unix.STATX_MNT_ID, &stat)
-	if err != nil || stat.Mnt_id != uint64(peer.Mount.ID) {
-		return errors.Join(errors.New("its path leads to another mount"), err)
-	}
-	return unix.Mount("", peer.Mount.Path, "", unix.MS_PRIVATE, "")
+		unix.Close(fd)
+		return unix.Mount("", peer.Mount.Path, "", unix.MS_PRIVATE, "")
+	})
 }

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -157,4 +158,19 @@ func IsMounted(path string) bool {
 	default:
 		return errors.Is(err, unix.EXDEV)
 	}
+}
+
+// CheckMounted refuses a path that is meant to be on a disk which is missing.
+// What was written there would fill the wrong disk, and vanish when the right one came.
+func CheckMounted(path string, configured []Mount) error {
+	for _, want := range configured {
+		if want.Manual {
+			continue
+		}
+		want.Point = Toward(want.Point, path)
+		if fspath.Contains(want.Point, path) && !IsMounted(want.Point) {
+			return fmt.Errorf("%s, but nothing is mounted there; mount it (%s) and try again", want, want.Command())
+		}
+	}
+	return nil
 }

@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/linux/oserr"
 )
 
 var devicePath = regexp.MustCompile(`^/dev/loop\d+$`)
@@ -107,7 +107,7 @@ func Attach(image *os.File, tag Tag) (*Device, error) {
 		return device, err
 	}
 	if locked != nil {
-		return nil, &driver.Error{Code: driver.Busy, Message: fmt.Sprintf("cannot lock %s, which another process may be attaching: %v", image.Name(), locked)}
+		return nil, oserr.Busyf("cannot lock %s, which another process may be attaching: %v", image.Name(), locked)
 	}
 	if device, err := tag.attach(image); device != nil || err != nil {
 		return device, err

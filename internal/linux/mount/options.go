@@ -5,8 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/core/driver"
-	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/linux/oserr"
 )
 
 // Options is a list of mount options, sorted by what they apply to.
@@ -57,16 +56,15 @@ func Split(lists []string) ([]string, error) {
 			}
 		}
 		if quoted {
-			return nil, base.Errorf(driver.Rejected, "mount option %s lacks its closing quote", list)
+			return nil, oserr.Invalidf("mount option %s lacks its closing quote", list)
 		}
 	}
 	return options, nil
 }
 
-// OptionsOf returns the options of a request. A later one overrides an earlier
-// one, and nothing overrides a request to be read-only.
-func OptionsOf(request driver.MountRequest) (Options, error) {
-	list, err := Split(request.Volume.MountOptions)
+// ParseOptions sorts mount options. A later one overrides an earlier one.
+func ParseOptions(lists []string) (Options, error) {
+	list, err := Split(lists)
 	if err != nil {
 		return Options{}, err
 	}
@@ -79,28 +77,13 @@ func OptionsOf(request driver.MountRequest) (Options, error) {
 			// A bind keeps its source's restrictions; only the atime mode is replaced.
 			options.Clear |= flag.mask & unix.MOUNT_ATTR__ATIME
 		case name == "source" || name == "bind" || name == "rbind" || name == "remount" || name == "move":
-			return Options{}, base.Errorf(driver.Rejected, "mount option %s would change what is mounted: remove it", name)
+			return Options{}, oserr.Invalidf("mount option %s would change what is mounted: remove it", name)
 		default:
 			options.Filesystem = append(options.Filesystem, option)
 		}
 	}
-	if request.ReadOnly || request.Volume.ReadOnly {
-		options.Set |= unix.MOUNT_ATTR_RDONLY
-	}
-	return options, nil
-}
 
-// BindOptionsOf is OptionsOf for a volume that has no filesystem of its own.
-// It passes over an SELinux context, and refuses other options of a filesystem.
-func BindOptionsOf(request driver.MountRequest) (Options, error) {
-	options, err := OptionsOf(request)
-	for _, option := range options.Filesystem {
-		if !strings.HasPrefix(option, "context=") {
-			return Options{}, base.Errorf(driver.Rejected,
-				"mount option %s does not apply to a %s volume, which is a bind mount: remove it", option, request.Volume.Driver)
-		}
-	}
-	return options, err
+	return options, nil
 }
 
 // ReadOnly reports whether the options forbid writing.

@@ -8,8 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/core/driver"
-	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/linux/oserr"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -33,7 +32,7 @@ func On(path string) (*mounts.Mount, error) {
 func Published(target string, options Options) (*mounts.Mount, error) {
 	m, err := On(target)
 	if m != nil && options.ReadOnly() && !m.ReadOnly() {
-		return nil, base.Errorf(driver.Rejected, "%s is mounted writable, and is now wanted read-only: release it first", target)
+		return nil, oserr.Invalidf("%s is mounted writable, and is now wanted read-only: release it first", target)
 	}
 	return m, err
 }

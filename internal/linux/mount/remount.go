@@ -2,7 +2,6 @@ package mount
 
 import (
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -45,7 +44,7 @@ func (t *Tree) changeByRemount(attr unix.MountAttr) error {
 		t.Close()
 		t.fd = fd
 		// The namespace ends a moment later, and a scan must not take this for a user.
-		return unix.Unmount(point, unix.MNT_DETACH)
+		return UnmountTop(point, How{Lazy: true, TrustPath: true})
 	})
 }
 
@@ -95,28 +94,4 @@ func remountFlags(attr uint64) (flags uintptr) {
 		flags |= unix.MS_RELATIME
 	}
 	return flags
-}
-
-// inScratchNamespace runs do on a thread in a mount namespace from which no
-// event propagates. Both end with the call.
-func inScratchNamespace(do func() error) error {
-	result := make(chan error, 1)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() == unix.Getpid() {
-			// The main thread never exits, and /proc/self shows its namespace.
-			defer runtime.UnlockOSThread()
-			result <- inScratchNamespace(do)
-			return
-		}
-		err := unix.Unshare(unix.CLONE_NEWNS)
-		if err == nil {
-			err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "")
-		}
-		if err == nil {
-			err = do()
-		}
-		result <- err
-	}()
-	return <-result
 }

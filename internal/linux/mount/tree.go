@@ -15,9 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
-	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/linux/oserr"
 )
 
 const cloneFlags = unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC | unix.AT_EMPTY_PATH
@@ -61,9 +59,9 @@ func Clone(source *os.File, options Options) (*Tree, error) {
 // read-only, for they would arrive writable.
 func CloneAll(source *os.File, options Options) (*Tree, error) {
 	if options.ReadOnly() {
-		return CloneView(source, options, View{})
+		return CloneRecursive(source, options, Recursion{})
 	}
-	return CloneView(source, options, View{Propagation: api.HostToContainer})
+	return CloneRecursive(source, options, Recursion{Propagation: Slave})
 }
 
 func checkBindable(source *os.File) error {
@@ -109,10 +107,10 @@ func New(fsType, source string, options Options, wishes ...string) (*Tree, error
 	}
 	for _, option := range append([]string{"source=" + source}, options.Filesystem...) {
 		if err := configure(config, option); err != nil && strings.HasPrefix(option, "context=") {
-			return nil, base.Errorf(driver.Failed, "%s refuses mount option %s: %v; the SELinux policy does not define the label; "+
+			return nil, fmt.Errorf("%s refuses mount option %s: %w; the SELinux policy does not define the label; "+
 				"install a policy that has its type, or set seLinuxOptions.type", fsType, option, err)
 		} else if err != nil {
-			return nil, base.Errorf(driver.Rejected, "%s refuses mount option %s: %v%s", fsType, option, err, complaints(config))
+			return nil, oserr.Invalidf("%s refuses mount option %s: %v%s", fsType, option, err, complaints(config))
 		}
 	}
 	if err := unix.FsconfigCreate(config); err != nil {

@@ -5,8 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/belay-storage/belay/internal/core/driver"
-	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/linux/oserr"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -55,9 +54,9 @@ func RefuseBound(ctx context.Context, node *os.File) error {
 	where, err := findMount(ctx, func(m mounts.Mount) bool { return m.Origin() == place })
 	switch {
 	case where != "":
-		return base.Errorf(driver.Busy, "%s is in use by %s", node.Name(), where)
+		return oserr.Busyf("%s is in use by %s", node.Name(), where)
 	case err != nil:
-		return base.Errorf(driver.Busy, "cannot tell whether %s is in use: %v", node.Name(), err)
+		return oserr.Busyf("cannot tell whether %s is in use: %v", node.Name(), err)
 	default:
 		return nil
 	}

@@ -17,9 +17,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/belay-storage/belay/internal/agent/nodekey"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/store/nodekey"
 )
 
 // sealingKey is a stored key. It has a copy under the name of each public key.

@@ -5,11 +5,11 @@ import (
 	"testing"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/agent/nodekey"
 	"github.com/belay-storage/belay/internal/core/cluster"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/internal/store/local/memory"
+	"github.com/belay-storage/belay/internal/store/nodekey"
 )
 
 type site struct {

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/internal/linux/treewalk"
 	"github.com/belay-storage/belay/mounts"
 	"github.com/belay-storage/belay/rmtree"
@@ -48,9 +49,9 @@ func (t *task) surveyMemory(ctx context.Context, plan *unmountPlan, views []moun
 	for _, m := range views {
 		// The way to it may lead through a mount that hangs.
 		found, err := bounded(ctx, m, func() (survey, error) {
-			fd, err := ownProc.openMount(unix.AT_FDCWD, m.Path, m)
+			fd, err := mount.OwnProc.OpenMount(m.Path, m.ID)
 			if err != nil {
-				return survey{}, errMountChanged
+				return survey{}, mount.ErrReplaced
 			}
 			bare, err := treewalk.OpenBare(fd)
 			unix.Close(fd)
@@ -65,7 +66,7 @@ func (t *task) surveyMemory(ctx context.Context, plan *unmountPlan, views []moun
 			return found, nil
 		case errors.Is(err, errStuck):
 			return survey{}, new(keep(plan.show(m), Stuck, mounts.Process{}, "it cannot be reached; revive or abort the filesystem that hangs"))
-		case !errors.Is(err, errMountChanged):
+		case !errors.Is(err, mount.ErrReplaced):
 			return survey{}, new(keepUnseen(plan.show(m), err))
 		}
 	}

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/agent/root"
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
 	"github.com/belay-storage/belay/internal/linux/treewalk"
 	"github.com/belay-storage/belay/mounts"
@@ -98,7 +98,7 @@ func (r route) inPool() bool {
 
 func hasPoolMark(dir int) bool {
 	names, _ := listNames(dir) // A directory that may not be listed proves nothing.
-	return slices.ContainsFunc(names, root.IsPoolMark)
+	return slices.ContainsFunc(names, pool.IsMark)
 }
 
 func isKubeletRoot(dir int) bool {

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/agent/root"
+	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/linux/treewalk"
 	"github.com/belay-storage/belay/mounts"
 )
@@ -91,7 +91,7 @@ func (s *surveyor) File(at int, parent *surveyDir, name string) error {
 		return err
 	}
 	defer unix.Close(fd)
-	if root.IsPoolMark(name) && parent.Parent != nil && !parent.State.inRoot {
+	if pool.IsMark(name) && parent.Parent != nil && !parent.State.inRoot {
 		s.note(&s.roots, errPool.keep(pathOf(parent.Parent, parent.Name)))
 	}
 	kind, err := s.measure(fd, parent)

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/mounts"
 	"github.com/belay-storage/belay/rmtree"
 )
@@ -122,13 +123,13 @@ func (p *unmountPlan) unmountWithCopies(ctx context.Context, step mounts.Entry) 
 func (p *unmountPlan) unmount(ctx context.Context, e mounts.Entry) error {
 	shield, shielded := p.shield(e.Mount)
 	_, err := bounded(ctx, e.Mount, func() (none struct{}, err error) {
-		err = inNamespace(e.Namespace, func(proc procDir) error {
+		err = mount.InNamespace(e.Namespace, func(proc mount.Proc) error {
 			if shielded {
-				if err := proc.makeSlave(shield); err != nil {
+				if err := proc.MakeSlave(shield.Path, shield.ID); err != nil {
 					return err
 				}
 			}
-			return proc.unmount(e.Mount)
+			return mount.UnmountTop(e.Mount.Path, mount.How{ID: e.Mount.ID, Retry: 20 * time.Millisecond, Proc: proc})
 		})
 		if err != nil && isGone(e) {
 			return none, nil

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -16,6 +14,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/loop"
+	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/internal/linux/treewalk"
 	"github.com/belay-storage/belay/internal/linux/worker"
 	"github.com/belay-storage/belay/mounts"
@@ -32,10 +31,18 @@ var (
 // process from exiting, so it runs in a worker.
 var unmounter = worker.Register(worker.Kind{Name: "belay-unmount", Run: runUnmounter})
 
+// strength is what an unmount does about a mount that is busy.
+type strength string
+
+const (
+	gentle strength = "gentle"
+	forced strength = "forced"
+	lazy   strength = "lazy"
+)
+
 // runUnmounter gives the number of the unmount's error as its exit status.
 func runUnmounter(_ *net.UnixConn, args []string) int {
-	flags, _ := strconv.Atoi(args[2])
-	err := unmountHere(args[0], args[1], flags)
+	err := unmountHere(args[0], args[1], strength(args[2]))
 	if err == nil {
 		return 0
 	}
@@ -58,7 +65,7 @@ func unmountOther(ctx context.Context, s *site, sites []*site, m mounts.Mount, v
 			shield = top.Path
 		}
 	}
-	err := unmountAside(ctx, m.Path, shield, 0)
+	err := unmountAside(ctx, m.Path, shield, gentle)
 	kind, _, _ := strings.Cut(m.Type, ".")
 	if !errors.Is(err, unix.EBUSY) || !slices.Contains(servedTypes, kind) {
 		return err
@@ -70,7 +77,7 @@ func unmountOther(ctx context.Context, s *site, sites []*site, m mounts.Mount, v
 	}
 	// Force would fail the requests of the filesystem's other mounts.
 	if v.isAlone(func(other mounts.Mount) bool { return other.Device == m.Device }) {
-		err = unmountAside(ctx, m.Path, "", unix.MNT_FORCE)
+		err = unmountAside(ctx, m.Path, "", forced)
 	}
 	switch {
 	case !errors.Is(err, unix.EBUSY):
@@ -79,7 +86,7 @@ func unmountOther(ctx context.Context, s *site, sites []*site, m mounts.Mount, v
 		return fmt.Errorf("%w, and a lazy unmount could hide a writer from the steps that follow; bring its server back, or reboot", err)
 	default:
 		// A killed process keeps its descriptors while any thread is stuck on another mount.
-		return unmountAside(ctx, m.Path, "", unix.MNT_DETACH)
+		return unmountAside(ctx, m.Path, "", lazy)
 	}
 }
 
@@ -109,8 +116,8 @@ func (s *site) mayDetach(m mounts.Mount, sites []*site) bool {
 }
 
 // unmountAside unmounts in a process of its own.
-func unmountAside(ctx context.Context, path, shield string, flags int) error {
-	process, err := unmounter.Start(path, shield, strconv.Itoa(flags))
+func unmountAside(ctx context.Context, path, shield string, how strength) error {
+	process, err := unmounter.Start(path, shield, string(how))
 	if err != nil {
 		return err
 	}
@@ -132,35 +139,13 @@ func unmountAside(ctx context.Context, path, shield string, flags int) error {
 	}
 }
 
-// unmountHere tries more than once, since a passing look makes a mount busy.
-func unmountHere(path, shield string, flags int) error {
+func unmountHere(path, shield string, how strength) error {
 	if shield != "" {
-		top, err := openExactly(shield)
-		if err == nil {
-			err = unix.Mount("", top, "", unix.MS_SLAVE|unix.MS_REC, "")
-		}
-		if err != nil {
+		if err := mount.OwnProc.MakeSlave(shield, 0); err != nil {
 			return err
 		}
 	}
-	parent, err := openExactly(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	for range 5 {
-		err = unix.Unmount(parent+"/"+filepath.Base(path), flags|unix.UMOUNT_NOFOLLOW)
-		if !errors.Is(err, unix.EBUSY) {
-			break
-		}
-		time.Sleep(100 * time.Millisecond)
-	}
-	return err
-}
-
-// openExactly follows no symlink: a pod can plant one that leads to the host's mounts.
-func openExactly(dir string) (string, error) {
-	fd, err := unix.Openat2(unix.AT_FDCWD, dir, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
-	return treewalk.ProcPath(fd), err
+	return mount.UnmountTop(path, mount.How{Retry: 400 * time.Millisecond, Force: how == forced, Lazy: how == lazy})
 }
 
 // releasePin detaches the loop devices with which kubelet keeps a raw volume open.

@@ -12,9 +12,9 @@ import (
 	"syscall"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/agent/root"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/linux/durable"
 	"github.com/belay-storage/belay/internal/store/local/boltfile"
 )
 
@@ -76,7 +76,7 @@ func erase(path string) error {
 	}
 	// Another name of the file may be a store that is in use.
 	if info.Sys().(*syscall.Stat_t).Nlink > 1 {
-		if err := root.WriteFile(path, content); err != nil {
+		if err := durable.WriteFile(path, content); err != nil {
 			return err
 		}
 	}

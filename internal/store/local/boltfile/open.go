@@ -15,6 +15,7 @@ import (
 	"go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/linux/durable"
 	"github.com/belay-storage/belay/internal/linux/fault"
 )
 
@@ -262,13 +263,7 @@ func keep(path, label string) (string, error) {
 	}
 }
 
-func syncParent(path string) error {
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}
+func syncParent(path string) error { return durable.SyncDir(filepath.Dir(path)) }
 
 // Close releases the file. It may be called more than once.
 func (f *File) Close() error {

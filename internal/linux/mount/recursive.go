@@ -11,32 +11,42 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/driver"
-	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/linux/oserr"
 	"github.com/belay-storage/belay/mounts"
 )
 
-// TiedSuffix names the empty file beside a mount point that says that its tree
+// PeerSuffix names the empty file beside a mount point that says that its tree
 // is a peer of the host's mounts. It is made before the mount, and goes after.
-const TiedSuffix = ".tied"
+const PeerSuffix = ".tied"
 
-// View is how a bind follows its source.
-type View struct {
-	Propagation api.Propagation
-	// TopOnly keeps a wish to be read-only from the mounts beneath the source.
+// Propagation is which mount events pass between a bind and its source.
+type Propagation uint8
+
+const (
+	// Private passes no event.
+	Private Propagation = iota
+	// Slave passes the source's events to the bind.
+	Slave
+	// Peer passes events both ways.
+	Peer
+)
+
+// Recursion is how a recursive bind treats the mounts beneath its source.
+type Recursion struct {
+	Propagation Propagation
+	// TopOnly leaves them writable in a bind that is read-only.
 	TopOnly bool
 }
 
-// CloneView returns a bind of source and of the mounts beneath it. One that is
-// Bidirectional goes on a point of the root only by AttachTied.
-func CloneView(source *os.File, options Options, view View) (*Tree, error) {
+// CloneRecursive returns a bind of source and of the mounts beneath it. Attach a
+// Peer with AttachPeer, so that it can be removed without harm to its source.
+func CloneRecursive(source *os.File, options Options, recursion Recursion) (*Tree, error) {
 	if err := checkBindable(source); err != nil {
 		return nil, err
 	}
-	// A clone starts as a peer, which is what Bidirectional is.
-	propagation := map[api.Propagation]uint64{"": unix.MS_PRIVATE, api.HostToContainer: unix.MS_SLAVE}[view.Propagation]
-	if !view.TopOnly || !options.ReadOnly() {
+	// A clone starts as a peer, so that needs no flag.
+	propagation := map[Propagation]uint64{Private: unix.MS_PRIVATE, Slave: unix.MS_SLAVE, Peer: 0}[recursion.Propagation]
+	if !recursion.TopOnly || !options.ReadOnly() {
 		return clone(source, options, unix.AT_RECURSIVE, propagation)
 	}
 	options.Set &^= unix.MOUNT_ATTR_RDONLY
@@ -46,24 +56,24 @@ func CloneView(source *os.File, options Options, view View) (*Tree, error) {
 	}
 	if err := unix.MountSetattr(tree.fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
 		tree.Close()
-		return nil, base.Errorf(driver.Rejected, "recursiveReadOnly: Disabled needs Linux 5.12 (mount_setattr: %v): leave it out", err)
+		return nil, oserr.Invalidf("recursiveReadOnly: Disabled needs Linux 5.12 (mount_setattr: %v): leave it out", err)
 	}
 	return tree, nil
 }
 
-// AttachTied is Attach for a tree that is a peer of the host's mounts.
-func (t *Tree) AttachTied(target string) error {
-	if err := MakePoint(target+TiedSuffix, false); err != nil {
+// AttachPeer is Attach for a tree that is a peer of the host's mounts.
+func (t *Tree) AttachPeer(target string) error {
+	if err := MakePoint(target+PeerSuffix, false); err != nil {
 		return err
 	}
 	return t.Attach(target)
 }
 
-// untie removes a tree from AttachTied. An unmount in it would take the host's
+// detachPeer removes a tree from AttachPeer. An unmount in it would take the host's
 // own mounts with it, and making it private first would strand its copies in
 // other namespaces. But removing a mount point, from a namespace where it is
 // none, detaches its mounts everywhere in one step and propagates nothing.
-func untie(ctx context.Context, path string) error {
+func detachPeer(ctx context.Context, path string) error {
 	if err := checkUnused(ctx, path); err != nil {
 		return err
 	}
@@ -88,19 +98,19 @@ func untie(ctx context.Context, path string) error {
 		return fmt.Errorf("detach the bidirectional mount at %s: %w; without disturbing the host's mounts, "+
 			"`mount --make-rprivate %[1]s && umount -R %[1]s` removes it", path, err)
 	}
-	return os.Remove(path + TiedSuffix)
+	return os.Remove(path + PeerSuffix)
 }
 
 // dropCopies unmounts, in a scratch namespace, what is at each path with a suffix.
 func dropCopies(suffix string) error {
 	table, err := mounts.Read()
 	for _, m := range table {
-		for strings.HasSuffix(m.Path, suffix) && unix.Unmount(m.Path, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) == nil {
+		for strings.HasSuffix(m.Path, suffix) && UnmountTop(m.Path, How{Lazy: true}) == nil {
 			continue
 		}
 	}
 	// No path leads to a copy that is covered. A user namespace refuses this.
-	_ = unix.Unmount("/", unix.MNT_DETACH)
+	_ = UnmountTop("/", How{Lazy: true, TrustPath: true})
 	return err
 }
 
@@ -119,7 +129,7 @@ func checkUnused(ctx context.Context, path string) error {
 	}
 	for _, m := range under {
 		if uses := usage.OfMount(m); len(uses) > 0 {
-			return base.Errorf(driver.Busy, "%s is in use by %s", path, uses[0])
+			return oserr.Busyf("%s is in use by %s", path, uses[0])
 		}
 	}
 	return nil

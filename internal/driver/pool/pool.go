@@ -1,4 +1,6 @@
-package root
+// Package pool remembers which disks hold a root's built-in volumes, so that a
+// disk which is missing is never taken for an empty one.
+package pool
 
 import (
 	"crypto/rand"
@@ -18,6 +20,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/linux/durable"
 	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
 )
@@ -77,6 +80,11 @@ func (p poolDir) separate() bool {
 	}
 	_, err := os.Readlink(p.path())
 	return err == nil
+}
+
+func (p poolDir) isEmpty() bool {
+	entries, _ := os.ReadDir(p.path())
+	return len(entries) == 0
 }
 
 // memo returns nil if the directory has not been used.
@@ -166,11 +174,12 @@ func (p poolDir) checkConfigured(manual bool) error {
 	path := hostconf.Resolve(p.path())
 	var own []hostconf.Mount
 	for _, m := range all {
-		if m.Manual = m.Manual && !manual; !fspath.Contains(hostconf.Toward(m.Point, path), p.root) {
+		m.Manual = m.Manual && !manual
+		if !fspath.Contains(hostconf.Toward(m.Point, path), p.root) {
 			own = append(own, m)
 		}
 	}
-	return checkMounted(path, own)
+	return hostconf.CheckMounted(path, own)
 }
 
 // remember takes the directory as it is now. If two do so at once, each leaves
@@ -179,23 +188,23 @@ func (p poolDir) remember() (poolMemo, error) {
 	m := poolMemo{Format: poolFormat}
 	if p.separate() {
 		m.Mark = markPrefix + strings.ToLower(rand.Text()[:16])
-		if err := WriteFile(filepath.Join(p.path(), m.Mark), nil); err != nil {
+		if err := durable.WriteFile(filepath.Join(p.path(), m.Mark), nil); err != nil {
 			return m, err
 		}
 	}
 	data, err := json.Marshal(m)
 	if err == nil {
-		err = MakeDir(filepath.Dir(p.memoFile()))
+		err = durable.MakeDir(filepath.Dir(p.memoFile()))
 	}
 	if err != nil {
 		return m, err
 	}
-	return m, WriteFile(p.memoFile(), append(data, '\n'))
+	return m, durable.WriteFile(p.memoFile(), append(data, '\n'))
 }
 
-// CheckPool fails while a disk that holds a root's volumes is missing. It
+// Check fails while a disk that holds a root's volumes is missing. It
 // changes nothing, and can block on a hung mount.
-func CheckPool(root string) error {
+func Check(root string) error {
 	for _, p := range poolDirs(root) {
 		if _, err := p.check(); err != nil {
 			return err
@@ -204,9 +213,9 @@ func CheckPool(root string) error {
 	return nil
 }
 
-// UsePool is CheckPool for one kind of volume. At the first use it remembers
+// Use is Check for one kind of volume. At the first use it remembers
 // where the pool is.
-func UsePool(root, kind string) error {
+func Use(root, kind string) error {
 	for _, p := range poolDirs(root, kind) {
 		known, err := p.check()
 		if err == nil && !known {
@@ -220,15 +229,15 @@ func UsePool(root, kind string) error {
 	return nil
 }
 
-// learnPool remembers a pool that has a disk or data before its first use. What
-// it cannot do, the next UsePool does or reports.
-func learnPool(root string) {
+// Learn remembers a pool that has a disk or data before its first use. What
+// it cannot do, the next Use does or reports.
+func Learn(root string) {
 	// Only the first start looks into the pool, since its mount may hang.
 	if m, err := (poolDir{root: root}).memo(); m != nil || err != nil {
 		return
 	}
 	for _, p := range poolDirs(root) {
-		if !p.separate() && !hasEntries(p.path(), "") {
+		if !p.separate() && p.isEmpty() {
 			continue
 		}
 		known, err := p.check()
@@ -241,9 +250,9 @@ func learnPool(root string) {
 	}
 }
 
-// AcceptPool takes what is now at the pool's directories at or beneath top. It
+// Accept takes what is now at the pool's directories at or beneath top. It
 // returns nothing if none of those has been used.
-func AcceptPool(root, top string) ([]api.Acceptance, error) {
+func Accept(root, top string) ([]api.Acceptance, error) {
 	var done []api.Acceptance
 	for _, p := range poolDirs(root) {
 		if !fspath.Contains(top, p.path()) && !fspath.Contains(hostconf.Resolve(top), hostconf.Resolve(p.path())) {
@@ -273,3 +282,7 @@ func AcceptPool(root, top string) ([]api.Acceptance, error) {
 	}
 	return done, nil
 }
+
+// IsMark reports whether a file's name shows that its directory is a pool
+// which is mounted or linked into some root.
+func IsMark(name string) bool { return strings.HasPrefix(name, markPrefix) }

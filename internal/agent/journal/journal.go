@@ -32,3 +32,6 @@ func (j *Journal) Close() error { return j.file.Close() }
 // Count returns how many records a journal holds, and zero if it is missing.
 // It takes no lock, so the journal may be open elsewhere.
 func Count(path string) (int, error) { return boltfile.Count(path) }
+
+// Writable waits for the write in flight, and fails if the journal takes no more.
+func (j *Journal) Writable() error { return j.file.Writable() }

@@ -41,7 +41,7 @@ func Of(pid int) (api.Owner, *os.File, error) {
 	return api.Owner{Boot: boot, MountNamespace: mounts.inode, MountNamespaceID: mounts.id, PIDNamespace: pids}, file, nil
 }
 
-// Verdict is what is known of one owner. With an error, nothing is.
+// Verdict says whether an owner is alive. If Err is set, that is unknown.
 type Verdict struct {
 	Alive bool
 	Err   error
@@ -52,7 +52,7 @@ type Verdict struct {
 func Check(owners []api.Owner) []Verdict {
 	verdicts := make([]Verdict, len(owners))
 	boot, err := root.BootID()
-	var found *census
+	var found *processScan
 	for i, owner := range owners {
 		switch {
 		case err != nil:
@@ -61,7 +61,7 @@ func Check(owners []api.Owner) []Verdict {
 			verdicts[i].Err = errors.New("the owner names no boot or no namespace")
 		case owner.Boot == boot:
 			if found == nil {
-				found = takeCensus(owners)
+				found = scanProcesses(owners)
 			}
 			verdicts[i] = found.verdict(owner)
 		}
@@ -70,16 +70,16 @@ func Check(owners []api.Owner) []Verdict {
 }
 
 // Processes returns those in the owner's namespace that the caller may look
-// at, as it may at any that it started. The error is ErrRestless if there may
+// at, as it may at any that it started. The error is ErrUnsettled if there may
 // be more.
 func Processes(owner api.Owner) ([]int, error) {
-	found := takeCensus([]api.Owner{owner})
+	found := scanProcesses([]api.Owner{owner})
 	return found.members(owner), found.failure
 }
 
 // Has reports whether a process is in the owner's namespace.
 func Has(owner api.Owner, pid int) bool {
-	c := newCensus([]api.Owner{owner})
+	c := newProcessScan([]api.Owner{owner})
 	c.visit(pid)
 	return slices.Contains(c.members(owner), pid)
 }

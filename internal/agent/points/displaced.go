@@ -7,7 +7,8 @@ import (
 	"github.com/belay-storage/belay/internal/driver/disk"
 )
 
-// checkPlace overrules a sighting if the volume is displaced.
+// checkPlace changes a probe's result to Displaced if the volume's data has been moved or
+// removed.
 func (h *Host) checkPlace(p *pinned, expect node.Expectation, sighting node.Sighting) (node.Sighting, error) {
 	trouble, err := h.displaced(p, expect)
 	if trouble != "" {
@@ -16,8 +17,8 @@ func (h *Host) checkPlace(p *pinned, expect node.Expectation, sighting node.Sigh
 	return sighting, err
 }
 
-// displaced says what to do if a built-in volume's mount shows data that is no
-// longer at its place in the pool, and is otherwise empty.
+// displaced returns advice if a built-in volume's mount shows data that is no longer at
+// its path in the pool. Otherwise it returns nothing.
 func (h *Host) displaced(p *pinned, expect node.Expectation) (string, error) {
 	if expect.Driver == builtin.Dir && p.mounted {
 		return dir.Driver{Root: h.root}.Displaced(expect.Handle, p.mount), nil

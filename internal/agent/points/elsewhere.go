@@ -10,8 +10,8 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// elsewhere looks in other namespaces for a mount that a driver claims to have
-// made. Its answer goes on from "nothing is mounted at PATH".
+// elsewhere looks in other namespaces for a mount that a driver claims to have made. Its
+// result continues the sentence "nothing is mounted at PATH".
 func (h *Host) elsewhere(ctx context.Context, point layout.Point) string {
 	advice := fmt.Sprintf("run the driver with -v %s:%[1]s:rshared (Kubernetes: mountPropagation: Bidirectional)", h.root)
 	unknown := "; if the driver is in a container, its mounts may not reach belay's mount namespace: " + advice

@@ -110,8 +110,9 @@ func (h *Host) applyOwnership(ctx context.Context, p *pinned, volume node.Filesy
 	return h.own(ctx, request.Point, fd, p.mount.ID, want, request.GroupAlways)
 }
 
-// sharesFiles passes over a hostPath above the volume, which is a view of the
-// node and has no say in who owns what is beneath it.
+// sharesFiles reports whether a neighbour shows some of the volume's files. A hostPath
+// above the volume does not count, since it shows the node and does not own what is
+// beneath it.
 func sharesFiles(n node.Neighbour, volume node.Filesystem) bool {
 	own := mounts.Place{Device: volume.Device, Path: cmp.Or(volume.Root, "/")}
 	theirs := mounts.Place{Device: n.Filesystem.Device, Path: cmp.Or(n.Filesystem.Root, "/")}
@@ -125,7 +126,8 @@ func bindSubPath(ctx context.Context, volume *pinned, subPath, at string, readOn
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	// A workload may be using the bind, whatever has become of its name since.
+	// An existing bind is kept even if its source was renamed, since a workload may be using
+	// it.
 	right := func(source mounts.Mount) bool {
 		return mounted && source.Origin().Contains(old.Origin()) && (old.ReadOnly() || !readOnly)
 	}
@@ -163,7 +165,8 @@ func bindSubPath(ctx context.Context, volume *pinned, subPath, at string, readOn
 func resolveSubPath(volume int, subPath string, create bool) (int, error) {
 	fd, err := openBeneath(volume, subPath, 0, 0)
 	if errors.Is(err, unix.ENOENT) && create {
-		if err = makeSubPath(volume, subPath); err == nil {
+		err = makeSubPath(volume, subPath)
+		if err == nil {
 			fd, err = openBeneath(volume, subPath, 0, 0)
 		}
 	}

@@ -43,12 +43,14 @@ func (h *Host) free(ctx context.Context, request node.FreeRequest) error {
 		if bare || seq != 0 && filesystem.DiskSeq != 0 && seq != filesystem.DiskSeq {
 			continue
 		}
-		views := findViews(namespaces, home, request.Volume, showing(filesystem, namespaces[0].Mounts))
-		has := func(o owner) bool { return slices.ContainsFunc(views, func(v view) bool { return v.owner == o }) }
+		found := findMounts(namespaces, home, request.Volume, showing(filesystem, namespaces[0].Mounts))
+		has := func(o owner) bool {
+			return slices.ContainsFunc(found, func(v volumeMount) bool { return v.owner == o })
+		}
 		if request.Staged && !has(ownStaging) {
 			continue
 		}
-		if user, ok := firstUser(views, request.Staged); ok {
+		if user, ok := firstUser(found, request.Staged); ok {
 			return busy("the volume is still " + mountedIn(user.ns, user.Mount))
 		}
 		whole := filesystem.Raw || filesystem.Root == "/" && onDisk(filesystem.Device)
@@ -62,9 +64,9 @@ func (h *Host) free(ctx context.Context, request node.FreeRequest) error {
 	return nil
 }
 
-// mayShow chooses from the index all the mounts that free has to see. A rename
-// can have moved a volume that is a directory, or brought any bind's source into
-// it, so only other volumes' points are passed over for what their root once was.
+// mayShow returns a filter for the mounts that free has to see. The index does not notice
+// renames, and one can have moved a volume that is a directory, or moved any bind's source
+// into it. So the filter trusts a recorded root only for other volumes' points.
 func (h *Host) mayShow(volume string, filesystems []node.Filesystem) func(*mounts.Mount) bool {
 	staging, workloads := path.Join(h.root, layout.Staging)+"/", path.Join(h.root, layout.Workloads)+"/"
 	raw := slices.ContainsFunc(filesystems, func(f node.Filesystem) bool { return f.Raw })
@@ -100,8 +102,8 @@ const (
 	otherRoot
 )
 
-// view is a mount of a volume.
-type view struct {
+// volumeMount is one mount of a volume, in any namespace.
+type volumeMount struct {
 	mounts.Mount
 	ns    *mounts.Namespace
 	owner owner
@@ -123,25 +125,26 @@ func showing(filesystem node.Filesystem, own mounts.Table) func(mounts.Mount) bo
 	}
 }
 
-func findViews(namespaces []mounts.Namespace, home home, volume string, shows func(mounts.Mount) bool) []view {
-	var views []view
+func findMounts(namespaces []mounts.Namespace, home pointDirs, volume string, shows func(mounts.Mount) bool) []volumeMount {
+	var found []volumeMount
 	for i := range namespaces {
 		ns := &namespaces[i]
 		var byID map[int]*mounts.Mount
 		for _, m := range ns.Mounts {
-			if m = withTrueRoot(m); !shows(m) {
+			m = withTrueRoot(m)
+			if !shows(m) {
 				continue
 			}
 			if byID == nil {
 				byID = indexByID(ns.Mounts)
 			}
-			views = append(views, view{m, ns, ownerOf(m, byID, home, volume)})
+			found = append(found, volumeMount{m, ns, ownerOf(m, byID, home, volume)})
 		}
 	}
-	return views
+	return found
 }
 
-func ownerOf(m mounts.Mount, byID map[int]*mounts.Mount, home home, volume string) owner {
+func ownerOf(m mounts.Mount, byID map[int]*mounts.Mount, home pointDirs, volume string) owner {
 	point, dir, ok := pointOf(m.Path)
 	if !ok {
 		return nobody
@@ -187,17 +190,17 @@ func pointOf(at string) (layout.Point, string, bool) {
 	return layout.Point{}, "", false
 }
 
-// firstUser passes over what another record explains: its points, and the binds
-// that its workloads have of them. That also covers a filesystem whose number
-// has gone to another volume.
-func firstUser(views []view, staged bool) (view, bool) {
+// firstUser returns the first mount that counts as use. It skips the points of other
+// volumes and roots, and their workloads' binds of those. That also handles a device
+// number that has since gone to another volume.
+func firstUser(found []volumeMount, staged bool) (volumeMount, bool) {
 	explained := map[string]bool{}
-	for _, v := range views {
+	for _, v := range found {
 		if v.owner == otherVolume || v.owner == otherRoot {
 			explained[v.Root] = true
 		}
 	}
-	for _, v := range views {
+	for _, v := range found {
 		if v.owner == ownTarget || v.owner == ownStaging && !staged {
 			return v, true
 		}
@@ -212,7 +215,7 @@ func firstUser(views []view, staged bool) (view, bool) {
 			return v, true
 		}
 	}
-	return view{}, false
+	return volumeMount{}, false
 }
 
 // mountedForAnother reports that another volume's point shows a filesystem on the device.
@@ -247,7 +250,7 @@ func checkDeviceFree(ctx context.Context, filesystem node.Filesystem) error {
 	case len(uses) > 0:
 		return busy(fmt.Sprintf("%s is still in use by %s; stop that process", name, uses[0]))
 	case claimed:
-		return busy(name + " is still in use, by a mount that is detached or out of sight or by a device on top of it")
+		return busy(name + " is still in use, by a device on top of it or by a mount that is detached or that belay cannot see")
 	case usage.Incomplete != nil && filesystem.Raw:
 		// The exclusive open rules out a filesystem's users, but not a raw volume's.
 		return busy(fmt.Sprintf("cannot tell whether %s is in use: %v", name, usage.Incomplete))

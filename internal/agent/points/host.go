@@ -31,12 +31,12 @@ const newMarkerName = layout.MarkerName + ".new"
 // Host implements node.Host. It is safe for concurrent use.
 type Host struct {
 	root string
-	// patience is how long a mount has to answer a probe.
-	patience time.Duration
-	home     atomic.Pointer[home]
-	index    *mounts.Index
-	// sighted is set once all users of the root are known to be in this PID namespace.
-	sighted atomic.Bool
+	// probeTimeout is how long a mount has to answer a probe.
+	probeTimeout time.Duration
+	home         atomic.Pointer[pointDirs]
+	index        *mounts.Index
+	// usersVisible is set once all users of the root are known to be in this PID namespace.
+	usersVisible atomic.Bool
 
 	mu     sync.Mutex
 	calls  map[call]chan struct{}
@@ -49,12 +49,12 @@ var _ node.Host = (*Host)(nil)
 // New returns the host of a root.
 func New(root string) *Host {
 	return &Host{
-		root:     realPath(root),
-		patience: 3 * time.Second,
-		index:    mounts.NewIndex(),
-		calls:    map[call]chan struct{}{},
-		probes:   map[probeKey]*probe{},
-		walks:    map[layout.Point]bookmark{},
+		root:         realPath(root),
+		probeTimeout: 3 * time.Second,
+		index:        mounts.NewIndex(),
+		calls:        map[call]chan struct{}{},
+		probes:       map[probeKey]*probe{},
+		walks:        map[layout.Point]bookmark{},
 	}
 }
 
@@ -87,8 +87,8 @@ func Prepare(root string, point layout.Point, marker []byte) error {
 	if err != nil {
 		return err
 	}
-	// The journal is the record. The marker only stands in for a lost one, and
-	// is not worth a sync or a failed set-up.
+	// The marker is only needed if the journal is lost, so it is not synced, and a failure to
+	// write it does not fail the set-up.
 	if fresh {
 		_ = writeFile(point.Marker(root), marker)
 	} else if old, err := ReadMarker(root, point); err != nil || !bytes.Equal(old, marker) {
@@ -100,15 +100,17 @@ func Prepare(root string, point layout.Point, marker []byte) error {
 	return nil
 }
 
-// mkdir finds a name taken without crossing into what is mounted on it.
+// mkdir accepts a name that exists without a stat, which could hang on what is mounted
+// there.
 func mkdir(dir string) (made bool, err error) {
-	if err = unix.Mkdir(dir, 0o750); err != nil && !errors.Is(err, unix.EEXIST) {
+	err = unix.Mkdir(dir, 0o750)
+	if err != nil && !errors.Is(err, unix.EEXIST) {
 		return false, &fs.PathError{Op: "mkdir", Path: dir, Err: err}
 	}
 	return err == nil, nil
 }
 
-// openFile keeps clear of the runtime's poller, which would double the system calls.
+// openFile bypasses the runtime's poller, which would double the system calls.
 func openFile(path string, flags int) (*os.File, error) {
 	for {
 		fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0o600)
@@ -178,7 +180,7 @@ func await[T any](ctx context.Context, h *Host, key call, work func() (T, error)
 
 func busy(message string) error { return &driver.Error{Code: driver.Busy, Message: message} }
 
-// openPath names a file without opening it, so its filesystem is not asked.
+// openPath returns an O_PATH descriptor, which asks the file's filesystem nothing.
 func openPath(path string) (int, error) {
 	fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -187,7 +189,8 @@ func openPath(path string) (int, error) {
 	return fd, nil
 }
 
-// byDescriptor serves the calls that take a path and no O_PATH descriptor.
+// byDescriptor returns a path to an open file, for the calls that refuse an O_PATH
+// descriptor.
 func byDescriptor(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // cachedStat returns what the kernel already knows of a descriptor's file.

@@ -12,26 +12,26 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// home is where a root's points are, by the name of their parent. Places are
-// the same through every mount and in every namespace, which paths are not.
-type home map[string]mounts.Place
+// pointDirs holds the places of a root's staging and workloads directories, by name.
+// Unlike a path, a place is the same through every mount and in every namespace.
+type pointDirs map[string]mounts.Place
 
-func (o home) holds(p mounts.Place) bool {
+func (o pointDirs) holds(p mounts.Place) bool {
 	return o[layout.Staging].Contains(p) || o[layout.Workloads].Contains(p)
 }
 
 // placeOf returns the place of a path such as staging/x.
-func (o home) placeOf(relative string) mounts.Place {
+func (o pointDirs) placeOf(relative string) mounts.Place {
 	parent, rest, _ := strings.Cut(relative, "/")
 	return mounts.Place{Device: o[parent].Device, Path: path.Join(o[parent].Path, rest)}
 }
 
-// locate finds the root's home once, since it cannot move.
-func (h *Host) locate() (home, error) {
+// locate finds the root's pointDirs once, since they cannot move.
+func (h *Host) locate() (pointDirs, error) {
 	if known := h.home.Load(); known != nil {
 		return *known, nil
 	}
-	found := home{}
+	found := pointDirs{}
 	for _, name := range pointParents {
 		dir, err := filepath.EvalSymlinks(filepath.Join(h.root, name))
 		if err != nil {
@@ -62,8 +62,9 @@ func withTrueRoot(m mounts.Mount) mounts.Mount {
 	return m
 }
 
-// originOf is empty where one filesystem can be mounted under several names.
-// It is a hash because a source can hold a password.
+// originOf identifies a tmpfs or FUSE filesystem by its source. It is empty for other
+// types, which can be mounted under several names. It is a hash because a source can hold
+// a password.
 func originOf(m mounts.Mount) string {
 	if m.Type == "tmpfs" || m.Type == "fuse" || strings.HasPrefix(m.Type, "fuse.") {
 		return layout.Hash(m.Source)

@@ -26,8 +26,9 @@ func (h *Host) MeasureMount(ctx context.Context, expect node.Expectation) (api.U
 		p.close()
 		return api.Usage{State: api.UsageNone, Reason: "it is a directory of a filesystem that holds more than this volume"}, nil
 	}
-	fd, err := p.aside()
-	if p.close(); err != nil {
+	fd, err := p.probeFD()
+	p.close()
+	if err != nil {
 		return api.Usage{}, err
 	}
 	defer unix.Close(fd)

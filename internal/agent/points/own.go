@@ -25,8 +25,8 @@ type ownership struct {
 	label string
 }
 
-// bookmark is where a walk was cut off. Skipping the files that are right is
-// not enough to get on, where looking at them alone outlasts the deadline.
+// bookmark is where a walk was cut off, so that the next one can resume there. On a large
+// volume, merely looking at the files that are already right can outlast the deadline.
 type bookmark struct {
 	mount int
 	want  ownership
@@ -82,8 +82,8 @@ func (want ownership) give(fd int, stat *unix.Stat_t) error {
 	return nil
 }
 
-// own gives a group and a label to the volume whose root is fd. The root is
-// changed last, so one that is right stands for a finished walk.
+// own gives a group and a label to the volume whose top directory is fd. That directory is
+// changed last, so if it is right, the whole walk has finished.
 func (h *Host) own(ctx context.Context, point layout.Point, fd int, mount int, want ownership, groupAlways bool) error {
 	var stat unix.Stat_t
 	if err := unix.Fstat(fd, &stat); err != nil {
@@ -131,7 +131,8 @@ func (w *walk) visit(ctx context.Context, fd int, at, resume []string) error {
 		for _, name := range list {
 			var rest []string
 			if len(resume) > 0 && name <= resume[0] {
-				if rest = resume[1:]; name < resume[0] || len(rest) == 0 {
+				rest = resume[1:]
+				if name < resume[0] || len(rest) == 0 {
 					continue
 				}
 			}
@@ -170,7 +171,7 @@ func openBeneath(dir int, name string, flags, resolve uint64) (int, error) {
 		Flags:   flags | unix.O_PATH | unix.O_CLOEXEC,
 		Resolve: resolve | unix.RESOLVE_BENEATH | unix.RESOLVE_NO_MAGICLINKS,
 	}
-	// A rename or mount anywhere on the machine makes the kernel doubt a "..".
+	// A rename or a mount anywhere on the machine makes the lookup of ".." fail with EAGAIN.
 	const attempts = 128
 	for attempt := 1; ; attempt++ {
 		fd, err := unix.Openat2(dir, name, &how)

@@ -15,8 +15,8 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// pinned is a file at a point, held so that all that is said of it is said of
-// one mount.
+// pinned is an open descriptor of what is at a point, so that every check is made on the
+// same mount.
 type pinned struct {
 	fd      int
 	path    string
@@ -39,10 +39,10 @@ func pin(path string) (*pinned, error) {
 
 func (p *pinned) close() { unix.Close(p.fd) }
 
-// aside returns a descriptor to ask through. For a filesystem with a server that
-// is a detached copy of the mount, so that a question which is never answered
-// does not keep the mount itself from being unmounted.
-func (p *pinned) aside() (int, error) {
+// probeFD returns a descriptor through which to ask the filesystem. If that has a server,
+// the descriptor is of a detached copy of the mount, so that a call which never returns
+// does not block the unmount.
+func (p *pinned) probeFD() (int, error) {
 	if !onDisk(p.mount.Device) && p.mount.Type != "tmpfs" {
 		if fd, err := unix.OpenTree(p.fd, "", unix.AT_EMPTY_PATH|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC); err == nil {
 			return fd, nil
@@ -69,22 +69,23 @@ type answer struct {
 	uuid   string
 }
 
-// ask finds out whether a mount answers. While a question is outstanding, later
-// callers share it and its deadline. It pins the filesystem, so the key is not reused.
+// ask finds out whether a mount answers. While a probe is outstanding, later callers share
+// it and its deadline. The probe keeps the filesystem open, so its key cannot pass to
+// another mount.
 func (h *Host) ask(ctx context.Context, p *pinned) (answer, error) {
 	key := probeKey{p.mount.ID, p.mount.Device}
 	h.mu.Lock()
 	question := h.probes[key]
 	if question == nil {
-		fd, err := p.aside()
+		fd, err := p.probeFD()
 		if err != nil {
 			h.mu.Unlock()
 			return answer{}, err
 		}
-		question = &probe{done: make(chan struct{}), deadline: time.Now().Add(h.patience)}
+		question = &probe{done: make(chan struct{}), deadline: time.Now().Add(h.probeTimeout)}
 		h.probes[key] = question
 		go func() {
-			question.answer = interrogate(fd, p.mount)
+			question.answer = askMount(fd, p.mount)
 			h.mu.Lock()
 			delete(h.probes, key)
 			h.mu.Unlock()
@@ -103,7 +104,7 @@ func (h *Host) ask(ctx context.Context, p *pinned) (answer, error) {
 	}
 }
 
-func interrogate(fd int, m mounts.Mount) answer {
+func askMount(fd int, m mounts.Mount) answer {
 	var stat unix.Statx_t
 	var err error = unix.EINTR
 	for errors.Is(err, unix.EINTR) {
@@ -188,7 +189,8 @@ func pinVolume(path string, block bool) (*pinned, error) {
 	return nil, nil
 }
 
-// examine also returns the mount, for the caller to close, if it is the volume.
+// examine checks what is at a point. If that is the volume, it also returns it open, and
+// the caller must close it.
 func (h *Host) examine(ctx context.Context, expect node.Expectation) (*pinned, node.Sighting, error) {
 	p, err := h.find(expect)
 	if err != nil {
@@ -211,7 +213,8 @@ func (h *Host) examine(ctx context.Context, expect node.Expectation) (*pinned, n
 	return p, sighting, nil
 }
 
-// judge gives a detail that goes on from the mount's path.
+// judge decides whether a mount is the expected volume, and works. The detail continues a
+// sentence that starts with the mount's path.
 func (h *Host) judge(ctx context.Context, p *pinned, expect node.Expectation) (node.Sighting, error) {
 	home, err := h.locate()
 	if err != nil {
@@ -232,7 +235,8 @@ func (h *Host) judge(ctx context.Context, p *pinned, expect node.Expectation) (n
 		}
 		seen.UUID = reply.uuid
 	}
-	// ext4 says so in place of turning its superblock read-only after an error.
+	// After an error, a recent ext4 shows this option instead of making its superblock
+	// read-only.
 	_, emergency := p.mount.Option("emergency_ro")
 	readOnly := p.mount.ReadOnly() || emergency
 	stuck := readOnly
@@ -279,4 +283,11 @@ func (p *pinned) raw(wanted bool) (node.Filesystem, bool) {
 		return node.Filesystem{}, false
 	}
 	return rawVolume(&stat)
+}
+
+// CheckHealth asks a mount, open as fd, whether it works. The detail continues a sentence
+// that starts with the mount's path. It blocks for as long as the mount is hung.
+func CheckHealth(fd int, m mounts.Mount) (health node.Health, detail string) {
+	reply := askMount(fd, m)
+	return reply.health, reply.detail
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/belay-storage/belay/internal/linux/mount"
 )
 
-// makeReadOnly does what a driver that ignores the request has left undone. It
-// changes nothing unless being writable is all that is wrong with the mount.
+// makeReadOnly makes a mount read-only for a driver that ignored the request. It changes
+// nothing if anything else is wrong with the mount.
 func (h *Host) makeReadOnly(ctx context.Context, expect node.Expectation) error {
 	expect.ReadOnly = false
 	p, sighting, err := h.examine(ctx, expect)
@@ -35,7 +35,7 @@ func (h *Host) makeReadOnly(ctx context.Context, expect node.Expectation) error 
 	if !sighting.Filesystem.Raw {
 		return nil
 	}
-	if err := h.shield(ctx, expect.Point); err != nil {
+	if err := h.coverWithReadOnlyLoop(ctx, expect.Point); err != nil {
 		return fmt.Errorf("the driver's device /dev/%s is writable: %w; run blockdev --setro /dev/%[1]s, or ask for the volume writable",
 			deviceName(sighting.Filesystem.Device), err)
 	}
@@ -59,16 +59,17 @@ func replaceReadOnly(ctx context.Context, p *pinned) error {
 	return tree.Cover(p.path)
 }
 
-// shieldName is what a point's shield is known by, in its loop device's status.
-func (h *Host) shieldName(point layout.Point) string {
+// readOnlyLoopName is stored in the status of a point's read-only loop device, so that the
+// device can be found again.
+func (h *Host) readOnlyLoopName(point layout.Point) string {
 	return "belay-ro-" + layout.Hash(point.Dir(h.root))
 }
 
-// shield covers a raw target with a read-only loop device that shows the same
-// bytes. No mount stops writes to a device, and to change the device itself
-// would stop those of other workloads too.
-func (h *Host) shield(ctx context.Context, point layout.Point) error {
-	if err := h.dropShield(ctx, point); err != nil {
+// coverWithReadOnlyLoop covers a raw target with a read-only loop device that shows the
+// same bytes. A read-only mount does not stop writes to a device, and making the device
+// itself read-only would stop other workloads' writes too.
+func (h *Host) coverWithReadOnlyLoop(ctx context.Context, point layout.Point) error {
+	if err := h.dropReadOnlyLoop(ctx, point); err != nil {
 		return err
 	}
 	path := point.Mount(h.root)
@@ -84,7 +85,7 @@ func (h *Host) shield(ctx context.Context, point layout.Point) error {
 	defer device.Close()
 	// One call names the device and keeps it, so a kill leaves none that cannot be found.
 	status := unix.LoopInfo64{Flags: unix.LO_FLAGS_READ_ONLY}
-	copy(status.File_name[:], h.shieldName(point))
+	copy(status.File_name[:], h.readOnlyLoopName(point))
 	if err := unix.IoctlLoopSetStatus64(int(device.Fd()), &status); err != nil {
 		return err
 	}
@@ -96,34 +97,33 @@ func (h *Host) shield(ctx context.Context, point layout.Point) error {
 	return tree.Cover(path)
 }
 
-// dropShield succeeds only once the point has no shield, which keeps the driver's device open.
-func (h *Host) dropShield(ctx context.Context, point layout.Point) error {
+// dropReadOnlyLoop succeeds only once the point has no read-only loop device, since that
+// keeps the driver's device open.
+func (h *Host) dropReadOnlyLoop(ctx context.Context, point layout.Point) error {
 	path := point.Mount(h.root)
 	var stat unix.Statx_t
 	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC|unix.AT_NO_AUTOMOUNT|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_TYPE, &stat)
 	if point.Target == "" || err == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR {
 		return nil
 	}
-	// udev opens a device for a moment after each change.
-	const patience = 100 * time.Millisecond
 	for pause := time.Millisecond; ; pause *= 2 {
-		shield := h.findShield(point)
-		if shield == nil {
+		cover := h.findReadOnlyLoop(point)
+		if cover == nil {
 			return nil
 		}
-		device, _ := rawVolumeAt(shield.Name())
-		if err := releaseShield(ctx, shield, device, path); err != nil {
+		device, _ := rawVolumeAt(cover.Name())
+		if err := releaseReadOnlyLoop(ctx, cover, device, path); err != nil {
 			return err
 		}
-		if pause > patience {
-			return busy(fmt.Sprintf("%s is in use by %s", shield.Name(), mount.UsersOfDevice(ctx, device.Device)))
+		if pause > loop.UdevWait/2 {
+			return busy(fmt.Sprintf("%s is in use by %s", cover.Name(), mount.UsersOfDevice(ctx, device.Device)))
 		}
 		time.Sleep(pause)
 	}
 }
 
-func releaseShield(ctx context.Context, shield *os.File, device node.Filesystem, path string) error {
-	defer shield.Close()
+func releaseReadOnlyLoop(ctx context.Context, cover *os.File, device node.Filesystem, path string) error {
+	defer cover.Close()
 	if top, ok := rawVolumeAt(path); ok && top == device {
 		mounted, err := mount.On(path)
 		if mounted != nil {
@@ -133,18 +133,19 @@ func releaseShield(ctx context.Context, shield *os.File, device node.Filesystem,
 			return err
 		}
 	}
-	if err := mount.RefuseBound(ctx, shield); err != nil {
+	if err := mount.RefuseBound(ctx, cover); err != nil {
 		return err
 	}
 	// The kernel detaches it when its last user has gone.
-	if err := unix.IoctlSetInt(int(shield.Fd()), unix.LOOP_CLR_FD, 0); !errors.Is(err, unix.ENXIO) {
+	if err := unix.IoctlSetInt(int(cover.Fd()), unix.LOOP_CLR_FD, 0); !errors.Is(err, unix.ENXIO) {
 		return err
 	}
 	return nil
 }
 
-// findShield asks only the likely devices, since one can wait on its file's filesystem.
-func (h *Host) findShield(point layout.Point) *os.File {
+// findReadOnlyLoop asks only the likely devices, since each can wait on its file's
+// filesystem.
+func (h *Host) findReadOnlyLoop(point layout.Point) *os.File {
 	for path, file := range loop.Files() {
 		// A bind that has outlived its namespace has no path.
 		if file != "/" && !strings.Contains(file, point.Dir("")) {
@@ -155,7 +156,7 @@ func (h *Host) findShield(point layout.Point) *os.File {
 			continue
 		}
 		status, err := unix.IoctlLoopGetStatus64(int(device.Fd()))
-		if err == nil && unix.ByteSliceToString(status.File_name[:]) == h.shieldName(point) {
+		if err == nil && unix.ByteSliceToString(status.File_name[:]) == h.readOnlyLoopName(point) {
 			return device
 		}
 		_ = device.Close()

@@ -7,8 +7,9 @@ import (
 	"github.com/belay-storage/belay/internal/core/node"
 )
 
-// glance is how long a mount has to answer while others wait behind it.
-const glance = 50 * time.Millisecond
+// batchProbeTimeout is how long one mount of a batch has to answer, since the rest wait
+// for it.
+const batchProbeTimeout = 50 * time.Millisecond
 
 // Screen probes points one after the other, at a fraction of the cost of a call
 // for each. It says for each whether it is healthy, and gives up on the rest at
@@ -16,13 +17,13 @@ const glance = 50 * time.Millisecond
 func (h *Host) Screen(ctx context.Context, all []node.Expectation) ([]bool, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	slow := time.AfterFunc(glance, cancel)
+	slow := time.AfterFunc(batchProbeTimeout, cancel)
 	defer slow.Stop()
 	healthy := make([]bool, len(all))
 	for i := 0; i < len(all) && ctx.Err() == nil; i++ {
 		sighting, err := h.Probe(ctx, all[i])
 		healthy[i] = err == nil && sighting.Health == node.Healthy
-		slow.Reset(glance)
+		slow.Reset(batchProbeTimeout)
 	}
 	return healthy, nil
 }

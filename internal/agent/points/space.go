@@ -38,7 +38,8 @@ func spaceOf(ctx context.Context, path string) (int64, error) {
 	}
 	unix.Close(top)
 	s := &space{linked: map[uint64]bool{}}
-	if treewalk.Walk(ctx, at, &spaceDir{Name: prefix}, name, s); ctx.Err() != nil {
+	treewalk.Walk(ctx, at, &spaceDir{Name: prefix}, name, s)
+	if ctx.Err() != nil {
 		return s.bytes, ctx.Err()
 	}
 	return s.bytes, s.missed

@@ -13,7 +13,9 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// standInSource is how a stand-in is known in the mount table.
+// standInSource names a stand-in in the mount table. A stand-in is an empty tmpfs that
+// belay mounts at a point, for a driver whose teardown fails when it finds nothing to
+// unmount.
 const standInSource = "belay-stand-in"
 
 func isStandIn(m mounts.Mount) bool { return m.Type == "tmpfs" && m.Source == standInSource }

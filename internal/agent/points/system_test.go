@@ -186,9 +186,9 @@ func TestHungMountIsAskedOnceAndDelaysNothing(t *testing.T) {
 	f.finish(withSubPaths(fusetest.Subdir), node.Healthy)
 	server.Swallow()
 	before := server.Requests()
-	f.patience = 50 * time.Millisecond
+	f.probeTimeout = 50 * time.Millisecond
 	f.probe(node.Expectation{Point: target}, node.Hung)
-	f.patience = time.Hour
+	f.probeTimeout = time.Hour
 	f.probe(node.Expectation{Point: target}, node.Hung)
 	f.finish(node.FinishRequest{}, node.Hung)
 

@@ -35,7 +35,7 @@ func (h *Host) Loosen(ctx context.Context, point layout.Point) ([]node.Filesyste
 		if err := h.CheckSight(); err != nil {
 			return nil, err
 		}
-		if err := errors.Join(dropStandIn(ctx, point.Mount(h.root)), h.dropShield(ctx, point)); err != nil {
+		if err := errors.Join(dropStandIn(ctx, point.Mount(h.root)), h.dropReadOnlyLoop(ctx, point)); err != nil {
 			return nil, err
 		}
 		entries, err := names(point.Dir(h.root))
@@ -231,7 +231,7 @@ func (h *Host) removeMountPoint(ctx context.Context, dir string) error {
 
 func (h *Host) disposeOf(ctx context.Context, dir string, entries []string, q *quarantine) error {
 	for _, name := range entries {
-		// This spares the scan when the wait is for a mount right here.
+		// Checking for a mount in this namespace first is far cheaper than the scan.
 		if _, err := kindOf(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -299,7 +299,7 @@ func (h *Host) sweep(ctx context.Context, path string, q *quarantine) error {
 	case err != nil:
 		return err
 	case content == placeholder:
-		// Outside a point, nothing is known to be a placeholder.
+		// Outside a point, even an empty file may be somebody's, so it is kept.
 		return q.take(path)
 	default:
 		return q.dispose(path)

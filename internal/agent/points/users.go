@@ -15,19 +15,19 @@ import (
 
 // CheckSight is Busy while processes that belay cannot see may be using the volumes.
 func (h *Host) CheckSight() error {
-	if h.sighted.Load() {
+	if h.usersVisible.Load() {
 		return nil
 	}
-	if err := container.CheckSight(h.root); err != nil {
+	if err := container.CheckUsersVisible(h.root); err != nil {
 		return busy(err.Error())
 	}
-	h.sighted.Store(true)
+	h.usersVisible.Store(true)
 	return nil
 }
 
-// conclusive passes a scan on, and is Busy when what that missed is unknown. A
-// process that root may not inspect stays so for ever, as those outside a user
-// namespace do. Its table is public and is read all the same, so it is no gap.
+// conclusive returns a scan unchanged, or Busy if the scan may have missed a mount. A
+// process that root may not inspect, such as one outside its user namespace, does not
+// count as missed, since its mount table is public and was read.
 func (h *Host) conclusive(result *mounts.Scan, err error) (*mounts.Scan, error) {
 	if err != nil {
 		return nil, err

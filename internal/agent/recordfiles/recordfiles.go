@@ -28,11 +28,12 @@ const (
 // Files implements records.Files for a root.
 type Files struct{ Root string }
 
-// poolDir travels with the data, also to another machine.
+// poolDir is inside the pool, so that its records move with the data, even to another
+// machine.
 func (f Files) poolDir() string { return filepath.Join(f.Root, layout.Volumes, dirName) }
 
-// csiDir is this machine's alone, or a copy of the root would find the
-// original's volumes on a back end that both can reach.
+// csiDir is named for this machine. Otherwise a copy of the root would find the original's
+// volumes on a back end that both can reach.
 func (f Files) csiDir() string { return filepath.Join(f.Root, dirName, root.Machine()) }
 
 func (f Files) path(key records.Key) (string, error) {

@@ -23,12 +23,12 @@ type Binding struct {
 	MachineIDs
 	// Stamp is what Machine returned when the root was last used.
 	Stamp string `json:"stamp,omitempty"`
-	// Twin is set once the same root was seen running elsewhere.
+	// Twin is set once the same root has been seen running on another machine.
 	Twin bool `json:"twin,omitempty"`
 }
 
-// spareName is the file that keeps the binding in case root.json is removed,
-// since a root takes its identity back from its store.
+// spareName is the file that keeps a second copy of the binding. A root whose root.json
+// was removed gets its identity back from its store, but not its binding.
 const spareName = "machine.json"
 
 type spare struct {
@@ -73,19 +73,19 @@ func (r *Root) CheckMachine(id Identity) error {
 	b, earlier := r.binding(id), readHome(r.Path)
 	switch {
 	case b.Twin:
-		return r.foreign("was seen running on another machine at the same time", "that one is off for good")
+		return r.errMayBeCopy("was seen running on another machine at the same time", "that one is off for good")
 	case b.Differs(thisMachine()):
-		return r.foreign("was last used on another machine", "it was moved here, and that machine is off for good")
+		return r.errMayBeCopy("was last used on another machine", "it was moved here, and that machine is off for good")
 	case id.Root == "" || earlier == "" || earlier == r.Path || sameFile(earlier, r.Path):
 		return nil
 	}
 	if original, _ := ReadIdentity(earlier); original.Root == id.Root {
-		return r.foreign("is a copy of "+earlier, "it replaces that one, which will not be used again")
+		return r.errMayBeCopy("is a copy of "+earlier, "it replaces that one, which will not be used again")
 	}
 	return nil
 }
 
-func (r *Root) foreign(finding, moved string) error {
+func (r *Root) errMayBeCopy(finding, moved string) error {
 	flag := ""
 	if r.Path != layout.DefaultRoot {
 		flag = " --root " + hostconf.Quote(r.Path)
@@ -99,7 +99,7 @@ func (r *Root) foreign(finding, moved string) error {
 func (r *Root) Bind(id Identity) Binding {
 	b, now := r.binding(id), thisMachine()
 	b.Hardware, b.System = cmp.Or(now.Hardware, b.Hardware), cmp.Or(now.System, b.System)
-	// What fails here, on a disk that is full, is done at a later start.
+	// If this fails because the disk is full, a later start does it.
 	if r.restamp(b.Stamp) == nil {
 		b.Stamp = Machine()
 	}
@@ -107,8 +107,8 @@ func (r *Root) Bind(id Identity) Binding {
 	return b
 }
 
-// recordsName is the directory of the records of CSI volumes, which hold for one
-// machine, and so lie beneath its stamp.
+// recordsName is the directory of the records of CSI volumes. They are valid for only one
+// machine, so they lie in a subdirectory named for its stamp.
 const recordsName = "records"
 
 func (r *Root) stamped(stamp string) string { return filepath.Join(r.Path, recordsName, stamp) }
@@ -162,8 +162,8 @@ func (r *Root) NoteTwin() error {
 	return errors.Join(r.CheckMachine(id), r.rebind(id.Machine))
 }
 
-// Life identifies this directory in this boot. The root's lock keeps the
-// processes of one life apart, and no others.
+// Life identifies this directory during this boot. The root's lock excludes only processes
+// that have the same Life, and not those of a copy of the root.
 func (r *Root) Life() (string, error) {
 	boot, err := BootID()
 	if err != nil {

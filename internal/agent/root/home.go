@@ -17,10 +17,9 @@ func readHome(path string) string {
 	return strings.TrimSuffix(string(data), "\n")
 }
 
-// home returns the path to work under, for a root that was reached at path. A
-// bind mount of a root need not show its mounts, and drivers know their volumes
-// by path, so the earlier path wins while it has mount points and is still the
-// same directory.
+// home returns the path to work under, for a root that was reached at path. A bind mount
+// of a root may not show its mounts, and drivers know their volumes by path. So the path
+// used last time is kept while it has mount points and is still the same directory.
 func home(path string) string {
 	earlier := readHome(path)
 	if earlier == "" || earlier == path || !hasEntries(path, layout.Staging) && !hasEntries(path, layout.Workloads) {

@@ -45,7 +45,7 @@ type Etcd struct {
 	CA        string   `json:"ca,omitempty"`
 	Cert      string   `json:"cert,omitempty"`
 	Key       string   `json:"key,omitempty"`
-	// AllowHTTP is the operator's word that the network to etcd can be trusted.
+	// AllowHTTP records that the operator trusts the network to etcd.
 	AllowHTTP bool `json:"allowHTTP,omitempty"`
 }
 
@@ -89,9 +89,10 @@ func (r *Root) SetIdentity(identity Identity) error {
 	}
 	err = durable.WriteFile(path, data)
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
-		// What the root has only learnt about its machine can wait for room.
+		// If only the IDs of the machine are new, they can be written once there is room.
 		old, _ := r.Identity()
-		if old.Format = identity.Format; !old.Machine.Twin && !identity.Machine.Twin && !old.Machine.Differs(identity.Machine.MachineIDs) {
+		old.Format = identity.Format
+		if !old.Machine.Twin && !identity.Machine.Twin && !old.Machine.Differs(identity.Machine.MachineIDs) {
 			old.Machine = identity.Machine
 		}
 		if reflect.DeepEqual(old, identity) {

@@ -68,7 +68,8 @@ func machineIDFile() string {
 	top := "/"
 	// A container's own ID comes and goes with its image.
 	if container.Marked() && !hostconf.IsMounted(top+name) {
-		if top = container.HostRoot + "/"; sameFile(top, "/") {
+		top = container.HostRoot + "/"
+		if sameFile(top, "/") {
 			return ""
 		}
 	}

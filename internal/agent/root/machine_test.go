@@ -64,13 +64,13 @@ func TestRecordsFollowTheRootWhenItsMachineGainsAnID(t *testing.T) {
 func TestIdentityOfEachFormatIsRead(t *testing.T) {
 	r := open(t, sandbox.Dir(t))
 	pretend(t, MachineIDs{System: "new"})
-	for text, foreign := range map[string]bool{
+	for text, errMayBeCopy := range map[string]bool{
 		`{"format":1,"root":"r","node":"a","cluster":"c"}`:                                        false,
 		`{"format":2,"machine":{"system":"old","stamp":"s"},"root":"r","node":"a","cluster":"c"}`: true,
 	} {
 		must(t, os.WriteFile(filepath.Join(r.Path, layout.Identity), []byte(text), 0o600))
 		id, err := r.Identity()
-		if err != nil || id.Node != "a" || (r.CheckMachine(id) != nil) != foreign {
+		if err != nil || id.Node != "a" || (r.CheckMachine(id) != nil) != errMayBeCopy {
 			t.Errorf("%s: %+v, %v", text, id, err)
 		}
 	}

@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/linux/durable"
@@ -46,7 +45,7 @@ func (r *Root) Prepare() error {
 	return r.saveHome()
 }
 
-// mayMount gives root the benefit of the doubt, since its drivers may mount for it.
+// mayMount is always true for root, whose drivers may mount even if belay cannot.
 func mayMount() bool {
 	var sets [2]unix.CapUserData
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
@@ -60,7 +59,7 @@ func (r *Root) share() error {
 	}
 	defer unix.Close(fd)
 	holder, isRoot, err := mounts.Of(fd)
-	// In a chroot, the mount that holds the root may be out of sight.
+	// In a chroot, the table may not list the mount that holds the root.
 	if err != nil && !errors.Is(err, mounts.ErrUnlisted) {
 		return err
 	}
@@ -110,6 +109,3 @@ func (r *Root) dropCovered(before int, holder mounts.Mount, table mounts.Table) 
 		}
 	}
 }
-
-// AcceptPool is pool.Accept.
-func AcceptPool(root, top string) ([]api.Acceptance, error) { return pool.Accept(root, top) }

@@ -34,7 +34,7 @@ type Root struct {
 // nothing, and a root that is missing or was never used is fs.ErrNotExist.
 func Lock(dir string, create bool) (*Root, error) { return lock(dir, create, "/") }
 
-// lock takes the mounts that are expected from the configuration beneath top.
+// lock is Lock, with /etc/fstab and the systemd units read from beneath top.
 func lock(dir string, create bool, top string) (*Root, error) {
 	if dir == "" {
 		return nil, errors.New("the root's path is empty; give --root a directory")
@@ -108,7 +108,7 @@ func makeIfNew(path, top string) error {
 	if err := checkUsed(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	// Strays in these two are swept into quarantine.
+	// belay would move whatever it found in these two into quarantine.
 	for _, name := range []string{layout.Staging, layout.Workloads} {
 		if hasEntries(path, name) && checkUsed(path) != nil {
 			return fmt.Errorf("it has a directory %q that belay did not make; give belay a directory of its own", name)
@@ -153,7 +153,7 @@ func resolveAfter(path string, links int) (string, error) {
 	return resolveAfter(target, links+1)
 }
 
-// plainError keeps a cause for errors.Is, and its wording from the user.
+// plainError shows the user its own message, and keeps the cause for errors.Is.
 type plainError struct {
 	message string
 	cause   error
@@ -173,4 +173,17 @@ func explain(path string, err error) error {
 	default:
 		return fmt.Errorf("root %s: %w", path, err)
 	}
+}
+
+// Unlocked names a root whose lock another process has, for reading only. What
+// belay stores can be read at any moment, as it must be after a crash.
+func Unlocked(dir string) (*Root, error) {
+	path, err := resolve(dir)
+	if err == nil {
+		err = checkUsed(path)
+	}
+	if err != nil {
+		return nil, explain(dir, err)
+	}
+	return &Root{Path: home(path)}, nil
 }

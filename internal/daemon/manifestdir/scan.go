@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/agent/points"
 	"github.com/belay-storage/belay/internal/agent/root"
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/linux/fsuuid"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -131,7 +131,7 @@ func identify(fd int) (filesystem, error) {
 		err = unix.Fstatfs(fd, &stat)
 		found.ID = fmt.Sprintf("%08x%08x", uint32(stat.Fsid.Val[0]), uint32(stat.Fsid.Val[1]))
 	case "xfs":
-		found.ID, err = points.FilesystemUUID(fd, m.Type)
+		found.ID, err = fsuuid.Of(fd, m.Type)
 	default:
 		if unix.Major(m.Device) == 0 {
 			found.ID = layout.Hash(m.Source) // which can hold a password

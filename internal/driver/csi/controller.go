@@ -156,7 +156,8 @@ func (s *controllerService) list(ctx context.Context) (map[string][]string, erro
 				nodes[handle] = slices.Compact(ids)
 			}
 		}
-		if token = page.GetNextToken(); token == "" {
+		token = page.GetNextToken()
+		if token == "" {
 			return nodes, nil
 		}
 	}

@@ -25,7 +25,7 @@ type connection struct {
 	*grpc.ClientConn
 	file   os.FileInfo
 	stream net.Conn
-	// unhook cancels the close that the follower's end would bring.
+	// unhook stops the connection from being closed when its follower ends.
 	unhook func() bool
 }
 

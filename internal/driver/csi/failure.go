@@ -24,8 +24,9 @@ func failure(method string, err error, secrets model.Secrets, mountOptions []str
 	answer := status.Convert(err)
 	message := method + ": " + answer.Code().String()
 	text := scrub.Known(scrub.Printable(answer.Message()), scrub.Values(secrets, mountOptions, settings...))
-	if text = strings.TrimSpace(text); text != "" {
-		message += ": " + bound(text)
+	text = strings.TrimSpace(text)
+	if text != "" {
+		message += ": " + shorten(text)
 	}
 	code := driver.Failed
 	switch answer.Code() {
@@ -55,10 +56,21 @@ func checkSecrets(method string, secrets model.Secrets) error {
 	return nil
 }
 
-// bound drops the middle of a long text, since the cause tends to come last.
-func bound(text string) string {
+// shorten drops the middle of a long text, since the cause tends to come last.
+func shorten(text string) string {
 	if len(text) <= longestText {
 		return text
 	}
 	return strings.ToValidUTF8(text[:longestText/2]+" ... "+text[len(text)-longestText/2:], "")
+}
+
+// markRefusal marks a teardown's failure if the driver's answer has one of the
+// codes that drivers give to an unmount that went wrong.
+func markRefusal(answer, failed error) error {
+	switch status.Code(answer) {
+	case codes.Unknown, codes.Internal, codes.FailedPrecondition, codes.InvalidArgument:
+		return driver.Refusal{Err: failed}
+	default:
+		return failed
+	}
 }

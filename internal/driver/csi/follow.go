@@ -41,8 +41,8 @@ type follower struct {
 	plugin *plugin
 }
 
-// A reporter is told of a plugin, or of the cause of there being none. The news
-// that a plugin is gone always carries its name.
+// A reporter is told of a plugin that answers, or of why there is none. When a plugin is
+// lost, the report always has its name.
 type reporter func(f *follower, name string, p *plugin, cause error)
 
 func follow(ctx context.Context, path string, report reporter) *follower {
@@ -139,7 +139,8 @@ func (f *follower) watchTarget(ctx context.Context) {
 		target = filepath.Join(filepath.Dir(f.path), target)
 	}
 	if f.targets == nil {
-		if f.targets, err = fsnotify.NewWatcher(); err != nil {
+		f.targets, err = fsnotify.NewWatcher()
+		if err != nil {
 			return
 		}
 		go f.forward(ctx, f.targets)

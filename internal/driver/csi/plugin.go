@@ -17,7 +17,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/scrub"
 )
 
-const handshakeBound = 30 * time.Second
+const handshakeTimeout = 30 * time.Second
 
 var validName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,61}[a-zA-Z0-9])?$`)
 
@@ -44,7 +44,7 @@ type controllerService struct {
 // handshake asks a socket what it is. On failure the plugin holds what was
 // learned so far.
 func handshake(ctx context.Context, path string, conn *grpc.ClientConn) (*plugin, error) {
-	ctx, cancel := context.WithTimeout(ctx, handshakeBound)
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	p := &plugin{path: path}
 	if err := p.askIdentity(ctx, spec.NewIdentityClient(conn)); err != nil {
@@ -79,7 +79,7 @@ func (p *plugin) askIdentity(ctx context.Context, identity spec.IdentityClient) 
 	if _, taken := builtin.Lookup(info.GetName()); taken {
 		return fmt.Errorf("the name %q belongs to a built-in driver; start this one under another name", info.GetName())
 	}
-	p.name, p.version = info.GetName(), bound(scrub.Printable(info.GetVendorVersion()))
+	p.name, p.version = info.GetName(), shorten(scrub.Printable(info.GetVendorVersion()))
 
 	probe, err := identity.Probe(ctx, &spec.ProbeRequest{})
 	if err := failure("Probe", err, nil, nil); err != nil && !lacks(err) {
@@ -159,7 +159,8 @@ func (c client) info() model.DriverInfo {
 	return info
 }
 
-// absent is not Unimplemented, since the other half's socket may yet appear.
+// absent is the error for a service that no socket offers. Its code is not Unimplemented,
+// since the driver's other socket may yet appear.
 func (c client) absent(method, service string) error {
 	return &driver.Error{Message: fmt.Sprintf("%s: no socket here offers the %s service of %s; start that part of the driver",
 		method, service, cmp.Or(c.node, c.controller).name)}

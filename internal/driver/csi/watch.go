@@ -20,8 +20,8 @@ import (
 	"github.com/belay-storage/belay/internal/core/driver"
 )
 
-// settleBound is how long Settled waits for a socket that says nothing.
-const settleBound = 2 * time.Second
+// settleTimeout is how long Settled waits for a socket that says nothing.
+const settleTimeout = 2 * time.Second
 
 // Socket is the state of one entry of the watched directory.
 type Socket struct {
@@ -108,7 +108,7 @@ func (w *Watcher) Close() {
 
 func (w *Watcher) settle(ctx context.Context, first []*follower) {
 	defer close(w.settled)
-	ctx, cancel := context.WithTimeout(ctx, settleBound)
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
 	defer cancel()
 	for _, f := range first {
 		select {
@@ -244,7 +244,8 @@ func (w *Watcher) merge(name string) client {
 	return c
 }
 
-// overrules says which of p's services c takes from another socket, if any.
+// overrules says which of p's services are ignored because another socket offered them
+// first.
 func (c client) overrules(p *plugin) string {
 	var taken []string
 	if p.node != nil && c.node != p {

@@ -34,7 +34,7 @@ func (d Driver) Displaced(handle string, m mounts.Mount) string {
 	switch {
 	case err != nil, there.device != shown.device, there == shown && nearest == path:
 		return ""
-	case base.CheckPool(d.Root) != nil: // the data is in its place, on a disk that is out of sight
+	case base.CheckPool(d.Root) != nil: // the data is in its place, on a disk that is not mounted just now
 		return ""
 	case m.Deleted:
 		return fmt.Sprintf("its directory %s was removed while in use; files that a process still has open can be copied from /proc/PID/fd; "+

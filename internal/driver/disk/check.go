@@ -27,8 +27,8 @@ func (v Volume) errDamaged() error {
 	return fmt.Errorf("the filesystem in %s has errors that are not safe to repair unasked: run %s", v.Path, v.repairCommand())
 }
 
-// admit refuses a mount that is known to fail, or that could do harm.
-func (v Volume) admit(i image, kind string, reserved bool) error {
+// checkMountable refuses a mount that is known to fail, or that could do harm.
+func (v Volume) checkMountable(i image, kind string, reserved bool) error {
 	n, err := v.readNote()
 	found := marksOf(kind, i)
 	switch {
@@ -61,7 +61,8 @@ func (v Volume) preen(ctx context.Context, f filesystem) error {
 		case mounted:
 			return nil
 		}
-		// A check that the call's deadline ended would start afresh, and never finish.
+		// The check ignores the call's deadline. Otherwise a long one would be cut off each time,
+		// and never finish.
 		left, err := f.preen(context.WithoutCancel(ctx), n.Unchecked)
 		switch {
 		case err != nil:
@@ -173,7 +174,7 @@ func (v Volume) keepCopy(ctx context.Context, from image) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	free, err := room(v.pool())
+	free, err := Room(v.pool())
 	if err != nil {
 		return "", err
 	}

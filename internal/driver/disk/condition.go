@@ -54,7 +54,7 @@ func (d Driver) Conditions(handles ...string) (map[string]Condition, error) {
 	isFull := sync.OnceValue(func() bool { return full(d.pool()) })
 	conditions := map[string]Condition{}
 	for _, handle := range handles {
-		if v, err := d.look(handle); err == nil {
+		if v, err := d.volumeReadOnly(handle); err == nil {
 			conditions[handle] = v.condition(files, func() bool { return slices.Contains(attached, handle) && isFull() })
 		}
 	}

@@ -23,7 +23,8 @@ import (
 
 // A volume's middle layer is a loop device.
 
-// tag differs between roots that have one path in different containers.
+// tag names the volume's loop device. It includes the root's inode, since roots in
+// different containers can have the same path.
 func (v Volume) tag() loop.Tag {
 	var root unix.Stat_t
 	_ = unix.Stat(v.Root, &root) // without its root, the volume has no image either
@@ -53,14 +54,15 @@ func (v Volume) openDevice(i image, readOnly bool) (*loop.Device, error) {
 	return device, nil
 }
 
-// closeDevice leaves nothing of a device that is neither kept nor mounted.
+// closeDevice also removes the device, unless it is kept or mounted.
 func closeDevice(device *loop.Device) {
 	_ = device.Close()
 	loop.Remove(device.Name())
 }
 
-// guard keeps discards from handing a reserve back.
-func guard(device *loop.Device, reserved bool) error {
+// protectReserve makes the device refuse discards, which would give the image's reserved
+// room back to the pool.
+func protectReserve(device *loop.Device, reserved bool) error {
 	if !reserved {
 		return nil
 	}
@@ -157,7 +159,7 @@ func (v Volume) refuseDisplaced() error {
 // Displaced says how to save the data if a volume's loop device no longer shows
 // its image, and is otherwise empty. mountedAt is empty for a raw volume.
 func (d Driver) Displaced(handle, device, mountedAt string) (string, error) {
-	v, err := d.look(handle)
+	v, err := d.volumeReadOnly(handle)
 	if err != nil {
 		return "", err
 	}
@@ -165,7 +167,7 @@ func (d Driver) Displaced(handle, device, mountedAt string) (string, error) {
 		return "", nil
 	}
 	if base.CheckPool(d.Root) != nil {
-		return "", nil //nolint:nilerr // the image is in its place, on a disk that is out of sight
+		return "", nil //nolint:nilerr // the image is in its place, on a disk that is not mounted just now
 	}
 	opened, err := loop.Open(device)
 	if opened == nil {
@@ -199,8 +201,8 @@ func (v Volume) detach(ctx context.Context, hints ...string) error {
 	return nil
 }
 
-// detach succeeds only when it has seen that there is no device, because the
-// kernel accepts the request to detach one that is still in use.
+// detach succeeds only once it has seen that the device is gone. The kernel reports
+// success even for a device that is still in use.
 func detach(ctx context.Context, find func() (*loop.Device, error)) error {
 	for pause := time.Duration(0); ; pause = 2*pause + time.Millisecond {
 		device, err := find()
@@ -213,7 +215,7 @@ func detach(ctx context.Context, find func() (*loop.Device, error)) error {
 		if err := device.Release(); err != nil && !errors.Is(err, unix.EBUSY) {
 			return fmt.Errorf("detach %s: %w", device.Name(), err)
 		}
-		if pause > loop.Patience/2 {
+		if pause > loop.UdevWait/2 {
 			return base.Errorf(driver.Busy, "%s is in use by %s", device.Name(), mount.UsersOfDevice(ctx, device.Number))
 		}
 		time.Sleep(pause)

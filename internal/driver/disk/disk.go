@@ -38,8 +38,8 @@ func (d Driver) volume(handle string) (Volume, error) {
 	return Volume{Root: d.Root, Name: handle, Path: path}, err
 }
 
-// look is volume for a caller that changes nothing in the pool.
-func (d Driver) look(handle string) (Volume, error) {
+// volumeReadOnly is volume for a caller that must change nothing in the pool.
+func (d Driver) volumeReadOnly(handle string) (Volume, error) {
 	path, err := base.PathOf(d.Root, builtin.Disk, handle)
 	return Volume{Root: d.Root, Name: handle, Path: path}, err
 }
@@ -118,8 +118,8 @@ func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
 // Unpublish implements driver.Driver. It flushes the volume, since the workload
 // must learn of a lost write also if others keep the volume staged.
 func (d Driver) Unpublish(ctx context.Context, request driver.UnmountRequest) error {
-	// What keeps the volume from being found must not keep it published. The
-	// unstage flushes too, and reports that.
+	// A failure to find the volume must not stop the unmount. The unstage flushes too, and
+	// reports that failure.
 	if v, err := d.volume(request.Handle); err == nil {
 		if device, _ := v.deviceAt(request.Path); device != nil {
 			v.flush(device, request.Path)
@@ -138,9 +138,9 @@ func (d Driver) Unstage(ctx context.Context, request driver.UnmountRequest) erro
 	return v.Unmount(ctx, request.Path)
 }
 
-// Sweep removes what killed calls have left, and renews the reserves of the
-// volumes in use. A device that belay did not make, as in some containers or under
-// an older belay, lets discards through.
+// Sweep removes what killed calls have left, and renews the reserves of the volumes in
+// use. A reserve can shrink where belay could not make a device of its own, as in some
+// containers, since other devices let discards through.
 func (d Driver) Sweep() {
 	sweepTemps(d.pool())
 	loop.Sweep()

@@ -36,12 +36,12 @@ func (f filesystem) open(options mount.Options) (*mount.Tree, error) {
 	if options.ReadOnly() {
 		options.Filesystem = append(slices.Clip(options.Filesystem), "ro")
 	}
-	var wishes []string
+	var optional []string
 	if marksOf(f.kind, f.device).journal {
 		// Without this ext4 stops only for lost metadata, and goes on after lost data.
-		wishes = append(wishes, "data_err=abort")
+		optional = append(optional, "data_err=abort")
 	}
-	return mount.New(f.kind, f.device.Name(), options, wishes...)
+	return mount.New(f.kind, f.device.Name(), options, optional...)
 }
 
 // marks is what an ext4 superblock says of its filesystem. XFS keeps no such marks.
@@ -88,8 +88,8 @@ func syncFilesystem(path string, device uint64, thin bool) error {
 	if err := unix.Syncfs(int(top.Fd())); err != nil || !thin {
 		return err
 	}
-	// The workload may have been told first, and the kernel tells only once. A
-	// filesystem that has stopped since refuses even a file with no name.
+	// The kernel reports a lost write only once, and the workload may have had that report.
+	// But a filesystem that has stopped after an error refuses even a file with no name.
 	fd, err := unix.Openat(int(top.Fd()), ".", unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
 	if err == nil {
 		return unix.Close(fd)
@@ -145,7 +145,7 @@ func (f filesystem) preen(ctx context.Context, thorough bool) (verdict, error) {
 	if thorough {
 		args = append(args, "-f")
 	}
-	defer f.tidy()
+	defer f.removeEmptyLostFound()
 	return f.run(ctx, e2fsck, corrected, args...)
 }
 
@@ -153,7 +153,7 @@ func (f filesystem) preen(ctx context.Context, thorough bool) (verdict, error) {
 func (f filesystem) repair(ctx context.Context, dropLog bool) (verdict, error) {
 	switch {
 	case f.kind == mount.Ext4:
-		defer f.tidy()
+		defer f.removeEmptyLostFound()
 		return f.run(ctx, e2fsck, corrected, "-f", "-y")
 	case dropLog:
 		return f.run(ctx, xfsRepair, 0, "-L")
@@ -162,8 +162,8 @@ func (f filesystem) repair(ctx context.Context, dropLog bool) (verdict, error) {
 	}
 }
 
-// tidy removes the lost+found that e2fsck makes, if nothing was put there.
-func (f filesystem) tidy() {
+// removeEmptyLostFound removes the lost+found that e2fsck makes, if nothing was put there.
+func (f filesystem) removeEmptyLostFound() {
 	if found := marksOf(f.kind, f.device); found.errors || found.unclean {
 		return
 	}

@@ -14,7 +14,8 @@ import (
 // flush writes out each layer, and puts on record any write that has not reached
 // the image. The path is where the volume may be mounted, or empty.
 func (v Volume) flush(device *loop.Device, path string) {
-	// The kernel tells of a lost write only once, so a reader must not ask.
+	// The kernel reports a lost write only once, so a read-only user must not take that report
+	// from a writer.
 	if mounted, _ := mount.On(path); device.ReadOnly() || mounted != nil && mountedReadOnly(mounted.Options) {
 		return
 	}
@@ -25,7 +26,8 @@ func (v Volume) flush(device *loop.Device, path string) {
 	case !inPlace && err == nil:
 		why = causeDisplaced
 	case v.thin() && full(v.pool()):
-		// Also with no failure: a loop device takes a write that was cut short for a whole one.
+		// This counts even without a failure, since a loop device reports a short write as a whole
+		// one.
 		why = causeFull
 	case outOfRoom(failure):
 		why = causeFull

@@ -2,6 +2,7 @@ package disk
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"io/fs"
@@ -135,4 +136,20 @@ func (i image) eachRun(visit func(data []byte, offset int64) error) error {
 		}
 		offset = start + int64(n)
 	}
+}
+
+// fill reserves room for a new image in a pool that lacks fallocate, by writing every byte
+// back unchanged.
+func (i image) fill(ctx context.Context, size int64) error {
+	buffer := make([]byte, mebibyte)
+	for offset := int64(0); offset < size && ctx.Err() == nil; offset += mebibyte {
+		part := buffer[:min(mebibyte, size-offset)]
+		if _, err := i.ReadAt(part, offset); err != nil {
+			return err
+		}
+		if _, err := i.WriteAt(part, offset); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
 }

@@ -124,20 +124,20 @@ func (v Volume) Make(ctx context.Context, spec Spec) error {
 			return err
 		}
 	}
-	// After mkfs, which makes holes.
+	// The room is reserved after mkfs, which punches holes in the image.
 	if !spec.Thin {
 		if err := v.reserveNew(ctx, temp, spec); err != nil {
 			return err
 		}
 	}
-	if err := errors.Join(temp.Sync(), v.describe(spec)); err != nil {
+	if err := errors.Join(temp.Sync(), v.writeSidecars(spec)); err != nil {
 		return err
 	}
 	return renameWithoutReplacing(temp.Name(), v.Path)
 }
 
 func (v Volume) checkFits(spec Spec) error {
-	free, err := room(v.pool())
+	free, err := Room(v.pool())
 	switch {
 	case err != nil:
 		return err
@@ -170,9 +170,10 @@ func (v Volume) reserveNew(ctx context.Context, temp image, spec Spec) error {
 	}
 }
 
-// describe comes before the image gets its name, so that no image is ever seen
-// with the wrong mode, or with an earlier image's note.
-func (v Volume) describe(spec Spec) error {
+// writeSidecars writes the files that lie beside the image. It runs before the image gets
+// its name, so that no image is ever seen with the wrong mode, or with an earlier image's
+// note.
+func (v Volume) writeSidecars(spec Spec) error {
 	unsaved.Delete(v.Path)
 	for _, suffix := range []string{rawSuffix, noteSuffix} {
 		if err := os.Remove(v.Path + suffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -196,15 +197,15 @@ func (v Volume) format(ctx context.Context, temp image, f format) error {
 	if err := f.mkfs.Run(ctx, slices.Concat(f.args, []string{base.PassedFile}), temp.File); err != nil {
 		return err
 	}
-	if err := openUp(temp.Name(), f.name); err != nil {
+	if err := prepareTopDir(temp.Name(), f.name); err != nil {
 		return err
 	}
 	return detach(ctx, func() (*loop.Device, error) { return loop.Find(temp.File) })
 }
 
-// openUp makes a new filesystem like a new dir volume: writable by any user,
-// and empty, as databases demand. fsck makes lost+found when it needs one.
-func openUp(path, kind string) error {
+// prepareTopDir makes a new filesystem like a new dir volume: writable by any user, and
+// empty, as databases demand. fsck makes lost+found when it needs one.
+func prepareTopDir(path, kind string) error {
 	// The device gets a file of its own, or Find would take the caller's for the only one.
 	image, err := openImage(path, os.O_RDWR)
 	if err != nil {

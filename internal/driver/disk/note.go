@@ -22,8 +22,8 @@ const (
 	noteSize = 512
 )
 
-// note is what an image cannot say of itself. It lies beside the image, and
-// most images have none.
+// note is a small file beside an image, for facts that the image itself cannot hold. Most
+// images have none.
 type note struct {
 	Format int `json:"format"`
 	// Thin is set if the class chose to have no reserve.
@@ -46,7 +46,7 @@ const (
 	causeFailed    cause = "failed"
 )
 
-// unsaved holds, by the image's path, each note that its pool would not take.
+// unsaved holds, by the image's path, each note that could not be written to its pool.
 var unsaved sync.Map
 
 func (v Volume) readNote() (note, error) {
@@ -87,7 +87,7 @@ func (v Volume) writeNote(n note) error {
 	return errors.Join(file.Sync(), base.SyncDir(v.pool()))
 }
 
-// keepNote writes a note, and failing that has this process remember it.
+// keepNote writes a note. If that fails, it keeps the note in memory.
 func (v Volume) keepNote(n note) {
 	if err := v.writeNote(n); err != nil {
 		unsaved.Store(v.Path, n)
@@ -96,7 +96,8 @@ func (v Volume) keepNote(n note) {
 	unsaved.Delete(v.Path)
 }
 
-// amendNote leaves alone a note that it cannot read, which Conditions reports.
+// amendNote changes the note. If the note cannot be read it does nothing, and Conditions
+// reports the error.
 func (v Volume) amendNote(change func(*note)) {
 	was, err := v.readNote()
 	if err != nil {

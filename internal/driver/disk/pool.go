@@ -19,8 +19,8 @@ const (
 	headroom = 4 * mebibyte
 )
 
-// room is what can still be reserved in a pool.
-func room(pool string) (int64, error) {
+// Room returns how much can still be reserved in a pool.
+func Room(pool string) (int64, error) {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(pool, &stat); err != nil {
 		return 0, &fs.PathError{Op: "measure", Path: pool, Err: err}
@@ -34,7 +34,7 @@ func room(pool string) (int64, error) {
 // full reports whether the pool refuses a write. Its figures cannot tell, since
 // a loop device may use the part that is kept for root.
 func full(pool string) bool {
-	if free, err := room(pool); err != nil || free > 0 {
+	if free, err := Room(pool); err != nil || free > 0 {
 		return false
 	}
 	fd, err := unix.Open(pool, unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
@@ -84,7 +84,7 @@ func (v Volume) reserve(i image) (bool, error) {
 	if err != nil || lacking == 0 {
 		return err == nil, err
 	}
-	free, err := room(v.pool())
+	free, err := Room(v.pool())
 	if err != nil || lacking > free {
 		return false, err
 	}
@@ -95,9 +95,10 @@ func (v Volume) reserve(i image) (bool, error) {
 	return err == nil, err
 }
 
-// provide readies an image for writing, and reports whether its size is reserved.
-// One that stays thin gets its note now, while there may be room for that.
-func (v Volume) provide(i image) (bool, error) {
+// prepareForWrites reserves the image's size if it should and can, and reports whether the
+// size is reserved. An image that stays thin gets its note now, while the pool may still
+// have room for it.
+func (v Volume) prepareForWrites(i image) (bool, error) {
 	n, err := v.readNote()
 	if err != nil || n.Thin {
 		return false, err
@@ -109,7 +110,8 @@ func (v Volume) provide(i image) (bool, error) {
 	return reserved, err
 }
 
-// renewReserve is provide for a volume that is in use, which no failure may stop.
+// renewReserve is prepareForWrites for a volume that is in use. It ignores errors, since
+// none may stop the volume.
 func (v Volume) renewReserve() bool {
 	image, err := openImage(v.Path, os.O_RDWR)
 	if err != nil {

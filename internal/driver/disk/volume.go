@@ -52,11 +52,11 @@ func (v Volume) Mount(ctx context.Context, target, fsType string, options mount.
 	if kind == "" {
 		return fmt.Errorf("%s has a damaged superblock, and belay has not changed it: run %s", v.Path, v.repairCommand())
 	}
-	reserved, err := v.provide(image)
+	reserved, err := v.prepareForWrites(image)
 	if err != nil {
 		return err
 	}
-	if err := v.admit(image, kind, reserved); err != nil {
+	if err := v.checkMountable(image, kind, reserved); err != nil {
 		return err
 	}
 	device, err := v.openDevice(image, false)
@@ -70,9 +70,9 @@ func (v Volume) Mount(ctx context.Context, target, fsType string, options mount.
 	if device.Tag() == "" {
 		return nil
 	}
-	// Only now that it is mounted does the device outlive this process, so a kill
-	// leaves no free device with the setting.
-	return errors.Join(device.LetGo(), guard(device, reserved))
+	// The device is set to refuse discards only now that the mount keeps it attached.
+	// Otherwise a kill could leave a free device with that setting.
+	return errors.Join(device.LetGo(), protectReserve(device, reserved))
 }
 
 func (v Volume) mountFilesystem(ctx context.Context, f filesystem, target string, options mount.Options, reserved bool) error {
@@ -104,7 +104,7 @@ func (v Volume) confirm(target string) error {
 		return err
 	}
 	defer device.Close()
-	return guard(device, v.renewReserve())
+	return protectReserve(device, v.renewReserve())
 }
 
 // mountedAt fails unless the image's filesystem is mounted at the path.
@@ -151,7 +151,7 @@ func (v Volume) attachRaw(readOnly bool) error {
 	}
 	reserved := false
 	if !readOnly {
-		reserved, err = v.provide(image)
+		reserved, err = v.prepareForWrites(image)
 	}
 	if err != nil {
 		return err
@@ -164,7 +164,7 @@ func (v Volume) attachRaw(readOnly bool) error {
 	if err := device.Keep(); err != nil {
 		return err
 	}
-	return guard(device, reserved)
+	return protectReserve(device, reserved)
 }
 
 func (v Volume) bindFilesystem(staging, target string, options mount.Options) error {

@@ -45,7 +45,7 @@ func (d Driver) Publish(ctx context.Context, request driver.MountRequest) error 
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	// One that has data stays in the form that it was made in, with a limit or without.
+	// An emptyDir that has data keeps the form that it was made in, with a limit or without.
 	limited := d.limitedAt(path)
 	plain, plainErr := exists(path)
 	hasImage, imageErr := exists(limited.image.Path)

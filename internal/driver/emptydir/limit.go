@@ -19,9 +19,9 @@ import (
 
 const mebibyte = 1 << 20
 
-// limited is scratch space with a filesystem of its own, on a reserved image.
-// The workload is given one directory of it. A file beside that takes up the
-// room beyond the limit, since no size of image leaves exactly so much.
+// limited is scratch space with a filesystem of its own, on a reserved image. The workload
+// is given one directory of it. No size of image leaves exactly the limit free, so a
+// ballast file beside that directory takes up the excess.
 type limited struct {
 	image disk.Volume
 	// top is where the whole filesystem is mounted while its directory is bound.
@@ -67,7 +67,7 @@ func (l limited) publish(ctx context.Context, target string, limit int64, option
 	if err := l.image.Mount(ctx, l.top, mount.Ext4, mount.Options{}); err != nil {
 		return err
 	}
-	if err := l.furnish(limit); err != nil {
+	if err := l.populate(limit); err != nil {
 		return err
 	}
 	if err := mount.BindDir(filepath.Join(l.top, dataName), target, options); err != nil {
@@ -127,8 +127,9 @@ func specFor(limit int64) disk.Spec {
 	}
 }
 
-// furnish names the workload's directory last, so one that exists has its limit.
-func (l limited) furnish(limit int64) error {
+// populate makes the ballast and the workload's directory. The directory gets its name
+// last, so if it exists, the limit is in force.
+func (l limited) populate(limit int64) error {
 	data := filepath.Join(l.top, dataName)
 	if done, err := exists(data); done || err != nil {
 		return err

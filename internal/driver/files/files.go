@@ -95,10 +95,13 @@ func update(ctx context.Context, target string, want content) error {
 	}
 	if want.isIn(filepath.Join(dir, current)) {
 		err = want.link(dir)
-	} else if current, err = want.install(dir); err == nil {
-		select {
-		case <-time.After(readerGrace):
-		case <-ctx.Done():
+	} else {
+		current, err = want.install(dir)
+		if err == nil {
+			select {
+			case <-time.After(readerGrace):
+			case <-ctx.Done():
+			}
 		}
 	}
 	if err != nil {

@@ -22,29 +22,31 @@ func checkMounts(path string, required bool) error {
 		return fmt.Errorf("find which disks belong at %s: %w", path, err)
 	}
 	for _, want := range configured {
-		if want.Point = hostconf.Toward(want.Point, path); concerns(want, path) && !hostconf.IsMounted(want.Point) {
+		want.Point = hostconf.Toward(want.Point, path)
+		if concerns(want, path) && !hostconf.IsMounted(want.Point) {
 			return missing(want, "")
 		}
 	}
-	sight, err := container.Look()
+	tables, err := container.Compare()
 	if err != nil {
 		return err
 	}
-	if sight != nil {
-		if err := checkHost(sight, path); err != nil {
+	if tables != nil {
+		if err := checkHost(tables, path); err != nil {
 			return err
 		}
 	}
 	if info, err := os.Stat(path); !required || err == nil && !info.IsDir() {
 		return nil
 	}
-	if m, mounted, _ := mounts.At(path); !mounted || sight != nil && sight.OnlyBound(m) {
+	if m, mounted, _ := mounts.At(path); !mounted || tables != nil && tables.OnlyBound(m) {
 		return base.Errorf(driver.Busy, "%s is not a mount point, and belay/require-mount asks for one: mount its disk there, and belay will go on", path)
 	}
 	return nil
 }
 
-// concerns leaves out a disk beneath the path that is mounted only now and then.
+// concerns reports whether a configured mount is above, at or beneath a path. One beneath
+// it counts only if the boot mounts it.
 func concerns(want hostconf.Mount, path string) bool {
 	return want.Point != "/" && (fspath.Contains(want.Point, path) || fspath.Contains(path, want.Point) && !want.Manual)
 }
@@ -53,17 +55,17 @@ func missing(want hostconf.Mount, where string) error {
 	return base.Errorf(driver.Busy, "%s%s, but nothing is mounted there: mount it (%s), and belay will go on", where, want, want.Command())
 }
 
-func checkHost(sight *container.Sight, path string) error {
-	if m, ok := sight.Unseen(path); ok {
+func checkHost(tables *container.Comparison, path string) error {
+	if m, ok := tables.Unseen(path); ok {
 		return base.Errorf(driver.Busy, "the host has %s (%s) mounted at %s, which belay cannot see from its container or mount namespace: "+
 			"start belay with a recursive bind of a directory above it that follows the host (docker: -v DIR:DIR:rslave; Kubernetes: mountPropagation: HostToContainer)",
 			m.Source, m.Type, m.Path)
 	}
 	configured, _ := hostconf.Read(container.HostRoot) // it takes the right to inspect PID 1
-	names := sight.HostPaths(path)
+	names := tables.HostPaths(path)
 	for _, want := range configured {
 		if slices.ContainsFunc(names, func(name string) bool { return concerns(want, name) }) {
-			if m, _ := sight.Host.Holding(want.Point); m.Path != want.Point {
+			if m, _ := tables.Host.Holding(want.Point); m.Path != want.Point {
 				return missing(want, "on the host, ")
 			}
 		}

@@ -15,7 +15,8 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// aliasLife spares a burst of publishes a read of the mount table each.
+// aliasLife is how long the root's other paths are cached, so that a burst of publishes
+// reads the mount table once.
 const aliasLife = 10 * time.Second
 
 // rootGuard refuses a path that leads to belay's own mount points. A recursive

@@ -135,7 +135,8 @@ func (d Driver) bind(source *os.File, kind fs.FileMode, request driver.MountRequ
 	return attachBind(d.guard.root, source, request.TargetPath, options, propagation, topOnly)
 }
 
-// remember makes source's filesystem that of its path, or refuses it.
+// remember records the filesystem of source the first time that its path is published.
+// Later it refuses any other.
 func (d Driver) remember(source *os.File, inside bool) error {
 	found, err := identify(source, inside)
 	if err != nil {

@@ -70,7 +70,8 @@ func (i Identity) allows(found Identity) bool {
 	case (i.UUID != "" || i.FSID != "") && i.Type != found.Type:
 		return false
 	default:
-		// It is new at each mount, so all that can be told is that it is missing.
+		// This kind of filesystem has a new identity at each mount, so only its absence can be
+		// detected.
 		return found.Point == i.Point || found.Point == "" || !fspath.Contains(found.Point, i.Point)
 	}
 }

@@ -72,8 +72,8 @@ func (m memo) write(dir string) error {
 // firstMemo keeps two first publishes from each writing their own.
 var firstMemo sync.Mutex
 
-// recognise is Busy if a path was first published from another filesystem. If
-// it never was, keep makes this one the first.
+// recognise is Busy if a path was first published from another filesystem. If the path was
+// never published and keep is set, it records this filesystem.
 func recognise(dir, path string, found Identity, keep bool) error {
 	inside := found.Point == "" && found.Disk == ""
 	firstMemo.Lock()
@@ -92,10 +92,10 @@ func recognise(dir, path string, found Identity, keep bool) error {
 		return nil
 	case found.Disk != "":
 		return base.Errorf(driver.Busy, "%s is another disk (%s) than the one first published from there (%s): "+
-			"attach that one, and belay will go on; or take this one with `belay volume accept %s`", path, found, first.Filesystem, hostconf.Quote(path))
+			"attach that one, and belay will go on; or accept this one with `belay volume accept %s`", path, found, first.Filesystem, hostconf.Quote(path))
 	}
 	return base.Errorf(driver.Busy, "%s is on another filesystem (%s) than the one first published from there (%s): "+
-		"mount that one, and belay will go on; or take this one with `belay volume accept %s`", path, found, first.Filesystem, hostconf.Quote(path))
+		"mount that one, and belay will go on; or accept this one with `belay volume accept %s`", path, found, first.Filesystem, hostconf.Quote(path))
 }
 
 func (m memo) identifyAgain() (Identity, error) {
@@ -139,7 +139,8 @@ func Accept(dir, top string) ([]api.Acceptance, error) {
 			return nil, err
 		}
 		acceptance := api.Acceptance{Path: m.Path, Was: m.Filesystem.String(), Now: now.String(), Changed: !m.Filesystem.allows(now)}
-		if m.Filesystem = now; acceptance.Changed {
+		m.Filesystem = now
+		if acceptance.Changed {
 			changed = append(changed, m)
 		}
 		done = append(done, acceptance)
@@ -147,7 +148,8 @@ func Accept(dir, top string) ([]api.Acceptance, error) {
 	if len(done) == 0 {
 		return nil, unread
 	}
-	// A path that cannot be examined has stopped all of them by now.
+	// Nothing is written until every path has been examined, so an error above changes
+	// nothing.
 	for _, m := range changed {
 		if err := m.write(dir); err != nil {
 			return nil, fmt.Errorf("%w; other paths may have been accepted, and it is safe to repeat", err)

@@ -15,9 +15,9 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// Vet refuses a path and a propagation that a root's node could not publish as
-// things stand. It looks into no mount but that of "/", so it cannot hang, and
-// a publish may refuse more.
+// Vet refuses a path and a propagation that the root's node could not publish now. It
+// enters no mount but that of "/", so it cannot hang. A publish may still refuse what
+// passes here.
 func Vet(root, path string, propagation api.Propagation) error {
 	resolved := hostconf.Toward(path, "/")
 	if err := checkOverlap(path, resolved, root); err != nil || propagation == "" {
@@ -38,7 +38,7 @@ func checkPropagation(path string, holder mounts.Mount, propagation api.Propagat
 	case holder.Master != 0:
 		kind = "a slave"
 	}
-	return base.Errorf(driver.Busy, "mountPropagation %s cannot be had: %s is on the mount at %s, which is %s, not shared: "+
+	return base.Errorf(driver.Busy, "mountPropagation %s is not possible: %s is on the mount at %s, which is %s, not shared: "+
 		"run `mount --make-rshared %s`, or in a container bind it with rshared", propagation, path, holder.Path, kind, hostconf.Quote(holder.Path))
 }
 
@@ -50,7 +50,8 @@ func attachBind(root string, source *os.File, target string, options mount.Optio
 	var holder mounts.Mount
 	if propagation != "" {
 		var err error
-		if holder, _, err = mounts.Of(int(source.Fd())); err == nil {
+		holder, _, err = mounts.Of(int(source.Fd()))
+		if err == nil {
 			err = checkPropagation(source.Name(), holder, propagation)
 		}
 		if err != nil {

@@ -28,7 +28,8 @@ func attribute(dir, name string) string {
 	return strings.Join(strings.Fields(string(value)), " ")
 }
 
-// rememberRaw makes a device the disk of a path, or refuses it.
+// rememberRaw records which disk a device is the first time that its path is published.
+// Later it refuses any other.
 func (d Driver) rememberRaw(path string, device *os.File) error {
 	found, err := identifyRaw(device)
 	if err != nil {
@@ -37,8 +38,8 @@ func (d Driver) rememberRaw(path string, device *os.File) error {
 	return recognise(d.guard.root, path, found, true)
 }
 
-// leadsElsewhere reports a live target whose device is not the path's disk. The
-// bind of a node holds only a number, which can pass to another disk.
+// leadsElsewhere reports whether a published target now leads to another disk than the
+// path's. The bind of a device node holds only a number, which can pass to another disk.
 func (d Driver) leadsElsewhere(m mounts.Mount, path string, request driver.MountRequest) bool {
 	// Any other mount may hang when it is asked what it is.
 	if !request.Volume.Block && m.Type != "devtmpfs" {

@@ -119,7 +119,8 @@ func (p poolDir) matches(m poolMemo) (bool, error) {
 	return err == nil, err
 }
 
-// check also reports whether the directory has a memo.
+// check fails unless the directory is where it should be. It also reports whether the
+// directory has a memo.
 func (p poolDir) check() (known bool, err error) {
 	m, err := p.memo()
 	if err != nil {
@@ -141,10 +142,11 @@ func (p poolDir) check() (known bool, err error) {
 			"undo that or, once their data has been copied over, run %s", p.path(), accept)
 	}
 	return true, fmt.Errorf("the disk that holds the volumes is not at %s; mount it, and belay will go on; "+
-		"or, if it is gone for good, take what is there now with %s", p.path(), accept)
+		"or, if it is gone for good, accept what is there now with %s", p.path(), accept)
 }
 
-// configuredLife spares a burst of calls a read of systemd's directories each.
+// configuredLife is how long the configured mounts are cached, so that a burst of calls
+// reads systemd's directories once.
 const configuredLife = time.Second
 
 var configured struct {
@@ -164,8 +166,9 @@ func configuredMounts() []hostconf.Mount {
 	return configured.mounts
 }
 
-// checkConfigured heeds the mounts that the root itself does not lie on. With
-// manual, those count too that the boot leaves to be mounted by hand.
+// checkConfigured fails if a mount that is configured for the directory is missing. It
+// ignores those that hold the root itself. With manual, it also requires those that the
+// boot does not mount.
 func (p poolDir) checkConfigured(manual bool) error {
 	all := configuredMounts()
 	if len(all) == 0 {
@@ -182,7 +185,7 @@ func (p poolDir) checkConfigured(manual bool) error {
 	return hostconf.CheckMounted(path, own)
 }
 
-// remember takes the directory as it is now. If two do so at once, each leaves
+// remember records where the directory is now. If two processes do so at once, each leaves
 // a mark, so it does not matter whose memo stays.
 func (p poolDir) remember() (poolMemo, error) {
 	m := poolMemo{Format: poolFormat}
@@ -229,8 +232,8 @@ func Use(root, kind string) error {
 	return nil
 }
 
-// Learn remembers a pool that has a disk or data before its first use. What
-// it cannot do, the next Use does or reports.
+// Learn remembers a pool that already has a disk or data before its first use. If it
+// fails, the next Use tries again and reports the error.
 func Learn(root string) {
 	// Only the first start looks into the pool, since its mount may hang.
 	if m, err := (poolDir{root: root}).memo(); m != nil || err != nil {
@@ -250,8 +253,8 @@ func Learn(root string) {
 	}
 }
 
-// Accept takes what is now at the pool's directories at or beneath top. It
-// returns nothing if none of those has been used.
+// Accept makes the root expect the disks that are now at the pool's directories, at or
+// beneath top. It returns nothing if none of those directories has been used.
 func Accept(root, top string) ([]api.Acceptance, error) {
 	var done []api.Acceptance
 	for _, p := range poolDirs(root) {

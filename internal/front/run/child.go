@@ -159,7 +159,7 @@ func (c *child) reaped() bool {
 func (c *child) waitForRest(waiting func(count int)) error {
 	for said := false; ; {
 		pids, err := owner.Processes(c.owner)
-		if len(pids) == 0 && errors.Is(err, owner.ErrRestless) {
+		if len(pids) == 0 && errors.Is(err, owner.ErrUnsettled) {
 			continue
 		}
 		if len(pids) == 0 {

@@ -16,7 +16,7 @@ const HostRoot = "/proc/1/root"
 // markers are the files by which Docker, Podman and Kubernetes show themselves.
 var markers = []string{"/.dockerenv", "/run/.containerenv", "/var/run/secrets/kubernetes.io"}
 
-// Marked reports whether a container runtime has left its mark on this process.
+// Marked reports whether a container runtime's variables or files are present.
 func Marked() bool {
 	if os.Getenv("container") != "" || os.Getenv("KUBERNETES_SERVICE_HOST") != "" {
 		return true
@@ -38,7 +38,7 @@ func hostTable() mounts.Table {
 	if first, _ := os.Readlink("/proc/1/ns/mnt"); err != nil || own == first {
 		return nil
 	}
-	// Anyone may read the table, though not everyone that link.
+	// Anyone may read PID 1's table, even a user who may not read its namespace link.
 	table, err := mounts.ReadPID(1)
 	top, _, _ := mounts.At("/")
 	if err != nil || slices.ContainsFunc(table, func(m mounts.Mount) bool { return m.ID == top.ID }) {

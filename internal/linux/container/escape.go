@@ -16,10 +16,10 @@ import (
 // probeDir is the probe's mount point. It stays, so that a full disk has it too.
 const probeDir = "sight"
 
-// mountsEscape reports whether a mount in the root gets a peer in a namespace
-// that no scan finds. The kernel lists no peers, but a mount that is made a slave
-// has a master only if it had one. So this mounts a probe, takes the copies that
-// it can see out of the probe's group, and looks whether any other is left.
+// mountsEscape reports whether mounts in the root propagate to a namespace that no scan
+// finds. The kernel lists no peers, but a mount that is made a slave gets a master only if
+// it had a peer. So this mounts a probe, makes every copy that it can see private, and
+// then checks whether the probe still has a peer.
 func mountsEscape(root string) (escapes bool, err error) {
 	dir := filepath.Join(root, probeDir)
 	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
@@ -47,10 +47,12 @@ func mountsEscape(root string) (escapes bool, err error) {
 	if slave, _, err := mounts.At(dir); err != nil || slave.Master == 0 {
 		return false, err
 	}
-	if scan, err = mounts.ScanNamespaces(context.Background()); err != nil {
+	scan, err = mounts.ScanNamespaces(context.Background())
+	if err != nil {
 		return false, err
 	}
-	// A peer that no path leads to hides any other, which leaves the container's marks to go by.
+	// A peer that could not be made private may hide an unseen one. In that case, go by
+	// whether this looks like a container.
 	return len(peersOf(scan, probe)) == 0 || Marked() || os.Getpid() == 1, nil
 }
 

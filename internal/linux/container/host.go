@@ -14,11 +14,11 @@ import (
 // hostPIDNamespace is the inode that the kernel gives its first PID namespace.
 const hostPIDNamespace = "pid:[4026531836]"
 
-// Lacks says which of the options that belay needs its container was started
-// without, as far as can be told. The root has no symlinks, and is shared.
+// Lacks returns a message for each option that belay needs and that its container was
+// started without, as far as can be told. The root must have no symlinks, and be shared.
 func Lacks(root string) []string {
 	var lacks []string
-	if err := CheckSight(root); err != nil {
+	if err := CheckUsersVisible(root); err != nil {
 		lacks = append(lacks, err.Error())
 	}
 	host := hostTable()
@@ -32,7 +32,8 @@ func Lacks(root string) []string {
 	}
 	home, _, err := mounts.At(root)
 	peer := func(m mounts.Mount) bool { return m.Shared == home.Shared }
-	// Without the host's table, a slave and the container's own files are still plain.
+	// Even without the host's table, it is clear that a slave mount or the container's own
+	// overlay does not reach the host.
 	if err == nil && (host != nil && !slices.ContainsFunc(host, peer) || host == nil && (home.Master != 0 || home.Type == "overlay")) {
 		lacks = append(lacks, fmt.Sprintf("belay runs in a container or mount namespace from which the mounts in %s do not reach the host; "+
 			"start it with -v %[1]s:%[1]s:rshared (Kubernetes: mountPropagation: Bidirectional; systemd: no option that implies PrivateMounts=)", root))
@@ -40,37 +41,39 @@ func Lacks(root string) []string {
 	return lacks
 }
 
-// Sight compares this namespace with the host's.
-type Sight struct{ Own, Host mounts.Table }
+// Comparison holds the mount table of this namespace and that of the host.
+type Comparison struct{ Own, Host mounts.Table }
 
-// Look returns nil unless the host's table can be read, and is another.
-func Look() (*Sight, error) {
+// Compare returns nil if this is the host's namespace, or if the host's table cannot be
+// read.
+func Compare() (*Comparison, error) {
 	host := hostTable()
 	if host == nil {
 		return nil, nil
 	}
 	own, err := mounts.Read()
-	return &Sight{own, host}, err
+	return &Comparison{own, host}, err
 }
 
 // HostPaths returns the host's names for a path that has no symlinks.
-func (s *Sight) HostPaths(path string) []string {
+func (s *Comparison) HostPaths(path string) []string {
 	holder, _ := s.Own.Holding(path)
 	place, _ := holder.Place(path)
 	return s.Host.Paths(place)
 }
 
-// OnlyBound reports a mount that the container was given from a plain directory of the host's.
-func (s *Sight) OnlyBound(m mounts.Mount) bool {
+// OnlyBound reports whether a mount is only the container's bind of a plain directory, and
+// so is no mount point on the host.
+func (s *Comparison) OnlyBound(m mounts.Mount) bool {
 	return s.has(m.Device) && !slices.ContainsFunc(s.Host, func(h mounts.Mount) bool { return h.Origin() == m.Origin() })
 }
 
-func (s *Sight) has(device uint64) bool {
+func (s *Comparison) has(device uint64) bool {
 	return slices.ContainsFunc(s.Host, func(m mounts.Mount) bool { return m.Device == device })
 }
 
 // Unseen returns a mount that the host has above, at or beneath a path, and that is missing here.
-func (s *Sight) Unseen(path string) (mounts.Mount, bool) {
+func (s *Comparison) Unseen(path string) (mounts.Mount, bool) {
 	holder, _ := s.Own.Holding(path)
 	// The path was not bound in at all, or still shows a disk that the host has replaced.
 	if m, ok := s.Host.Holding(path); ok && m.Path != "/" && m.Device != holder.Device && (holder.Path == "/" || !s.has(holder.Device)) {

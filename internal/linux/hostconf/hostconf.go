@@ -106,8 +106,8 @@ func withoutPassword(source string) string {
 	return source[:start+2] + source[end+1:]
 }
 
-// Toward follows the symlinks of point, also where its end is missing, but
-// looks into no mount that does not hold path, since that may be hung.
+// Toward resolves the symlinks in a mount point, even if its end is missing. It enters
+// only the mounts that lead to path, since any other may be hung.
 func Toward(point, path string) string {
 	return follow(point, func(next string) bool {
 		return next != "/" && !strings.HasPrefix(path+"/", next+"/") && IsMounted(next)
@@ -131,7 +131,8 @@ func follow(point string, stop func(string) bool) string {
 			at = next
 			continue
 		}
-		if links++; filepath.IsAbs(target) {
+		links++
+		if filepath.IsAbs(target) {
 			at = "/"
 		}
 		rest = append(strings.Split(target, "/"), rest...)

@@ -49,12 +49,13 @@ func readUnits(top string) ([]Mount, error) {
 			return err == nil
 		})
 	}
-	// A package's unit that nobody has enabled, such as tmp.mount, is only an offer.
+	// A unit that a package ships and nobody has enabled, such as tmp.mount, is not expected
+	// to be mounted.
 	return slices.DeleteFunc(list, func(m Mount) bool { return m.Manual && vendors[m.Unit] }), failure
 }
 
-// readUnit returns no Point for a unit that is masked, broken or conditional:
-// systemd is content without its mount.
+// readUnit returns no Point for a unit that is masked, broken or conditional, since
+// systemd does not require its mount.
 func readUnit(top, path string) (Mount, error) {
 	m := Mount{Unit: filepath.Base(path)}
 	if target, err := os.Readlink(path); err == nil && filepath.IsAbs(target) {

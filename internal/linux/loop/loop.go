@@ -100,8 +100,8 @@ func (d *Device) Release() error {
 // when it is neither open nor mounted. It is made for the tag, where the host
 // lets devices be made.
 func Attach(image *os.File, tag Tag) (*Device, error) {
-	// A lock belongs to the open file, which the device takes over. So it shuts
-	// out a concurrent attach, and lasts exactly as long as the attachment.
+	// The lock belongs to the open file, which the device takes over. So it prevents a
+	// concurrent attach, and lasts exactly as long as the attachment.
 	locked := unix.Flock(int(image.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	if device, err := Find(image); device != nil || err != nil {
 		return device, err
@@ -129,7 +129,8 @@ func AttachNew(image *os.File) (*Device, error) {
 	defer allocating.Unlock()
 	for range 100 { // other programs take free devices too
 		var index int
-		if index, err = unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE); err != nil {
+		index, err = unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
+		if err != nil {
 			break
 		}
 		if own(index) { // it may have a setting of its last user's
@@ -196,11 +197,12 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// describe takes over the file.
+// describe makes a Device of an open file, and closes the file if that fails.
 func describe(file *os.File) (*Device, error) {
 	var stat unix.Stat_t
 	status, err := unix.IoctlLoopGetStatus64(int(file.Fd()))
-	if err = errors.Join(err, unix.Fstat(int(file.Fd()), &stat)); err != nil {
+	err = errors.Join(err, unix.Fstat(int(file.Fd()), &stat))
+	if err != nil {
 		return nil, errors.Join(&fs.PathError{Op: "examine", Path: file.Name(), Err: err}, file.Close())
 	}
 	return &Device{File: file, Number: stat.Rdev, status: status}, nil
@@ -242,8 +244,9 @@ func search(paths []string, image unix.Stat_t) (*Device, error) {
 	return nil, unknown
 }
 
-// onlyOpener spares most searches. The kernel grants a write lease only on a
-// file that nothing else has open, and a loop device has its image open.
+// onlyOpener reports whether nothing else has the image open, which makes a search for its
+// device unnecessary. The kernel grants a write lease only in that case, and a loop device
+// keeps its image open.
 func onlyOpener(image *os.File) bool {
 	if _, err := unix.FcntlInt(image.Fd(), unix.F_SETLEASE, unix.F_WRLCK); err != nil {
 		return false
@@ -252,9 +255,9 @@ func onlyOpener(image *os.File) bool {
 	return true
 }
 
-// attached lists the devices in use, those with a file of that name first.
-// Asking a device about its file waits on that file's filesystem, so strangers
-// are best left alone.
+// attached lists the devices in use, starting with those whose file has that name. Asking
+// a device about its file waits on that file's filesystem, so other programs' devices are
+// asked last.
 func attached(name string) ([]string, error) {
 	entries, err := os.ReadDir("/sys/block")
 	if err != nil {

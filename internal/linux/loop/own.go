@@ -16,18 +16,18 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// A device that is told to refuse discards goes on refusing them for its later
-// users, and cannot be told otherwise. So only a device that belay made for one
-// image is ever told, and it is removed afterwards. Such devices are numbered
-// from the upper half of the range, by which any belay knows one that was left
-// behind, and which the kernel hands out last.
+// Once a device is set to refuse discards, it refuses them for all its later users too,
+// and that cannot be undone. So the setting is only given to a device that belay made for
+// one image, and that device is removed afterwards. Such devices are numbered from the
+// upper half of the range. The kernel hands those out last, and any belay can recognise
+// one that was left behind.
 
 // Tag names a device's purpose, in at most 63 bytes. The device's number derives
 // from it, so the device is found whatever has become of its file.
 type Tag string
 
-// places is how many numbers are tried for a tag.
-const places = 16
+// numbersPerTag is how many numbers are tried for a tag.
+const numbersPerTag = 16
 
 // firstOwn is half the number of devices that the kernel can have. Each takes a
 // minor number for itself, and one for each partition that it may get.
@@ -45,7 +45,7 @@ func indexOf(device string) int {
 }
 
 func (t Tag) indexes() []int {
-	indexes := make([]int, places)
+	indexes := make([]int, numbersPerTag)
 	for i := range indexes {
 		indexes[i] = firstOwn() + int((crc32.ChecksumIEEE([]byte(t))+uint32(i))%uint32(firstOwn()))
 	}
@@ -129,8 +129,9 @@ func remove(control *os.File, index int) error {
 	return unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_REMOVE, index)
 }
 
-// Patience covers udev, which opens a device for a moment after each change.
-const Patience = 200 * time.Millisecond
+// UdevWait is how long to wait for udev, which opens a device for a moment after each
+// change.
+const UdevWait = 200 * time.Millisecond
 
 // Remove removes a device that was made for a tag, unless it is attached. One
 // that somebody keeps open waits for a Sweep.
@@ -143,7 +144,7 @@ func Remove(device string) {
 		return
 	}
 	defer control.Close()
-	for pause := time.Millisecond; pause < Patience && File(device) == ""; pause *= 2 {
+	for pause := time.Millisecond; pause < UdevWait && File(device) == ""; pause *= 2 {
 		if !errors.Is(remove(control, indexOf(device)), unix.EBUSY) {
 			return
 		}

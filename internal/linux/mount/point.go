@@ -27,8 +27,8 @@ func On(path string) (*mounts.Mount, error) {
 	return &m, nil
 }
 
-// Published returns the mount on a target, or nil if there is none. One that is
-// writable against the options is an error.
+// Published returns the mount on a target, or nil if there is none. It is an error if the
+// mount is writable and the options ask for read-only.
 func Published(target string, options Options) (*mounts.Mount, error) {
 	m, err := On(target)
 	if m != nil && options.ReadOnly() && !m.ReadOnly() {

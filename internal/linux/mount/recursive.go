@@ -15,8 +15,8 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// PeerSuffix names the empty file beside a mount point that says that its tree
-// is a peer of the host's mounts. It is made before the mount, and goes after.
+// PeerSuffix names an empty file beside a mount point, which records that the mount is a
+// peer of the host's mounts. It is made before the mount, and removed after it.
 const PeerSuffix = ".tied"
 
 // Propagation is which mount events pass between a bind and its source.
@@ -114,7 +114,8 @@ func dropCopies(suffix string) error {
 	return err
 }
 
-// checkUnused stands in for the EBUSY that an unmount would give.
+// checkUnused fails if the tree is in use. Unlike an unmount, removing a mount point would
+// not answer EBUSY.
 func checkUnused(ctx context.Context, path string) error {
 	under, err := tableUnder(path)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && len(under) == 0 {

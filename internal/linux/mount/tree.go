@@ -1,4 +1,4 @@
-// Package mount makes and removes the built-in drivers' mounts.
+// Package mount makes and removes mounts.
 //
 // A mount is built detached, where nobody can see it, and attached in one
 // system call. So a kill leaves all of it or none, and every copy that
@@ -90,8 +90,8 @@ func clone(source *os.File, options Options, recursive uint, propagation uint64)
 	return tree, nil
 }
 
-// New mounts a filesystem. Wishes are options to use if the kernel has them.
-func New(fsType, source string, options Options, wishes ...string) (*Tree, error) {
+// New mounts a filesystem. The optional options are used only if the kernel has them.
+func New(fsType, source string, options Options, optional ...string) (*Tree, error) {
 	config, err := unix.Fsopen(fsType, unix.FSOPEN_CLOEXEC)
 	if errors.Is(err, unix.ENODEV) {
 		return nil, fmt.Errorf("this kernel has no %s filesystem: load its module, or choose another type", fsType)
@@ -100,9 +100,9 @@ func New(fsType, source string, options Options, wishes ...string) (*Tree, error
 		return nil, fmt.Errorf("mount %s: %w", fsType, err)
 	}
 	defer unix.Close(config)
-	for _, wish := range wishes {
-		if configure(config, wish) != nil {
-			complaints(config)
+	for _, option := range optional {
+		if configure(config, option) != nil {
+			kernelLog(config)
 		}
 	}
 	for _, option := range append([]string{"source=" + source}, options.Filesystem...) {
@@ -110,15 +110,15 @@ func New(fsType, source string, options Options, wishes ...string) (*Tree, error
 			return nil, fmt.Errorf("%s refuses mount option %s: %w; the SELinux policy does not define the label; "+
 				"install a policy that has its type, or set seLinuxOptions.type", fsType, option, err)
 		} else if err != nil {
-			return nil, oserr.Invalidf("%s refuses mount option %s: %v%s", fsType, option, err, complaints(config))
+			return nil, oserr.Invalidf("%s refuses mount option %s: %v%s", fsType, option, err, kernelLog(config))
 		}
 	}
 	if err := unix.FsconfigCreate(config); err != nil {
-		return nil, fmt.Errorf("mount %s as %s: %w%s", source, fsType, err, complaints(config))
+		return nil, fmt.Errorf("mount %s as %s: %w%s", source, fsType, err, kernelLog(config))
 	}
 	fd, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, 0)
 	if err != nil {
-		return nil, fmt.Errorf("mount %s as %s: %w%s", source, fsType, err, complaints(config))
+		return nil, fmt.Errorf("mount %s as %s: %w%s", source, fsType, err, kernelLog(config))
 	}
 	tree := &Tree{fd}
 	if err := tree.Restrict(options); err != nil {
@@ -135,8 +135,9 @@ func configure(config int, option string) error {
 	return unix.FsconfigSetFlag(config, option)
 }
 
-// complaints drains what the kernel has logged about a filesystem's set-up.
-func complaints(config int) string {
+// kernelLog returns what the kernel has logged about a filesystem's set-up, and clears
+// that.
+func kernelLog(config int) string {
 	var text strings.Builder
 	line := make([]byte, 1024)
 	for {

@@ -40,8 +40,8 @@ func UsersOfDevice(ctx context.Context, device uint64) string {
 	return unseenUser
 }
 
-// RefuseBound fails while a device node is bound anywhere. Such a bind opens
-// nothing, and would lead to whichever device gets that number next.
+// RefuseBound fails while a device node is bound anywhere. Such a bind does not keep the
+// device open, so it would later lead to whichever device got the same number.
 func RefuseBound(ctx context.Context, node *os.File) error {
 	home, _, err := mounts.Of(int(node.Fd()))
 	if err != nil {

@@ -34,7 +34,7 @@ const (
 // Use is one mount's dependence on the tree.
 type Use struct {
 	Kind Kind
-	// Within is the part of the tree, as pathtext.Beneath gives it.
+	// Within is the part of the tree, as fspath.Beneath gives it.
 	Within string
 	mounts.Entry
 }
@@ -113,17 +113,17 @@ func (t *Tree) Uses() []Use {
 // overlays returns the uses by a namespace's overlays. Their layers are paths
 // in whichever namespace mounted them, which is taken to be that one or Home.
 func (t *Tree) overlays(ns *mounts.Namespace) (uses []Use) {
-	var views []string
+	var paths []string
 	for _, m := range ns.Mounts {
 		if m.Type != "overlay" {
 			continue
 		}
-		if views == nil {
-			views = slices.Concat([]string{t.Path}, t.Home.Mounts.Paths(t.Place), ns.Mounts.Paths(t.Place))
+		if paths == nil {
+			paths = slices.Concat([]string{t.Path}, t.Home.Mounts.Paths(t.Place), ns.Mounts.Paths(t.Place))
 		}
 		for _, layer := range layers(m) {
-			for _, view := range views {
-				if within, ok := fspath.Beneath(view, layer); ok {
+			for _, treePath := range paths {
+				if within, ok := fspath.Beneath(treePath, layer); ok {
 					uses = append(uses, Use{Source, within, mounts.Entry{Namespace: ns, Mount: m}})
 					break
 				}

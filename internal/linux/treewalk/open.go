@@ -63,7 +63,7 @@ var triggersAutomounts = sync.OnceValue(func() bool {
 	return unix.Uname(&system) != nil || olderThan(unix.ByteSliceToString(system.Release[:]), 6, 18)
 })
 
-// olderThan takes a release that it cannot read to be old.
+// olderThan treats a release that it cannot parse as old.
 func olderThan(release string, major, minor int) bool {
 	var hasMajor, hasMinor int
 	_, err := fmt.Sscanf(release, "%d.%d", &hasMajor, &hasMinor)

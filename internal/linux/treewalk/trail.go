@@ -26,7 +26,8 @@ type step struct {
 // newTrail borrows base, and never closes it.
 func newTrail(base int) trail { return append(make(trail, 0, 8), step{fd: base}) }
 
-// reach is how far the trail may go on below a depth before that is closed.
+// reach is how many levels the trail may descend below a directory before that directory
+// is closed.
 func reach(depth int) int { return nearSteps + 2*(depth&-depth) }
 
 func (t *trail) push(name string, fd int) {

@@ -54,14 +54,14 @@ type Visitor[S any] interface {
 // It stops early once ctx is done.
 func Walk[S any](ctx context.Context, at int, base *Dir[S], name string, visitor Visitor[S]) {
 	w := &walk[S]{ctx: ctx, visitor: visitor}
-	defer w.crew.dismiss()
+	defer w.workers.stop()
 	w.from(at).visit(base, name)
 }
 
 type walk[S any] struct {
 	ctx     context.Context
 	visitor Visitor[S]
-	crew    crew
+	workers workerPool
 	lanes   lanes
 	seen    int
 }
@@ -148,16 +148,16 @@ func (w *walker[S]) visitFiles(fd int, dir *Dir[S]) (subdirs []entry, err error)
 	return list.subdirs, err
 }
 
-// count hires the crew once the tree proves large enough. Until then there is
-// one goroutine, so this needs no lock.
+// count starts the workers once the tree proves large enough. Until then there is one
+// goroutine, so this needs no lock.
 func (w *walk[S]) count(fd, entries int) {
-	if w.crew.hired() {
+	if w.workers.started() {
 		return
 	}
 	w.seen += entries
-	if w.seen >= entriesBeforeCrew {
+	if w.seen >= entriesBeforeWorkers {
 		w.lanes = findLanes(fd)
-		w.crew.hire()
+		w.workers.start()
 	}
 }
 
@@ -176,8 +176,8 @@ func (w *walker[S]) visitBatch(fd int, dir *Dir[S], files []entry) {
 	}
 	var group group
 	for share := takeShare(); len(share) > 0; share = takeShare() {
-		if int(taken.Load()) < len(files) && w.crew.hasRoom() {
-			w.crew.offer(&group, func() {
+		if int(taken.Load()) < len(files) && w.workers.hasRoom() {
+			w.workers.offer(&group, func() {
 				for share := takeShare(); len(share) > 0; share = takeShare() {
 					w.visitShare(fd, dir, share)
 				}
@@ -185,7 +185,7 @@ func (w *walker[S]) visitBatch(fd int, dir *Dir[S], files []entry) {
 		}
 		w.visitShare(fd, dir, share)
 	}
-	w.crew.wait(&group)
+	w.workers.wait(&group)
 }
 
 func (w *walk[S]) visitShare(fd int, dir *Dir[S], files []entry) {
@@ -214,18 +214,18 @@ func (w *walker[S]) changeLane(to *lane) {
 func (w *walker[S]) visitSubdirs(dir *Dir[S], queue *queue) {
 	var group group
 	for next, ok := queue.take(w.lane); ok; next, ok = queue.take(w.lane) {
-		if w.crew.hasRoom() && !queue.isEmpty() {
+		if w.workers.hasRoom() && !queue.isEmpty() {
 			w.invite(&group, dir, queue)
 		}
 		w.visit(dir, next.name)
 	}
 	if group.handed > 0 {
 		w.changeLane(nil)
-		w.crew.wait(&group)
+		w.workers.wait(&group)
 	}
 }
 
-// invite offers the crew a part in the queue, with a descriptor of its own.
+// invite lets an idle worker share the queue, and gives it a descriptor of its own.
 func (w *walker[S]) invite(group *group, dir *Dir[S], queue *queue) {
 	at, err := w.trail.end()
 	if err != nil {
@@ -235,7 +235,7 @@ func (w *walker[S]) invite(group *group, dir *Dir[S], queue *queue) {
 	if err != nil {
 		return
 	}
-	taken := w.crew.offer(group, func() {
+	taken := w.workers.offer(group, func() {
 		defer unix.Close(at)
 		helper := w.from(at)
 		defer helper.changeLane(nil)

@@ -79,9 +79,9 @@ func (s secret) open(at string, key []byte) ([]byte, error) {
 	return model.Encode(data), nil
 }
 
-// described has the names of the values, and why they cannot be opened. It keeps
-// the envelope, so that it can be stored again with other metadata. It is never
-// immutable, since applying it again may be the only way to get it back.
+// described returns a secret that cannot be opened, with the names of its values and the
+// reason. It keeps the envelope, so that it can be stored again with other metadata. It is
+// never immutable, since applying it again may be the only way to get it back.
 func (s secret) described(why error) []byte {
 	names := map[string][]byte{}
 	for name := range s.Sealed.Values {

@@ -94,7 +94,8 @@ func (s sealing) seal(ctx context.Context, txn store.Txn) (store.Txn, error) {
 		return txn, err
 	}
 	if cluster == nil || cluster.Format < model.FormatSealed {
-		// An older node has to read them, but they must not land once the format has risen.
+		// Until the format rises, secrets are stored unsealed for older nodes to read. The
+		// condition keeps one from being stored so after it has risen.
 		conditions := map[string]model.Revision{model.ClusterKey: revision}
 		maps.Copy(conditions, txn.If)
 		return store.Txn{If: conditions, Put: txn.Put}, nil

@@ -187,7 +187,8 @@ func watchDeliversWholeCommitsInOrder(s subject) {
 	var got []store.Entry
 	for len(got) < 3 {
 		batch := <-batches
-		if got = append(got, batch.Entries...); batch.Revision == 0 || batch.Reset || len(got) == 1 {
+		got = append(got, batch.Entries...)
+		if batch.Revision == 0 || batch.Reset || len(got) == 1 {
 			s.Fatalf("%v is not a sequence of whole commits", batch)
 		}
 	}
@@ -234,7 +235,8 @@ func slowWatchDelaysNoCommit(s subject) {
 			clear(seen)
 		}
 		for _, entry := range batch.Entries {
-			if seen[entry.Key] = true; entry.Value == nil {
+			seen[entry.Key] = true
+			if entry.Value == nil {
 				delete(seen, entry.Key)
 			}
 		}

@@ -71,7 +71,7 @@ func probe(m *mounts.Mount) verdict {
 			fd = clone
 		}
 		defer unix.Close(fd)
-		v.health, v.detail = points.Interrogate(fd, *m)
+		v.health, v.detail = points.CheckHealth(fd, *m)
 		return v, nil
 	})
 	if err != nil {

@@ -17,7 +17,7 @@ import (
 )
 
 // covered returns the parts of the tree that the plan's mounts hide, as
-// pathtext.Beneath gives them. A directory comes before those inside it.
+// fspath.Beneath gives them. A directory comes before those inside it.
 func (p *unmountPlan) covered() (parts []string) {
 	for _, step := range p.steps {
 		m := step.Mount

@@ -34,8 +34,9 @@ type Opened struct {
 	Damage string
 }
 
-// Open loads a store. A damaged one starts empty, since a part of it could lie.
-// Unless readOnly is set, a missing file is made and a damaged one set aside.
+// Open loads a store. A damaged one starts empty, since a part of a store would be taken
+// for the whole. Unless readOnly is set, a missing file is made and a damaged one set
+// aside.
 func Open(path string, readOnly bool) (*Store, Opened, error) {
 	file, loaded, err := boltfile.Open(path, boltfile.Options{Name: "store", ReadOnly: readOnly})
 	if err != nil {
@@ -106,3 +107,6 @@ func (s *Store) Close() error {
 
 // SetAside renames a store that is not open to PATH.LABEL-N, and returns that.
 func SetAside(path, label string) (string, error) { return boltfile.SetAside(path, label) }
+
+// Writable waits for the commit in flight, and fails if the store takes no more.
+func (s *Store) Writable() error { return s.file.Writable() }

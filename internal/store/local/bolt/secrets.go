@@ -86,7 +86,8 @@ func erase(path string) error {
 // midValue is the start of a page that continues a long value's base64.
 var midValue = regexp.MustCompile(`^[\w+/=.:,"-]+(?:"}|$)`)
 
-// mayHoldSecrets spares a damaged file that has none from being overwritten in part.
+// mayHoldSecrets reports whether a file needs erasing. Erasing a damaged file overwrites
+// parts of it, so one with no secrets is left alone.
 func mayHoldSecrets(content []byte) bool {
 	const pageSize = 4096
 	for at := pageSize; at+pageSize <= len(content); at += pageSize {

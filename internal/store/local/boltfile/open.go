@@ -51,8 +51,8 @@ type File struct {
 	totals totals
 	// size is how much of the file has blocks on disk.
 	size int64
-	// roomy is set if the last write left the reserve whole.
-	roomy bool
+	// reserveWhole is set if the last write left the reserve whole.
+	reserveWhole bool
 	// stopped is why no write is attempted.
 	stopped error
 }
@@ -81,7 +81,7 @@ func Open(path string, options Options) (*File, Loaded, error) {
 			err = lock(file)
 		}
 		if err == nil {
-			found, err = readSteadily(file, false)
+			found, err = readUnlocked(file, false)
 		}
 		if err != nil {
 			return nil, Loaded{}, err
@@ -134,9 +134,9 @@ func stillNamed(file *os.File) bool {
 	return errOpened == nil && errNamed == nil && os.SameFile(opened, named)
 }
 
-// makeDurable puts on disk the commit that was just read, before anything is done
-// on its word. The last writer may have been killed before its sync. If that sync
-// failed, the kernel counts the meta page as written, so it is written again.
+// makeDurable syncs the commit that was just read, before anything acts on it. The last
+// writer may have been killed before its sync. If that sync failed, the kernel counts the
+// meta page as written, so it is written again.
 func makeDurable(file *os.File) error {
 	metas := make([]byte, 2*pageSize)
 	_, err := file.ReadAt(metas, 0)

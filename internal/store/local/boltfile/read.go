@@ -28,7 +28,7 @@ func Count(path string) (int, error) {
 		return 0, err
 	}
 	defer file.Close()
-	found, err := readSteadily(file, true)
+	found, err := readUnlocked(file, true)
 	if err == nil && found.damage != "" {
 		err = fmt.Errorf("%s is damaged: %s", path, found.damage)
 	}
@@ -47,9 +47,10 @@ func openRegular(path string, flag int) (*os.File, error) {
 	return file, nil
 }
 
-// readSteadily needs no lock: pages that a writer reuses meanwhile look like
-// damage, which is believed only if no commit came during the read.
-func readSteadily(file *os.File, headerOnly bool) (contents, error) {
+// readUnlocked reads a file that another process may be writing. Pages that the writer
+// reuses meanwhile look like damage, so damage is believed only if no commit came during
+// the read.
+func readUnlocked(file *os.File, headerOnly bool) (contents, error) {
 	const attempts = 200
 	for range attempts {
 		before, _ := (&pages{file: file}).newestMeta()

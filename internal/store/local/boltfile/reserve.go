@@ -16,8 +16,8 @@ const (
 	// slightGrowth is how much a record may grow and still count as teardown,
 	// which adds marks and reasons.
 	slightGrowth = 512
-	// loan is the part of a whole reserve that new work may be promised.
-	loan = baseReserve / 8
+	// maxPromise is how much of a whole reserve Room may promise to new work.
+	maxPromise = baseReserve / 8
 )
 
 // reserveFor is enough to rewrite every record at once, in half-full pages.
@@ -27,13 +27,13 @@ func reserveFor(recordBytes int64) int64 { return baseReserve + 2*recordBytes }
 func (f *File) Room() int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if !f.roomy || f.stopped != nil {
+	if !f.reserveWhole || f.stopped != nil {
 		return 0
 	}
-	return loan
+	return maxPromise
 }
 
-// measure learns the size, and fills the holes of a file that was copied sparsely.
+// measure records the file's size, and fills the holes of a file that was copied sparsely.
 func (f *File) measure() error {
 	var stat unix.Stat_t
 	if err := unix.Fstat(int(f.file.Fd()), &stat); err != nil {

@@ -50,8 +50,8 @@ func (f *File) stop(cause error) error {
 	return fmt.Errorf("write %s: %w", f.path, cause)
 }
 
-// write takes any room that there is for promised records, as a file's first
-// are: without them there could be no teardown.
+// write makes one commit. Promised changes may use the reserve. A new file's first records
+// count as promised, since teardown needs them.
 func (f *File) write(changes map[string][]byte, promised bool) (err error) {
 	// The file can be damaged while it is mapped.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
@@ -82,7 +82,7 @@ func (f *File) commit(changes map[string][]byte, promised bool) error {
 	if err == nil {
 		growth := max(0, sum.Bytes-f.totals.Bytes)
 		short := f.extend(tx.Size() + 2*growth + reserveFor(sum.Bytes))
-		f.roomy = short == nil
+		f.reserveWhole = short == nil
 		if newWork && !promised {
 			err = short
 		}
@@ -130,4 +130,12 @@ func stage(tx *bbolt.Tx, sum totals, changes map[string][]byte) (_ totals, newWo
 		}
 	}
 	return sum, newWork, tx.Bucket([]byte(headerBucket)).Put([]byte(totalsKey), seal(totalsKey, sum.encode()))
+}
+
+// Writable waits for the write in flight, and returns why no more are attempted,
+// if none is. A full disk is no such reason.
+func (f *File) Writable() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.stopped
 }

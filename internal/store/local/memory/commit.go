@@ -32,7 +32,8 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (model.Revision, erro
 		s.mu.RUnlock()
 		committed()
 	}
-	// The commit has its place, so a caller who has given up still learns how it ends.
+	// The commit can no longer be withdrawn, so its outcome is awaited even if the caller's
+	// context ends.
 	if err := s.sync(context.WithoutCancel(ctx), revision); err != nil {
 		return 0, err
 	}
@@ -41,7 +42,7 @@ func (s *Store) Commit(ctx context.Context, txn store.Txn) (model.Revision, erro
 
 func refused(cause error) error { return fmt.Errorf("%w: %w", store.ErrRefused, cause) }
 
-// commitAhead leaves the writing for the next sync.
+// commitAhead applies a commit in memory, and leaves it to the next sync to write.
 func (s *Store) commitAhead(txn store.Txn) (model.Revision, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -52,7 +52,8 @@ func (s *Store) takeTurn(ctx context.Context) error {
 	}
 }
 
-// flush needs the turn. What it fails to write stays for the next attempt.
+// flush writes the unsynced commits. The caller must hold the turn. What it fails to write
+// stays for the next attempt.
 func (s *Store) flush() error {
 	s.mu.RLock()
 	entries, revision := maps.Clone(s.unsynced), s.revision
@@ -77,7 +78,7 @@ func (s *Store) flush() error {
 	return nil
 }
 
-// forgoRoom keeps commits from going ahead of the disk until renewRoom.
+// forgoRoom makes every commit wait for the disk, until renewRoom.
 func (s *Store) forgoRoom() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -11,7 +11,8 @@ import (
 func main() {
 	j, _, err := journal.Open(os.Args[1], false)
 	for n := byte(1); n <= 3 && err == nil; n++ {
-		if err = j.Write(map[string][]byte{"a": {n}, "b": {n}}); err == nil {
+		err = j.Write(map[string][]byte{"a": {n}, "b": {n}})
+		if err == nil {
 			_, err = os.Stdout.WriteString(".")
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// Moved takes the user's word that the root is now this machine's, and that its
-// earlier self will not run again. It reports whether that changed anything.
+// Moved records that the root now belongs to this machine. The user vouches that it will
+// not run on the earlier one again. It reports whether that changed anything.
 func (r *Root) Moved() (bool, error) {
 	id, err := r.Identity()
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -30,16 +30,17 @@ func (r *Root) Moved() (bool, error) {
 	return true, r.rebind(Binding{MachineIDs: thisMachine(), Stamp: r.binding(id).Stamp})
 }
 
-// selfPatterns match all that makes a root the one that it is. The files that
-// show it to be a copy come last, so that an interrupted Copied leaves it refused.
-var selfPatterns = []string{
+// identityPatterns match every file that identifies a root or holds its records. The files
+// that show it to be a copy come last, so that belay still refuses the root if Copied is
+// interrupted.
+var identityPatterns = []string{
 	recordsName, layout.Staging, layout.Workloads, layout.Docker, layout.Store + "*", layout.Journal + "*",
 	"manifests*.json", "docker*.json", "seen.json", "status.json", "node.key*", layout.Identity, spareName,
 }
 
-// Copied makes a new root of a copy, which keeps the data of its built-in
-// volumes and knows nothing else. It returns where the rest was set aside.
-// Unless force is set, it refuses a root that shows no sign of being a copy.
+// Copied turns a copy into a new root, which keeps only the data of its built-in volumes.
+// It returns where the rest was set aside. Unless force is set, it refuses a root that
+// shows no sign of being a copy.
 func (r *Root) Copied(force bool) (string, error) {
 	id, err := r.Identity()
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -61,7 +62,7 @@ func (r *Root) Copied(force bool) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	for _, pattern := range selfPatterns {
+	for _, pattern := range identityPatterns {
 		names, _ := fs.Glob(os.DirFS(r.Path), pattern)
 		for _, name := range names {
 			if err := moveIfThere(filepath.Join(r.Path, name), filepath.Join(aside, name)); err != nil {

@@ -15,68 +15,70 @@ import (
 )
 
 const (
-	// sightFile names the PID namespace that holds all users of the root in this boot.
-	sightFile   = "sight.json"
-	sightFormat = 1
+	// recordFile names the PID namespace that holds all users of the root in this boot.
+	recordFile   = "sight.json"
+	recordFormat = 1
 )
 
-type sightRecord struct {
+type record struct {
 	Format int `json:"format"`
-	vantage
+	pidNamespace
 }
 
-// checking keeps two checks from each taking the other's probe for its own.
+// checking keeps two checks from running at once, since they share the probe's mount
+// point.
 var checking sync.Mutex
 
-// CheckSight fails if processes that /proc does not show may be using the root's
-// volumes. Being in a PID namespace does not make it so: a system container holds
-// all users of its own root. They can be outside only if the root was set up from
-// outside, or if its mounts propagate there. The root has no symlinks, and is shared.
-func CheckSight(root string) error {
+// CheckUsersVisible fails if processes that /proc does not show may be using the root's
+// volumes. Running in a PID namespace is not enough for that, since a system container
+// holds all users of its own root. Users can be outside only if the root was set up from
+// outside, or if its mounts propagate there. The root must have no symlinks, and be
+// shared.
+func CheckUsersVisible(root string) error {
 	checking.Lock()
 	defer checking.Unlock()
 	here, err := locateSelf()
 	if err != nil {
 		return fmt.Errorf("cannot tell which processes belay sees: %w", err)
 	}
-	file := filepath.Join(root, sightFile)
-	var last sightRecord
+	file := filepath.Join(root, recordFile)
+	var last record
 	if data, err := os.ReadFile(file); err != nil || json.Unmarshal(data, &last) != nil || last.Boot != here.Boot {
-		last = sightRecord{}
+		last = record{}
 	}
 	switch {
-	case last.Format > sightFormat:
-		return fmt.Errorf("%s has format %d, and this belay knows %d: use a newer belay", file, last.Format, sightFormat)
-	case last.vantage == here:
+	case last.Format > recordFormat:
+		return fmt.Errorf("%s has format %d, and this belay knows %d: use a newer belay", file, last.Format, recordFormat)
+	case last.pidNamespace == here:
 		return nil
 	case here.Depth == 0:
 		remember(file, here)
 		return nil
 	// A container that has started again is as deep as before, and has lost its mounts.
 	case last.Format != 0 && (last.Depth < here.Depth || last.Depth == here.Depth && hasVolumesMounted(root)):
-		return blind("the root has been used from another PID namespace since the machine started",
+		return errHiddenUsers("the root has been used from another PID namespace since the machine started",
 			"if nothing out there uses it any more, run: rm "+hostconf.Quote(file))
 	}
 	switch escapes, err := mountsEscape(root); {
 	case err != nil:
 		return fmt.Errorf("cannot tell whether the mounts in %s reach processes that belay cannot see: %w", root, err)
 	case escapes:
-		return blind("the root's mounts propagate to a mount namespace outside this PID namespace",
+		return errHiddenUsers("the root's mounts propagate to a mount namespace outside this PID namespace",
 			"if nothing out there uses them, run: mount --make-rprivate "+hostconf.Quote(holderOf(root)))
 	}
 	remember(file, here)
 	return nil
 }
 
-func blind(why, otherwise string) error {
+func errHiddenUsers(why, otherwise string) error {
 	return errors.New("belay cannot see who uses the volumes, so it unmounts and destroys none: " + why +
 		"; run belay on the host, or start it with --pid=host (Kubernetes: hostPID: true); " + otherwise)
 }
 
-// remember syncs nothing, since the record holds for one boot. On a full disk it
-// leaves none, and the next check starts from the kernel's word again.
-func remember(file string, here vantage) {
-	data, err := json.Marshal(sightRecord{sightFormat, here})
+// remember syncs nothing, since the record is valid for only one boot. On a full disk it
+// leaves no record, and the next check asks the kernel again.
+func remember(file string, here pidNamespace) {
+	data, err := json.Marshal(record{recordFormat, here})
 	if err != nil || os.WriteFile(file, data, 0o600) != nil {
 		_ = os.Remove(file)
 	}
@@ -89,7 +91,7 @@ func holderOf(path string) string {
 	return path
 }
 
-// hasVolumesMounted takes a table that cannot be read for one that has some.
+// hasVolumesMounted assumes that there are some if the table cannot be read.
 func hasVolumesMounted(root string) bool {
 	table, err := mounts.Read()
 	return err != nil || slices.ContainsFunc([]string{layout.Staging, layout.Workloads}, func(name string) bool {

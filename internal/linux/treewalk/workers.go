@@ -8,17 +8,17 @@ import (
 )
 
 const (
-	// entriesBeforeCrew keeps a small tree on the caller's goroutine, where it
+	// entriesBeforeWorkers keeps a small tree on the caller's goroutine, where it
 	// is done before another thread has woken.
-	entriesBeforeCrew = 64
-	filesPerShare     = 256
-	maxWorkers        = 8
+	entriesBeforeWorkers = 64
+	filesPerShare        = 256
+	maxWorkers           = 8
 	// descriptorsPerJob is what a trail a million levels deep holds, with some to spare.
 	descriptorsPerJob = 32
 )
 
-// crew runs jobs on other goroutines. It takes none until it is hired.
-type crew struct {
+// workerPool runs jobs on other goroutines. It takes none until it is started.
+type workerPool struct {
 	jobs chan func()
 	// idle counts the goroutines that wait for a job.
 	idle atomic.Int64
@@ -33,65 +33,65 @@ type group struct {
 	wake     chan struct{}
 }
 
-func (c *crew) hire() {
+func (p *workerPool) start() {
 	workers := min(runtime.GOMAXPROCS(0), maxWorkers)
 	var limit unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil {
-		c.room.Store(int64(min(uint64(8*workers), limit.Cur/(2*descriptorsPerJob))))
+		p.room.Store(int64(min(uint64(8*workers), limit.Cur/(2*descriptorsPerJob))))
 	}
-	c.jobs = make(chan func(), workers)
+	p.jobs = make(chan func(), workers)
 	for range max(workers-1, 1) {
-		c.idle.Add(1)
+		p.idle.Add(1)
 		go func() {
-			for job := range c.jobs {
-				c.run(job)
+			for job := range p.jobs {
+				p.run(job)
 			}
 		}()
 	}
 }
 
-func (c *crew) hired() bool { return c.jobs != nil }
+func (p *workerPool) started() bool { return p.jobs != nil }
 
-func (c *crew) run(job func()) {
-	c.idle.Add(-1)
+func (p *workerPool) run(job func()) {
+	p.idle.Add(-1)
 	job()
-	c.idle.Add(1)
+	p.idle.Add(1)
 }
 
-func (c *crew) dismiss() {
-	if c.hired() {
-		close(c.jobs)
+func (p *workerPool) stop() {
+	if p.started() {
+		close(p.jobs)
 	}
 }
 
 // hasRoom reports whether an offer is likely to be taken.
-func (c *crew) hasRoom() bool {
-	return c.idle.Load() > int64(len(c.jobs)) && c.room.Load() > 0
+func (p *workerPool) hasRoom() bool {
+	return p.idle.Load() > int64(len(p.jobs)) && p.room.Load() > 0
 }
 
 // offer queues a job, if a goroutine is idle.
-func (c *crew) offer(g *group, job func()) bool {
-	if !c.hasRoom() {
+func (p *workerPool) offer(g *group, job func()) bool {
+	if !p.hasRoom() {
 		return false
 	}
 	if g.wake == nil {
 		g.wake = make(chan struct{}, 1)
 	}
-	room := c.room.Add(-1)
+	room := p.room.Add(-1)
 	if room >= 0 {
 		select {
-		case c.jobs <- func() { job(); c.finish(g) }:
+		case p.jobs <- func() { job(); p.finish(g) }:
 			g.handed++
 			return true
 		default:
 		}
 	}
-	c.room.Add(1)
+	p.room.Add(1)
 	return false
 }
 
-func (c *crew) finish(g *group) {
-	c.room.Add(1)
+func (p *workerPool) finish(g *group) {
+	p.room.Add(1)
 	g.finished.Add(1)
 	select {
 	case g.wake <- struct{}{}:
@@ -101,16 +101,16 @@ func (c *crew) finish(g *group) {
 
 // wait runs queued jobs until the group's are done. A job waits only for jobs
 // that start after it, so this cannot deadlock.
-func (c *crew) wait(g *group) {
+func (p *workerPool) wait(g *group) {
 	if g.handed == 0 {
 		return
 	}
-	c.idle.Add(1)
-	defer c.idle.Add(-1)
+	p.idle.Add(1)
+	defer p.idle.Add(-1)
 	for g.finished.Load() < int64(g.handed) {
 		select {
-		case job := <-c.jobs:
-			c.run(job)
+		case job := <-p.jobs:
+			p.run(job)
 		case <-g.wake:
 		}
 	}

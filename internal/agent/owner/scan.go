@@ -16,11 +16,12 @@ import (
 
 const maxPasses = 200
 
-// ErrRestless is a look at /proc that never found it standing still.
-var ErrRestless = errors.New("processes start and end faster than they can be looked at")
+// ErrUnsettled means that processes kept ending during every pass over /proc, so one may
+// have been missed.
+var ErrUnsettled = errors.New("processes start and end faster than they can be looked at")
 
-// census is a look at every process, for some mount namespaces.
-type census struct {
+// processScan finds the processes that are in some mount namespaces.
+type processScan struct {
 	wanted map[uint64]bool
 	found  map[namespace][]int
 	// pidNamespaces holds those of the processes seen, which /proc shows whole.
@@ -30,25 +31,25 @@ type census struct {
 	refused, failure error
 }
 
-func newCensus(owners []api.Owner) *census {
-	c := &census{wanted: map[uint64]bool{}, found: map[namespace][]int{}, pidNamespaces: map[uint64]bool{}}
+func newProcessScan(owners []api.Owner) *processScan {
+	c := &processScan{wanted: map[uint64]bool{}, found: map[namespace][]int{}, pidNamespaces: map[uint64]bool{}}
 	for _, owner := range owners {
 		c.wanted[owner.MountNamespace] = true
 	}
 	return c
 }
 
-// takeCensus lists /proc until it has met no process that ended before it could
-// be looked at, for such a one may have left a child that was not listed. It
-// wants two such passes in a row: once PIDs have wrapped, a child can land
-// behind the listing while its parent leaves from ahead of it, without a trace.
-func takeCensus(owners []api.Owner) *census {
-	c := newCensus(owners)
+// scanProcesses lists /proc until no process has ended between being listed and being
+// inspected, since such a process may have left a child that was not listed. It needs two
+// such passes in a row. Once PIDs have wrapped, a child can get a number that the listing
+// has passed, while its parent ends before the listing reaches it.
+func scanProcesses(owners []api.Owner) *processScan {
+	c := newProcessScan(owners)
 	seen := map[int]bool{}
 	for pass, calm := 0, 0; calm < 2; pass++ {
 		pids, err := numbered("/proc")
 		if err == nil && pass == maxPasses {
-			err = ErrRestless
+			err = ErrUnsettled
 		}
 		if err != nil {
 			c.failure = err
@@ -70,7 +71,7 @@ func takeCensus(owners []api.Owner) *census {
 }
 
 // visit reports whether the process was still there to be looked at.
-func (c *census) visit(pid int) bool {
+func (c *processScan) visit(pid int) bool {
 	dir := "/proc/" + strconv.Itoa(pid)
 	if c.visitThread(pid, dir) {
 		return true
@@ -81,7 +82,7 @@ func (c *census) visit(pid int) bool {
 	return slices.ContainsFunc(threads, func(tid int) bool { return c.visitThread(pid, dir+"/task/"+strconv.Itoa(tid)) })
 }
 
-func (c *census) visitThread(pid int, dir string) bool {
+func (c *processScan) visitThread(pid int, dir string) bool {
 	err := c.record(pid, dir)
 	if err == nil {
 		return true
@@ -94,7 +95,7 @@ func (c *census) visitThread(pid int, dir string) bool {
 	return true
 }
 
-func (c *census) record(pid int, dir string) error {
+func (c *processScan) record(pid int, dir string) error {
 	pids, err := inode(dir + "/ns/pid")
 	if err != nil {
 		return err
@@ -116,7 +117,7 @@ func (c *census) record(pid int, dir string) error {
 	return err
 }
 
-func (c *census) members(owner api.Owner) []int {
+func (c *processScan) members(owner api.Owner) []int {
 	var pids []int
 	for n, found := range c.found {
 		if n.is(owner) {
@@ -127,7 +128,7 @@ func (c *census) members(owner api.Owner) []int {
 	return pids
 }
 
-func (c *census) verdict(owner api.Owner) Verdict {
+func (c *processScan) verdict(owner api.Owner) Verdict {
 	switch {
 	case len(c.members(owner)) > 0:
 		return Verdict{Alive: true}

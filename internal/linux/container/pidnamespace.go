@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// vantage is the PID namespace whose processes /proc shows.
-type vantage struct {
+// pidNamespace is the PID namespace whose processes /proc shows.
+type pidNamespace struct {
 	Boot string `json:"boot"`
 	// Depth counts the PID namespaces above it. The host's has none.
 	Depth int `json:"depth"`
@@ -22,14 +22,14 @@ type vantage struct {
 	Started   string `json:"started,omitempty"`
 }
 
-var locateSelf = sync.OnceValues(func() (vantage, error) {
+var locateSelf = sync.OnceValues(func() (pidNamespace, error) {
 	boot, bootErr := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	status, statusErr := os.ReadFile("/proc/self/status")
 	own, linkErr := os.Readlink("/proc/self/ns/pid")
 	if err := errors.Join(bootErr, statusErr, linkErr); err != nil {
-		return vantage{}, err
+		return pidNamespace{}, err
 	}
-	here := vantage{Boot: strings.TrimSpace(string(boot))}
+	here := pidNamespace{Boot: strings.TrimSpace(string(boot))}
 	if own == hostPIDNamespace {
 		return here, nil
 	}
@@ -37,10 +37,12 @@ var locateSelf = sync.OnceValues(func() (vantage, error) {
 	_, ids, _ := strings.Cut(string(status), "\nNSpid:")
 	ids, _, _ = strings.Cut(ids, "\n")
 	below := max(len(strings.Fields(ids))-1, 0)
-	if here.Depth = max(ownDepth()-below, 0); here.Depth == 0 {
+	here.Depth = max(ownDepth()-below, 0)
+	if here.Depth == 0 {
 		return here, nil
 	}
-	if here.Namespace = own; below > 0 {
+	here.Namespace = own
+	if below > 0 {
 		here.Namespace, _ = os.Readlink("/proc/1/ns/pid") // it takes the right to inspect PID 1
 	}
 	const startField = 19 // counted from after the command's name
@@ -58,21 +60,21 @@ type cloneArgs struct {
 	setTID, setTIDSize uint64
 }
 
-// ownDepth is for a process outside the host's PID namespace. No file tells how
-// far outside, but clone3 takes one wished-for PID for each namespace that the
-// child would be in, and finds any more invalid. The wish is for PID 1, which is
-// always taken, so no child is ever made. Where the call is filtered it gives 1.
+// ownDepth counts the PID namespaces above this one, which must not be the host's. No file
+// gives that number. But clone3 accepts one requested PID for each namespace that the
+// child would be in, and answers EINVAL to more. Each request is for PID 1, which is
+// always taken, so no child is ever made. Where the call is filtered, the result is 1.
 func ownDepth() int {
 	const deepest = 31
-	wishes := new([deepest + 1]int32)
-	for i := range wishes {
-		wishes[i] = 1
+	requested := new([deepest + 1]int32)
+	for i := range requested {
+		requested[i] = 1
 	}
 	var pinner runtime.Pinner
-	pinner.Pin(wishes)
+	pinner.Pin(requested)
 	defer pinner.Unpin()
 	for depth := 1; depth < deepest; depth++ {
-		args := cloneArgs{flags: unix.CLONE_VM | unix.CLONE_FILES, setTID: uint64(uintptr(unsafe.Pointer(wishes))), setTIDSize: uint64(depth + 2)}
+		args := cloneArgs{flags: unix.CLONE_VM | unix.CLONE_FILES, setTID: uint64(uintptr(unsafe.Pointer(requested))), setTIDSize: uint64(depth + 2)}
 		var err error = unix.EINTR
 		for errors.Is(err, unix.EINTR) {
 			_, _, err = unix.Syscall(unix.SYS_CLONE3, uintptr(unsafe.Pointer(&args)), unsafe.Sizeof(args), 0)

@@ -2,7 +2,7 @@ package apiserver
 
 import (
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/controller"
+	"github.com/belay-storage/belay/internal/core/controller/plan"
 	"github.com/belay-storage/belay/internal/core/model"
 )
 
@@ -28,7 +28,7 @@ func (a *application) checkMove(workload api.Workload) error {
 		if !volume.exists() {
 			continue
 		}
-		if reason := controller.Unreachable(&volume.object, &node.object); reason != "" {
+		if reason := plan.Unreachable(&volume.object, &node.object); reason != "" {
 			refusal := refuse(api.CodeConflict, workload.Ref(api.KindWorkload), "volume %s: %s", wanted.Name, reason)
 			refusal.Field = "spec.nodeName"
 			return refusal

@@ -1,20 +1,18 @@
-// Package controller is the controller. It binds and provisions claims, assigns
-// workloads to their nodes, attaches and detaches, and removes each deleted
-// object once nothing uses it. Its record is the attachment, in the store.
+// Package controller binds and provisions claims, assigns workloads to their nodes,
+// attaches and detaches, and removes each deleted object once nothing uses it.
 //
-// The package does no I/O and reads no clock: it decides, and hands the engine
-// tasks that call the interfaces it was given.
+// Package plan makes the decisions. This one tells it what happens, and hands the
+// engine tasks that carry its steps out on the store and the drivers.
 package controller
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/controller/plan"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/engine"
 	"github.com/belay-storage/belay/internal/core/model"
@@ -38,8 +36,8 @@ type Config struct {
 	// Elected is set where an earlier leader may still have calls in flight.
 	Elected bool
 	Fencer  Fencer
-	// Serving, if set, vouches for an attachment of this node's, which is then
-	// not confirmed with the driver again.
+	// Serving, if set, reports whether this node has a volume mounted and in order.
+	// Its attachment here is then not confirmed with the driver again.
 	Serving func(volumeID string) bool
 	// Recorded, if set, returns a volume as this node's journal has it.
 	Recorded func(volumeID string) model.Source
@@ -51,35 +49,48 @@ type Config struct {
 	Resign func(error)
 }
 
-// Controller connects the planners to the engine, for one term of leadership.
+// Fencer lets the controller power a silent node off.
+type Fencer struct {
+	// After is how long a node must have been silent.
+	After time.Duration
+	// PowerOff succeeds only once the node is off.
+	PowerOff func(ctx context.Context, node string) error
+}
+
+// Controller connects the planner to the engine, for as long as this node leads.
 // Its methods do not block, and must be called where the engine may be touched.
 type Controller struct {
-	config Config
-	queue  *engine.Queue
-	view
-	read, stopped bool
-	unplanned     []string
-	unreadable    error
-	// noted holds, for each volume, the attachment keys that have a note.
-	noted map[string][]string
+	config  Config
+	view    *plan.View
+	queue   *engine.Queue
+	mirror  *store.Mirror
+	drivers map[string]*driver.Connected
+
+	begun, stopped bool
+	// loadError is the first entry that Load could not read.
+	loadError error
+	// backlog has the keys that were loaded and have not been planned yet.
+	backlog []string
 }
 
 // New returns a controller that does nothing until it has read the store whole.
 func New(config Config) *Controller {
-	c := &Controller{config: config, view: newView(config.Cluster, config.Node), noted: map[string][]string{}}
+	c := &Controller{config: config, mirror: store.NewMirror(), drivers: map[string]*driver.Connected{}}
+	c.view = plan.NewView(plan.Config{
+		Cluster: config.Cluster, Node: config.Node, Elected: config.Elected, Remote: config.Remote != nil,
+		Fences: config.Fencer.PowerOff != nil, FenceAfter: config.Fencer.After,
+	})
 	c.queue = config.Engine.Queue(c.plan)
-	c.serving, c.recordedSource, c.files = config.Serving, config.Recorded, config.Records
-	c.failure, c.remote, c.fencer = c.queue.Failure, config.Remote, config.Fencer
 	return c
 }
 
-// Stop ends the term. Calls in flight run on, and their outcomes are ignored.
+// Stop ends the controller's work. Calls in flight run on, and their outcomes are ignored.
 func (c *Controller) Stop() { c.stopped = true }
 
 // Hear takes a batch from a watch of the whole store.
 func (c *Controller) Hear(batch store.Batch) {
-	if c.read {
-		c.take(c.mirror.Heard(batch))
+	if c.begun {
+		c.update(c.mirror.Heard(batch))
 		return
 	}
 	batch.Entries = slices.Clone(batch.Entries)
@@ -94,249 +105,139 @@ func (c *Controller) Load(batch store.Batch) {
 	entries := c.mirror.Heard(batch)
 	clear(batch.Entries)
 	for i, entry := range entries {
-		c.unreadable, entries[i] = cmp.Or(c.unreadable, c.update(entry)), store.Entry{}
-	}
-	if c.config.Elected {
-		for key := range c.attachments {
-			c.unsure[key] = true
-		}
+		c.loadError = cmp.Or(c.loadError, c.view.Load(plan.Entry(entry)))
+		entries[i] = store.Entry{}
 	}
 }
 
 // Begin plans all that was loaded.
 func (c *Controller) Begin() {
-	if c.read = true; c.unreadable != nil {
-		c.resign(c.unreadable)
+	c.begun = true
+	if c.loadError != nil {
+		c.resign(c.loadError)
 		return
 	}
-	c.unplanned = append(c.mirror.Keys(), fenceKey)
+	c.backlog = c.view.Start()
 	c.planBacklog()
 }
 
-// backlogKey is planned until all that was loaded has been.
+// SetDriver says that a driver has connected or, if d is nil, has gone.
+func (c *Controller) SetDriver(name string, d *driver.Connected) {
+	if d == nil {
+		delete(c.drivers, name)
+		c.mark(c.view.SetDriver(name, nil))
+		return
+	}
+	c.drivers[name] = d
+	c.mark(c.view.SetDriver(name, &d.Info))
+}
+
+// SetPresent says which nodes are in touch with the store. Until it is called,
+// none counts as silent. It may be called between Load and Begin.
+func (c *Controller) SetPresent(present map[string]bool) { c.mark(c.view.SetPresent(present)) }
+
+// Audit looks for what raises no event: it compares the attachments with what
+// the drivers list, and rechecks the tombstones.
+func (c *Controller) Audit() { c.mark(c.view.Audit()) }
+
+// CountVolumes says how many persistent volumes are in each state.
+func (c *Controller) CountVolumes() map[api.State]int { return c.view.CountVolumes() }
+
+// backlogKey is planned until the backlog is empty.
 const backlogKey = "#backlog"
 
 // planBacklog has a new leader look at a large store in parts, so that its node
 // and new work do not wait for seconds behind that.
 func (c *Controller) planBacklog() {
 	const part = 2000
-	n := len(c.unplanned)
-	if c.config.Elected && n > part {
-		n = part
+	keys := c.backlog
+	c.backlog = nil
+	if c.config.Elected && len(keys) > part {
+		keys, c.backlog = keys[:part], keys[part:]
 		c.queue.MarkAt(backlogKey, c.config.Engine.Now().Add(time.Millisecond))
 	}
-	c.mark(slices.Clip(c.unplanned[:n]))
-	if c.unplanned = c.unplanned[n:]; len(c.unplanned) == 0 {
-		c.unplanned = nil
-	}
+	c.mark(c.view.Wake(keys))
 }
 
-// SetDriver says that a driver has connected or, if d is nil, has gone.
-func (c *Controller) SetDriver(name string, d *driver.Connected) {
-	if c.connected[name] = d; d == nil {
-		delete(c.connected, name)
+func (c *Controller) update(entries []store.Entry) {
+	changes := make([]plan.Entry, len(entries))
+	for i, entry := range entries {
+		changes[i] = plan.Entry(entry)
 	}
-	if !c.read {
+	replan, err := c.view.Update(changes)
+	if err != nil {
+		c.resign(err)
 		return
 	}
-	c.mark(c.closure(driverTopic(name), unboundTopic))
-	for _, key := range c.users(driverTopic(name)) {
-		c.queue.Reset(c.planKey(key))
-	}
-}
-
-func (c *Controller) take(entries []store.Entry) {
-	wasPaused := c.paused() != ""
-	var touched, changed []string
 	for _, entry := range entries {
-		before := c.links[entry.Key]
-		if err := c.update(entry); err != nil {
-			c.resign(err)
-			return
-		}
-		// A node has brought back what the store lost, so an earlier leader knew of it.
-		if a := c.attachments[entry.Key]; a != nil && a.Held && before == nil && c.config.Elected {
-			c.unsure[entry.Key] = true
-		}
-		for _, link := range before {
-			if c.linked[link] == nil {
-				delete(c.foreign, link)
-			}
-		}
-		touched = append(append(touched, before...), c.links[entry.Key]...)
-		changed = append(append(changed, entry.Key), c.alsoAffected(entry)...)
-		if entry.Value == nil && c.planKey(entry.Key) == entry.Key {
+		// An assignment's note is its node's, and an attachment's lasts while it is wanted.
+		if entry.Value == nil && plan.KeyOf(entry.Key) == entry.Key {
 			c.config.Board.Remove(entry.Key)
 		}
 	}
-	if wasPaused != (c.paused() != "") {
-		changed = c.mirror.Keys()
+	c.mark(replan)
+}
+
+func (c *Controller) mark(replan plan.Replan) {
+	for _, key := range replan.Keys {
+		c.queue.Mark(key)
 	}
-	if c.fencer.PowerOff != nil && len(c.silentSince) > 0 {
-		touched = append(touched, fenceKey)
-	}
-	c.mark(append(c.closure(changed...), touched...))
-	for _, entry := range entries {
-		if model.Parse(entry.Key).Kind == api.KindSecret {
-			for _, key := range c.users(credentialTopic(entry.Key)) {
-				c.queue.Reset(c.planKey(key))
-			}
-		}
+	for _, key := range replan.Retry {
+		c.queue.Reset(key)
 	}
 }
 
-// mark has the keys planned, and whatever awaits them.
-func (c *Controller) mark(keys []string) {
-	for _, key := range append(keys, c.awaits.release(keys)...) {
-		c.queue.Mark(c.planKey(key))
-		// A volume that is wanted and has no attachment yet is reached only this way.
-		if a := c.assignments[key]; a != nil {
-			for _, use := range a.Uses {
-				if !use.Source.Traits().NodeLocal {
-					c.queue.Mark(volumeTopic(use.Source.ID()))
-				}
-			}
-		}
-	}
-}
-
-// planKey is the key under which changes to a stored key are planned.
-func (c *Controller) planKey(key string) string {
-	switch at := model.Parse(key); at.Kind {
-	case model.KindAssignment:
-		return model.Key(api.Ref{Kind: api.KindWorkload, Namespace: at.Namespace, Name: at.Name})
-	case api.KindAttachment, model.KindTombstone:
-		return volumeTopic(at.Name)
-	default:
-		return key
-	}
-}
-
+// plan is what the engine asks about each marked key.
 func (c *Controller) plan(key string) []engine.Task {
-	if !c.read || c.stopped {
+	if !c.begun || c.stopped {
 		return nil
 	}
-	var d decision
-	c.now = c.config.Engine.Now()
-	if id, ok := strings.CutPrefix(key, volumeTopic("")); ok {
-		d = c.planAttachments(id)
-		c.forgetNotes(id, d.notes)
-	} else if name, ok := strings.CutPrefix(key, listingKey("")); ok {
-		d = c.planListing(name)
-	} else if key == backlogKey {
+	if key == backlogKey {
 		c.planBacklog()
-	} else if key == fenceKey {
-		d = c.planFences()
-	} else {
-		d = c.planObject(key)
+		return nil
 	}
-	if !d.again.IsZero() {
-		c.queue.MarkAt(key, d.again)
+	decision := c.view.Plan(key, c.facts(key))
+	c.view.Remember(decision, c.queue.Running(key))
+	c.report(decision)
+	if !decision.Again.IsZero() {
+		c.queue.MarkAt(key, decision.Again)
 	}
-	for _, note := range d.notes {
-		if _, exists := c.config.Board.Get(note.key); !exists && note.idle() {
-			continue
-		}
-		note.Revision = c.mirror.Revision(note.key)
-		c.config.Board.Set(note.key, note.Note, c.config.Engine.Now())
-	}
-	c.awaits.setLinks(key, d.await)
-	for _, other := range d.wake {
-		c.queue.Mark(c.planKey(other))
-	}
-	tasks := make([]engine.Task, len(d.steps))
-	for i, s := range d.steps {
-		tasks[i] = c.task(s)
+	c.mark(plan.Replan{Keys: decision.Others})
+	tasks := make([]engine.Task, len(decision.Steps))
+	for i, step := range decision.Steps {
+		tasks[i] = c.task(step)
 	}
 	return tasks
 }
 
-func (v *view) planObject(key string) decision {
-	if v.mirror.Revision(key) == 0 {
-		return decision{}
+// facts asks the clock and this node for what the plan of a key needs of them.
+func (c *Controller) facts(key string) plan.Facts {
+	facts := plan.Facts{Now: c.config.Engine.Now()}
+	if id, ok := plan.VolumeOf(key); ok && c.config.Serving != nil {
+		facts.Serving = c.config.Serving(id)
 	}
-	switch ref := model.Parse(key).Ref; ref.Kind {
-	case api.KindWorkload:
-		return v.planWorkload(key)
-	case api.KindClaim:
-		return v.planClaim(key)
-	case api.KindVolume:
-		return v.planVolume(key)
-	case api.KindSecret, api.KindConfigMap:
-		return v.planDependency(key, v.data[key].Deleted)
-	case api.KindNode:
-		return v.planNode(key)
-	case api.KindClass:
-		return v.planDependency(key, v.classes[key].Deleted)
-	case api.KindDriver:
-		return v.planDependency(key, v.settings[key].Deleted)
-	default:
-		return decision{}
+	if free := c.view.FreeVolumes(key); len(free) > 0 && c.config.Recorded != nil {
+		facts.Journal = map[string]model.Source{}
+		for _, id := range free {
+			if source := c.config.Recorded(id); source.Name != "" {
+				facts.Journal[id] = source
+			}
+		}
 	}
+	return facts
 }
 
-// forgetNotes removes the notes on attachments that are neither there nor wanted.
-func (c *Controller) forgetNotes(id string, notes []note) {
-	current := make(map[string]bool, len(notes))
-	keys := make([]string, len(notes))
-	for i, note := range notes {
-		current[note.key], keys[i] = true, note.key
+func (c *Controller) report(decision plan.Decision) {
+	board := c.config.Board
+	for _, key := range decision.Gone {
+		board.Remove(key)
 	}
-	for _, key := range c.noted[id] {
-		if !current[key] {
-			c.config.Board.Remove(key)
-			delete(c.confirmed, key)
-			delete(c.unsure, key)
+	for _, note := range decision.Notes {
+		if _, exists := board.Get(note.Key); exists || !note.Redundant() {
+			note.Revision = c.mirror.Revision(note.Key)
+			board.Set(note.Key, note.Note, c.config.Engine.Now())
 		}
 	}
-	if c.noted[id] = keys; len(keys) == 0 {
-		delete(c.noted, id)
-	}
-}
-
-// task makes a step's call, if it has one, and then its writes, each provided
-// that the controller leads and that all the step rests on is as it was planned.
-func (c *Controller) task(s step) engine.Task {
-	var (
-		revision model.Revision
-		unknown  error
-	)
-	txn := c.mirror.Txn(s.put, s.read...)
-	task := engine.Task{Step: s.name, Lane: s.lane, Locks: s.locks, Commits: s.call == nil}
-	task.Run = func(ctx context.Context) (err error) {
-		if s.call != nil {
-			// A driver cannot tell who leads, and a call may come long after what allowed it.
-			if _, err = c.config.Store.Commit(ctx, store.Txn{If: txn.If}); err != nil {
-				return err
-			}
-			if txn.Put, err = s.call(ctx, c.config.Store); err != nil || len(txn.Put) == 0 {
-				return err
-			}
-		}
-		revision, err = c.config.Store.Commit(ctx, txn)
-		if err != nil && !errors.Is(err, store.ErrConflict) && !errors.Is(err, store.ErrRefused) {
-			unknown = err
-		}
-		return err
-	}
-	task.Done = func(err error) {
-		switch {
-		case c.stopped:
-		case unknown != nil:
-			c.resign(unknown)
-		case err == nil:
-			c.take(c.mirror.Wrote(txn, revision))
-			if s.then != nil {
-				c.mark(c.closure(s.then()...))
-			}
-		default:
-			if s.attaches != "" && !errors.Is(err, store.ErrConflict) {
-				c.unsure[s.attaches] = true
-			}
-			c.mark(c.closure(s.failed...))
-		}
-	}
-	return task
 }
 
 func (c *Controller) resign(err error) {
@@ -345,3 +246,6 @@ func (c *Controller) resign(err error) {
 		c.config.Resign(err)
 	}
 }
+
+// SourceOf describes a persistent volume as its node's journal does.
+func SourceOf(volume *model.Volume) model.Source { return plan.SourceOf(volume) }

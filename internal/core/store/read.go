@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 
 	"github.com/belay-storage/belay/api"
@@ -10,17 +9,7 @@ import (
 )
 
 // Decode reads an entry. It returns nil for an absent key.
-func Decode[T any](entry Entry) (*T, error) {
-	if entry.Value == nil {
-		return nil, nil
-	}
-	object := new(T)
-	if json.Unmarshal(entry.Value, object) != nil {
-		// The parser's error is left out because it can quote a secret.
-		return nil, fmt.Errorf("the store's key %s cannot be read; restore the store from a backup", entry.Key)
-	}
-	return object, nil
-}
+func Decode[T any](entry Entry) (*T, error) { return model.Decode[T](entry.Key, entry.Value) }
 
 // Read fetches a key. It returns nil if the key is absent.
 func Read[T any](ctx context.Context, from Store, key string) (*T, model.Revision, error) {

@@ -1,4 +1,4 @@
-package controller
+package plan
 
 import (
 	"fmt"
@@ -16,7 +16,7 @@ const hostnameLabel = "kubernetes.io/hostname"
 // Unreachable says why a node cannot use a volume, if it cannot.
 func Unreachable(volume *model.Volume, node *model.Node) string {
 	labels := map[string]string{hostnameLabel: node.Name}
-	maps.Copy(labels, node.Drivers[sourceOf(volume).Driver].Topology)
+	maps.Copy(labels, node.Drivers[SourceOf(volume).Driver].Topology)
 	switch {
 	case volume.Node != "" && volume.Node != node.Name:
 		return fmt.Sprintf("volume %s is kept on node %s and cannot leave it; set the workload's nodeName to that", volume.Name, volume.Node)

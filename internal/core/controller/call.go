@@ -1,0 +1,52 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/belay-storage/belay/internal/core/controller/plan"
+	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/records"
+	"github.com/belay-storage/belay/internal/core/store"
+)
+
+// call makes a step's call. It is the one place where steps become requests.
+func call(ctx context.Context, config *Config, d driver.Driver, step plan.Step) (plan.Outcome, error) {
+	var outcome plan.Outcome
+	args := step.Call
+	secrets, err := store.ReadSecrets(ctx, config.Store, args.Secret)
+	if err != nil {
+		return outcome, err
+	}
+	switch step.Kind {
+	case plan.Create:
+		outcome.Created, err = d.Create(ctx, createRequest(args.Volume, args.Cluster, secrets))
+	case plan.Destroy:
+		err = d.Delete(ctx, driver.DeleteRequest{Handle: args.Source.Handle, Secrets: secrets})
+	case plan.Attach:
+		outcome.Context, err = d.Attach(ctx, driver.AttachRequest{Volume: args.Source.DriverVolume, NodeID: args.NodeID, Secrets: secrets})
+	case plan.Detach, plan.Recheck:
+		err = d.Detach(ctx, driver.DetachRequest{Handle: args.Source.Handle, NodeID: args.NodeID, Fenced: args.Fenced, Secrets: secrets})
+	case plan.List:
+		outcome.Listing, err = d.Attachments(ctx)
+	case plan.PowerOff:
+		err = config.Fencer.PowerOff(ctx, args.Node)
+	case plan.Write, plan.Begin, plan.Renew:
+		fallthrough
+	default:
+		// To return no error would record a call that was never made.
+		err = fmt.Errorf("there is no call for a step of kind %q", step.Kind)
+	}
+	return outcome, err
+}
+
+func createRequest(volume *model.Volume, cluster *model.Cluster, secrets model.Secrets) driver.CreateRequest {
+	spec, provision := volume.Spec, volume.Provision
+	return driver.CreateRequest{
+		Name: volume.Name, Size: spec.Size, AccessModes: spec.AccessModes, Block: spec.Block,
+		FSType: spec.FSType, MountOptions: spec.MountOptions, Parameters: provision.Parameters,
+		Requisite: provision.Requisite, Preferred: provision.Preferred, Secrets: secrets,
+		Record: model.Encode(records.Of(volume, cluster)),
+	}
+}

@@ -1,0 +1,66 @@
+package plan
+
+import (
+	"reflect"
+	"slices"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/model"
+)
+
+// assign adds to the assignment each volume that can be resolved, and says what
+// the others wait for.
+func (p *planner) assign(w *api.Workload, node *model.Node, current *model.Assignment) []model.VolumeNote {
+	ref := w.Ref(api.KindWorkload)
+	next := model.Assignment{Node: node.Name, Workload: ref, UID: w.UID, Term: node.Term, Owner: w.Spec.Owner}
+	r := resolver{planner: p, workload: w, node: node}
+	r.step = Step{Kind: Write, Name: "assign", Writes: Writes{}, Reads: []string{p.key, model.NodeKey(node.Name)}}
+	var waiting []model.VolumeNote
+	for _, volume := range w.Spec.Volumes {
+		i := indexOfUse(current, volume.Name)
+		if i >= 0 && current.UID == w.UID {
+			next.Uses = append(next.Uses, p.refreshed(current.Uses[i]))
+			continue
+		}
+		use, at, reason := r.resolve(volume)
+		if at != "" {
+			waiting = append(waiting, model.VolumeNote{WorkloadVolumeStatus: api.WorkloadVolumeStatus{Name: volume.Name, Step: at, Reason: reason}})
+		}
+		switch {
+		case i >= 0 && at != "":
+			return waiting // to assign the rest would drop the record of this kept data
+		case i >= 0:
+			use.KeptFrom = current.UID
+		case at != "":
+			continue
+		}
+		next.Uses = append(next.Uses, p.refreshed(use))
+	}
+	if current == nil || current.Release || !reflect.DeepEqual(current.Uses, next.Uses) {
+		r.step.Writes[model.AssignmentKey(node.Name, ref)] = model.Encode(next)
+		p.do(r.step)
+	}
+	return waiting
+}
+
+func indexOfUse(a *model.Assignment, name string) int {
+	if a == nil {
+		return -1
+	}
+	return slices.IndexFunc(a.Uses, func(use model.Use) bool { return use.Name == name })
+}
+
+// refreshed returns a use with the present revisions of the secrets and config maps
+// that it reads, which is how its node hears of changes to them.
+func (p *planner) refreshed(use model.Use) model.Use {
+	use.Credentials, use.Keep = 0, false
+	for _, key := range secretKeys(use.Source.Secrets.Stage, use.Source.Secrets.Publish) {
+		use.Credentials = max(use.Credentials, p.revisions[key])
+	}
+	if use.Files != nil {
+		files := *use.Files
+		files.Revision = p.revisions[model.Key(files.From)]
+		use.Files = &files
+	}
+	return use
+}

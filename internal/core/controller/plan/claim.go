@@ -1,0 +1,92 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/model"
+)
+
+// planClaim finds a claim its volume, and lets go of that once the claim is
+// deleted and no workload names it.
+func (p *planner) planClaim(claim *model.Claim) {
+	var users []api.Ref
+	for _, w := range p.workloads.linkedTo(p.key) {
+		users = append(users, w.Ref(api.KindWorkload))
+	}
+	volume, deleted := p.boundTo(claim), !claim.Deleted.IsZero()
+	state, reason := api.StateWaiting, ""
+	switch {
+	case deleted && len(users) == 0:
+		reason = p.removeClaim(claim, volume)
+	case volume == nil && claim.Volume != "":
+		reason = fmt.Sprintf("its volume %s is gone; delete the claim", claim.Volume)
+	case volume == nil:
+		reason = p.bind(claim)
+	case volume.Provision != nil || volume.Destroy:
+		reason = p.volumeReason(volume)
+	case volume.TooSmall:
+		reason = fmt.Sprintf("driver %s made volume %s with %d bytes, less than the %d asked for; delete the claim, and ask for less or for another class",
+			volume.Spec.CSI.Driver, volume.Name, volume.Spec.Size, claim.Spec.Size)
+	default:
+		state = api.StateBound
+	}
+	p.claimReason = cmp.Or(p.firstError(p.Steps), reason)
+	if p.claimReason != p.claimReasons[p.key] {
+		p.Others = p.users(p.key)
+	}
+	switch {
+	case deleted && len(users) > 0:
+		p.say(p.key, api.StateDeleting, "it is still used by "+model.Enumerate(users)+"; it goes when they do, unless you apply it again", users...)
+	case deleted:
+		p.say(p.key, api.StateDeleting, p.claimReason)
+	default:
+		p.say(p.key, state, p.claimReason, users...)
+	}
+}
+
+// removeClaim retains or reclaims a deleted claim's volume, and removes the claim.
+func (p *planner) removeClaim(claim *model.Claim, volume *model.Volume) string {
+	if volume == nil {
+		p.write("remove", Writes{p.key: nil})
+		return ""
+	}
+	at, next := volumeKey(volume.Name), *volume
+	next.Destroy = volume.Destroy || volume.Spec.Reclaim == api.Delete
+	if next.Destroy && next.Deleted.IsZero() {
+		next.Deleted = claim.Deleted
+	}
+	// A volume that its driver fails to make is left to settle by itself, so that
+	// the claim can be corrected.
+	failing := volume.Provision != nil && p.failure(at, createStep) != nil
+	switch {
+	case failing || !next.Destroy && (volume.Provision == nil || !volume.Deleted.IsZero()):
+		next.Retained = true
+		p.write("remove", Writes{p.key: nil, at: model.Encode(next)})
+	case next.Destroy && !volume.Destroy:
+		p.write("reclaim", Writes{at: model.Encode(next)}, p.key)
+	default:
+		reason := cmp.Or(p.volumeReason(volume), "waiting for its driver")
+		if !volume.Destroy && p.mayBeGone(volume) {
+			reason += forgetHint(claim.Name, claim.Namespace)
+		}
+		return explain(volume.Ref(api.KindVolume).String(), reason)
+	}
+	return ""
+}
+
+// volumeReason is what a volume's own plan says that it waits for.
+func (p *planner) volumeReason(volume *model.Volume) string {
+	return p.Plan(volumeKey(volume.Name), p.Facts).Notes[0].Reason
+}
+
+// bound reports whether a claim has the volume now.
+func bound(volume *model.Volume) bool { return volume.Claim.Name != "" && !volume.Retained }
+
+func (v *View) boundTo(claim *model.Claim) *model.Volume {
+	if volume := v.volumes.get(volumeKey(claim.Volume)); volume != nil && bound(volume) && volume.Claim == claim.Ref(api.KindClaim) {
+		return volume
+	}
+	return nil
+}

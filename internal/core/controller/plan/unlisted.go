@@ -1,0 +1,45 @@
+package plan
+
+import (
+	"fmt"
+
+	"github.com/belay-storage/belay/internal/core/model"
+)
+
+// unlisted says why a claim may have data that the store does not show yet. The
+// data of a built-in volume is on the claim's node, and the record of a CSI
+// volume on the controller's.
+func (p *planner) unlisted(claimsNode *model.Node) string {
+	for _, node := range []*model.Node{claimsNode, p.nodeNamed(p.config.Node)} {
+		switch {
+		case node == nil || node.Unlisted == 0 || node.Off():
+		case node.Name == p.config.Node || !p.mayHaveFormat1():
+			return fmt.Sprintf("node %s has not yet listed the data that it has; if that lasts, belay get nodes on that node says why", node.Name)
+		case p.announced(node):
+			// A belay that is put back to format 1 leaves the newer one's announcement in place.
+			return fmt.Sprintf("node %s has not yet listed the data that it has; if that lasts, belay get nodes on that node says why; "+
+				"if belay was downgraded there, upgrade it again", node.Name)
+		}
+	}
+	return p.paused()
+}
+
+// mayHaveFormat1 reports whether nodes may still run a belay of format 1. That knows
+// nothing of listings, so to wait for one from it would be to wait for ever.
+func (p *planner) mayHaveFormat1() bool { return p.cluster() != nil && p.cluster().Format == 1 }
+
+// announced reports whether a node has said that it runs a belay newer than format 1.
+func (p *planner) announced(node *model.Node) bool {
+	member := p.members.get(model.MemberKey(node.Name))
+	return member != nil && member.Root == node.Root
+}
+
+// askToList adds the write that has a node compare its data and records with the
+// store. A node of format 1 is asked too, and answers once it is upgraded.
+func (p *planner) askToList(writes Writes, name string) {
+	if node := p.nodeNamed(name); node != nil {
+		next := *node
+		next.Unlisted++
+		writes[model.NodeKey(name)] = model.Encode(next)
+	}
+}

@@ -7,20 +7,21 @@
 package helper
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
 
+	"github.com/belay-storage/belay/internal/agent/points"
 	"github.com/belay-storage/belay/internal/core/driver"
-	"github.com/belay-storage/belay/internal/core/node"
-	"github.com/belay-storage/belay/internal/driver/catalog"
 )
 
 var errClosed = errors.New("belay is stopping")
 
 // Client makes calls in the helper process. It is safe for concurrent use.
 type Client struct {
-	root string
+	root    string
+	builtIn map[string]driver.Driver
 
 	mu      sync.Mutex
 	process *process
@@ -29,19 +30,7 @@ type Client struct {
 
 // New returns a client for a root. The helper starts at the first call, and
 // again if it has died; the calls that were in flight then fail.
-func New(root string) *Client { return &Client{root: root} }
-
-// Drivers returns the built-in drivers.
-func (c *Client) Drivers() []driver.Connected {
-	drivers := catalog.Drivers(c.root)
-	for i := range drivers {
-		drivers[i].Driver = remoteDriver{client: c, name: drivers[i].Info.Name}
-	}
-	return drivers
-}
-
-// Host returns the host.
-func (c *Client) Host() node.Host { return remoteHost{c} }
+func New(root string) *Client { return &Client{root: root, builtIn: builtIn(root)} }
 
 // Close kills the helper, and does not wait for it. All calls fail from now on.
 func (c *Client) Close() {
@@ -50,6 +39,19 @@ func (c *Client) Close() {
 	c.closed = true
 	if c.process != nil {
 		c.process.stop(errClosed)
+	}
+}
+
+var ping = defineCommand("ping", func(*points.Host, context.Context, driver.None) error { return nil })
+
+// Ping returns once the helper has answered or died, and at once if none runs.
+// No stuck volume holds it up.
+func (c *Client) Ping(ctx context.Context) {
+	c.mu.Lock()
+	started := c.process != nil && c.process.life.Err() == nil
+	c.mu.Unlock()
+	if started {
+		_ = ping.do(ctx, route{client: c}, driver.None{}) // the next call replaces a helper that has died
 	}
 }
 

@@ -5,26 +5,38 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/builtin"
-	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/disk"
 )
 
+// The calls that only the disk driver has.
 var (
-	checkDisk = query("check", func(on callee, ctx context.Context, r disk.CheckRequest) (api.Check, error) {
-		return on.Driver.(disk.Driver).Check(ctx, r)
-	})
-	diskConditions = query("conditions", func(on callee, _ context.Context, handles []string) (map[string]disk.Condition, error) {
-		return on.Driver.(disk.Driver).Conditions(handles...)
-	})
+	checkDisk = driver.Define(driver.Method{Name: "check"}, disk.Driver.Check,
+		func(r disk.CheckRequest) driver.Subject { return driver.Subject{Handle: r.Handle} })
+	diskConditions = driver.Define(driver.Method{Name: "conditions", ReadOnly: true},
+		func(d disk.Driver, _ context.Context, handles []string) (map[string]disk.Condition, error) {
+			return d.Conditions(handles...)
+		}, driver.NoSubject)
+	sweepImages = driver.Define(driver.Method{Name: "sweep"},
+		func(d disk.Driver, _ context.Context, _ driver.None) (driver.None, error) {
+			d.Sweep()
+			return driver.None{}, nil
+		}, driver.NoSubject)
 )
 
-// CheckDisk is disk.Driver.Check. It takes its turn among the volume's calls, so
-// a mount waits until it is done.
+// CheckDisk calls disk.Driver.Check in the helper. It takes its turn among the
+// volume's calls, so a mount waits until it is done.
 func (c *Client) CheckDisk(ctx context.Context, r disk.CheckRequest) (api.Check, error) {
-	return checkDisk.ask(ctx, route{c, builtin.Disk, layout.VolumeID(builtin.Disk, r.Handle)}, r)
+	return checkDisk(ctx, c.driver(builtin.Disk), r)
 }
 
-// DiskConditions is disk.Driver.Conditions.
+// DiskConditions calls disk.Driver.Conditions in the helper.
 func (c *Client) DiskConditions(ctx context.Context, handles ...string) (map[string]disk.Condition, error) {
-	return diskConditions.insist(ctx, route{client: c, driver: builtin.Disk}, handles)
+	return diskConditions(ctx, c.driver(builtin.Disk), handles)
+}
+
+// SweepImages calls disk.Driver.Sweep in the helper. Only one sweep runs at a time.
+func (c *Client) SweepImages(ctx context.Context) error {
+	_, err := sweepImages(ctx, c.driver(builtin.Disk), driver.None{})
+	return err
 }

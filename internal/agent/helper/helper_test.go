@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/agent/points"
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
@@ -29,14 +30,14 @@ const parentVar = "BELAY_TEST_PARENT"
 
 // Methods that show what a call looks like inside the helper.
 var (
-	seeDeadline = query("deadline", func(_ callee, ctx context.Context, _ none) (time.Time, error) {
+	seeDeadline = define("deadline", func(_ *points.Host, ctx context.Context, _ driver.None) (time.Time, error) {
 		deadline, _ := ctx.Deadline()
 		return deadline, nil
 	})
-	echoAndFail = query("echo", func(_ callee, _ context.Context, r driver.MountRequest) (driver.MountRequest, error) {
+	echoAndFail = define("echo", func(_ *points.Host, _ context.Context, r driver.MountRequest) (driver.MountRequest, error) {
 		return r, fmt.Errorf("wrapped: %w", &driver.Error{Code: driver.Busy, Message: "held"})
 	})
-	crash = command("crash", func(callee, context.Context, none) error { panic("oops") })
+	crash = defineCommand("crash", func(*points.Host, context.Context, driver.None) error { panic("oops") })
 )
 
 func TestMain(m *testing.M) {
@@ -64,8 +65,6 @@ func (f fixture) must(err error) {
 		f.tb.Fatal(err)
 	}
 }
-
-func (f fixture) driver(name string) driver.Driver { return remoteDriver{client: f.Client, name: name} }
 
 func (f fixture) create(ctx context.Context, name string) error {
 	_, err := f.driver(builtin.Dir).Create(ctx, driver.CreateRequest{Name: name})
@@ -162,7 +161,7 @@ func TestCodesZeroPointersAndDeadlinesSurviveTheTrip(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 	defer cancel()
 	want, _ := ctx.Deadline()
-	if deadline, err := seeDeadline.ask(ctx, to, none{}); err != nil || deadline.Sub(want).Abs() > 30*time.Minute {
+	if deadline, err := seeDeadline.ask(ctx, to, driver.None{}); err != nil || deadline.Sub(want).Abs() > 30*time.Minute {
 		t.Fatalf("got %v, %v; want %v", deadline, err, want)
 	}
 }
@@ -170,7 +169,7 @@ func TestCodesZeroPointersAndDeadlinesSurviveTheTrip(t *testing.T) {
 func TestPanicFailsOnlyItsCall(t *testing.T) {
 	f := newFixture(t)
 	pid := f.pid()
-	if err := crash.do(t.Context(), route{client: f.Client}, none{}); err == nil || !strings.Contains(err.Error(), "oops") || f.pid() != pid {
+	if err := crash.do(t.Context(), route{client: f.Client}, driver.None{}); err == nil || !strings.Contains(err.Error(), "oops") || f.pid() != pid {
 		t.Fatal(err)
 	}
 }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/belay-storage/belay/internal/agent/points"
 	"github.com/belay-storage/belay/internal/core/driver"
-	"github.com/belay-storage/belay/internal/driver/catalog"
 	"github.com/belay-storage/belay/internal/linux/worker"
 )
 
@@ -23,13 +22,11 @@ const restAfter = 3 * time.Second
 
 var kind = worker.Register(worker.Kind{Name: "belay-helper", Run: run, DiesWithParent: true})
 
+// run is the main function of the helper process. Its argument is the root.
 func run(parent *net.UnixConn, args []string) int {
 	unix.Umask(0)
 	root := args[0]
-	s := server{host: points.New(root), drivers: map[string]driver.Driver{}, cancels: map[uint64]context.CancelFunc{}}
-	for _, connected := range catalog.Drivers(root) {
-		s.drivers[connected.Info.Name] = connected.Driver
-	}
+	s := server{host: points.New(root), drivers: builtIn(root), cancels: map[uint64]context.CancelFunc{}}
 	s.serve(parent)
 	return 0
 }
@@ -49,7 +46,7 @@ func (s *server) serve(socket io.ReadWriter) {
 	atRest := time.AfterFunc(restAfter, debug.FreeOSMemory)
 	for {
 		var message request
-		if decoder.Decode(&message) != nil {
+		if err := decoder.Decode(&message); err != nil {
 			return
 		}
 		atRest.Reset(restAfter)
@@ -91,15 +88,17 @@ func (s *server) cancel(id uint64) {
 func (s *server) answer(ctx context.Context, message request) (answer reply) {
 	answer.ID = message.ID
 	defer func() {
-		// The helper has no standard error, and other volumes' calls are in flight.
+		// A crash would fail other volumes' calls, and nobody would see its message.
 		if cause := recover(); cause != nil {
 			answer.Error = &driver.Error{Message: fmt.Sprintf("bug in %s: %v\n%s", message.Method, cause, debug.Stack())}
 		}
 	}()
-	body, err := handlers[message.Method](callee{s.drivers[message.Driver], s.host}, ctx, message.Body)
-	if err != nil {
-		answer.Error = &driver.Error{Code: driver.CodeOf(err), Message: err.Error(), Kept: driver.Kept(err)}
+	var err error
+	if message.Driver != "" {
+		answer.Body, err = s.callDriver(ctx, message)
+	} else {
+		answer.Body, err = hostHandlers[message.Method](s.host, ctx, message.Body)
 	}
-	answer.Body = body
+	answer.Error = driver.Flatten(err)
 	return answer
 }

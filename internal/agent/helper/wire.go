@@ -7,6 +7,9 @@ import (
 	"github.com/belay-storage/belay/internal/core/driver"
 )
 
+// This is not gRPC, which takes about a third more processor time for each call,
+// and would not tell the parent when a call that it cancelled has really ended.
+//
 // Messages are JSON, because gob turns a pointer to zero into no pointer. Both
 // ends are the same executable, so the format needs no version.
 

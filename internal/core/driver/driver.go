@@ -1,5 +1,9 @@
 // Package driver defines the one interface that every kind of volume sits
 // behind. It is shaped like CSI, and does no I/O itself.
+//
+// A call that only some drivers have is an optional interface and one use of
+// Define, as Measure shows. It then passes through every Proxy: to the helper
+// process, to another node, and into the metrics.
 package driver
 
 import (

@@ -59,3 +59,23 @@ func CodeOf(err error) Code {
 		return Failed
 	}
 }
+
+// Flatten returns what another process or node can be told of err: its message,
+// and its code. It is nil for no error.
+func Flatten(err error) *Error {
+	if err == nil {
+		return nil
+	}
+	return &Error{Code: CodeOf(err), Message: err.Error(), Kept: Kept(err)}
+}
+
+// Refusal is a teardown that a CSI driver ran to its end, and that failed. A call
+// that timed out, was put off or never arrived is not a Refusal.
+type Refusal struct{ Err error }
+
+func (r Refusal) Error() string { return r.Err.Error() }
+
+func (r Refusal) Unwrap() error { return r.Err }
+
+// Refused reports whether err is a Refusal.
+func Refused(err error) bool { return errors.As(err, new(Refusal)) }

@@ -20,9 +20,5 @@ type Measurer interface {
 }
 
 // Measure asks any driver, and is Unimplemented for one that is no Measurer.
-func Measure(ctx context.Context, d Driver, request MeasureRequest) (api.Usage, error) {
-	if measurer, ok := d.(Measurer); ok {
-		return measurer.Measure(ctx, request)
-	}
-	return api.Usage{}, &Error{Code: Unimplemented, Message: "the driver does not measure its volumes"}
-}
+var Measure = Define(Method{Name: "measure", ReadOnly: true}, Measurer.Measure,
+	func(r MeasureRequest) Subject { return Subject{Handle: r.Handle} })

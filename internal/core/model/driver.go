@@ -49,3 +49,7 @@ type Secrets map[string]string
 
 // String keeps the values out of anything that prints a request.
 func (Secrets) String() string { return "[secret]" }
+
+// MarshalJSON keeps the values out of any request that is stored or sent to another
+// node. Only a CSI driver takes secrets, and it is called from this process.
+func (Secrets) MarshalJSON() ([]byte, error) { return []byte("null"), nil }

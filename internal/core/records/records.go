@@ -82,36 +82,35 @@ type Files interface {
 
 // Keep returns a driver that files a record of each volume that it creates, and
 // drops that of each volume that it deletes.
-func Keep(name string, d driver.Driver, files Files) driver.Driver { return keeper{d, name, files} }
-
-type keeper struct {
-	driver.Driver
-	name  string
-	files Files
+func Keep(name string, d driver.Driver, files Files) driver.Driver {
+	return driver.Proxy(func(ctx context.Context, call *driver.Call) error {
+		// The record goes first, so that half-deleted data is never given to a claim.
+		if call.Name == driver.DeleteName {
+			if err := files.Drop(ctx, Key{name, call.Handle}); err != nil {
+				return fmt.Errorf("remove the volume's record: %w", err)
+			}
+		}
+		err := call.On(ctx, d)
+		if err != nil || call.Name != driver.CreateName {
+			return err
+		}
+		// The call fails until the record is filed, so no workload writes to a volume without one.
+		return file(ctx, files, call.Request.(driver.CreateRequest), *call.Result.(*model.Created))
+	})
 }
 
-// Create fails until the record is filed, so no workload writes to a volume without one.
-func (k keeper) Create(ctx context.Context, request driver.CreateRequest) (model.Created, error) {
-	answer, err := k.Driver.Create(ctx, request)
-	if err != nil || request.Record == nil {
-		return answer, err
+func file(ctx context.Context, files Files, request driver.CreateRequest, created model.Created) error {
+	if request.Record == nil {
+		return nil
 	}
 	var record Record
 	if err := json.Unmarshal(request.Record, &record); err != nil {
-		return answer, fmt.Errorf("read the volume's record: %w", err)
+		return fmt.Errorf("read the volume's record: %w", err)
 	}
-	record.Volume = record.Volume.Made(answer)
+	record.Volume = record.Volume.Made(created)
 	record.Volume.TooSmall = false
-	if err := k.files.Put(ctx, record); err != nil {
-		return answer, fmt.Errorf("write the volume's record: %w", err)
+	if err := files.Put(ctx, record); err != nil {
+		return fmt.Errorf("write the volume's record: %w", err)
 	}
-	return answer, nil
-}
-
-// Delete drops the record first, so that half-deleted data is never given to a claim.
-func (k keeper) Delete(ctx context.Context, request driver.DeleteRequest) error {
-	if err := k.files.Drop(ctx, Key{k.name, request.Handle}); err != nil {
-		return fmt.Errorf("remove the volume's record: %w", err)
-	}
-	return k.Driver.Delete(ctx, request)
+	return nil
 }

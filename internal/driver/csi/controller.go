@@ -127,7 +127,7 @@ func (c client) Attachments(ctx context.Context) (map[string][]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Such a listing would show every volume as attached nowhere.
+	// A listing without the nodes would show every volume as attached nowhere.
 	if !c.info().Lists {
 		return nil, &driver.Error{Code: driver.Unimplemented, Message: method + ": the driver does not list where volumes are attached"}
 	}

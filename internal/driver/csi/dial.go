@@ -42,10 +42,12 @@ func dial(ctx context.Context, path string) (*connection, error) {
 		grpc.WithIdleTimeout(0),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(largestAnswer)),
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
-			if used.Swap(true) {
+			again := used.Swap(true)
+			if again {
 				return nil, errHungUp
 			}
-			// Closing here lets a driver that shuts down in good order finish its calls.
+			// gRPC closes the stream only after the last call has ended, so a driver that
+			// shuts down in good order can finish its calls.
 			return notifyingConn{stream, sync.OnceFunc(func() { go c.Close() })}, nil
 		}))
 	if err != nil {

@@ -82,8 +82,8 @@ func (s *nodeService) capability(r driver.MountRequest) *spec.VolumeCapability {
 	return c
 }
 
-// capability says how a volume is used. A service that countsWriters tells one
-// writer on a node from several.
+// capability says how a volume is used. countsWriters is set for a service that
+// can tell one writer on a node from several.
 func capability(v model.DriverVolume, countsWriters bool) *spec.VolumeCapability {
 	mode := spec.VolumeCapability_AccessMode_SINGLE_NODE_WRITER
 	switch {

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"os"
 	"testing"
+
+	"github.com/belay-storage/belay/internal/agent/points"
 )
 
 // dieUntil ends its helper unless a file exists, and makes that file if it can.
-var dieUntil = query("die", func(_ callee, _ context.Context, path string) (int, error) {
+var dieUntil = define("die", func(_ *points.Host, _ context.Context, path string) (int, error) {
 	if _, err := os.Stat(path); err != nil {
 		_ = os.WriteFile(path, nil, 0o600)
 		os.Exit(1)
@@ -18,11 +20,11 @@ var dieUntil = query("die", func(_ callee, _ context.Context, path string) (int,
 
 func TestCallThatChangesNothingOutlivesItsHelper(t *testing.T) {
 	f := newFixture(t)
-	first, to := f.pid(), route{client: f.Client}
-	if pid, err := dieUntil.insist(t.Context(), to, f.root+"/once"); err != nil || pid == first {
+	first, to := f.pid(), route{client: f.Client, repeat: true}
+	if pid, err := dieUntil.ask(t.Context(), to, f.root+"/once"); err != nil || pid == first {
 		t.Fatalf("process %d answered (%v), and the first was %d", pid, err, first)
 	}
-	if _, err := dieUntil.insist(t.Context(), to, f.root+"/never/made"); !errors.Is(err, errDied) {
+	if _, err := dieUntil.ask(t.Context(), to, f.root+"/never/made"); !errors.Is(err, errDied) {
 		t.Fatal(err)
 	}
 }

@@ -1,0 +1,119 @@
+package helper
+
+import (
+	"context"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/agent/points"
+	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/node"
+)
+
+var (
+	finish      = define("finish", (*points.Host).Finish)
+	probe       = define("probe", (*points.Host).Probe)
+	loosen      = define("loosen", (*points.Host).Loosen)
+	unblock     = define("unblock", (*points.Host).Unblock)
+	evict       = defineCommand("evict", (*points.Host).Evict)
+	free        = defineCommand("free", (*points.Host).Free)
+	clearPoint  = define("clear", (*points.Host).Clear)
+	checkCopies = defineCommand("check-copies", (*points.Host).CheckCopies)
+	standIn     = define("stand-in", (*points.Host).StandIn)
+)
+
+// Host returns the host, which runs in the helper.
+func (c *Client) Host() node.Host { return remoteHost{c} }
+
+type remoteHost struct{ client *Client }
+
+func (h remoteHost) to(volume string) route { return route{client: h.client, volume: volume} }
+
+// Prepare touches only the root's own directories, so it runs in this process.
+// It still takes its turn among the volume's calls.
+func (h remoteHost) Prepare(ctx context.Context, point layout.Point, marker []byte) error {
+	process, err := h.client.running()
+	if err != nil {
+		return err
+	}
+	turn, err := process.takeTurn(ctx, point.Volume, "prepare")
+	if err != nil {
+		return err
+	}
+	defer process.endTurn(reply{ID: turn.id})
+	return points.Prepare(h.client.root, point, marker)
+}
+
+func (h remoteHost) Finish(ctx context.Context, r node.FinishRequest) (node.Sighting, error) {
+	return finish.ask(ctx, h.to(r.Point.Volume), r)
+}
+
+// Probe changes nothing and limits its own time, so it waits for no other call.
+func (h remoteHost) Probe(ctx context.Context, expect node.Expectation) (node.Sighting, error) {
+	return probe.ask(ctx, route{client: h.client, repeat: true}, expect)
+}
+
+func (h remoteHost) Loosen(ctx context.Context, point layout.Point) ([]node.Filesystem, error) {
+	return loosen.ask(ctx, h.to(point.Volume), point)
+}
+
+func (h remoteHost) Unblock(ctx context.Context, point layout.Point) (string, error) {
+	return unblock.ask(ctx, h.to(point.Volume), point)
+}
+
+func (h remoteHost) Evict(ctx context.Context, point layout.Point) error {
+	return evict.do(ctx, h.to(point.Volume), point)
+}
+
+func (h remoteHost) Free(ctx context.Context, r node.FreeRequest) error {
+	return free.do(ctx, h.to(r.Volume), r)
+}
+
+func (h remoteHost) Clear(ctx context.Context, point layout.Point) (string, error) {
+	return clearPoint.ask(ctx, h.to(point.Volume), point)
+}
+
+func (h remoteHost) CheckCopies(ctx context.Context, r node.CopiesRequest) error {
+	return checkCopies.do(ctx, h.to(r.Point.Volume), r)
+}
+
+func (h remoteHost) StandIn(ctx context.Context, point layout.Point) (node.Vacancy, error) {
+	return standIn.ask(ctx, h.to(point.Volume), point)
+}
+
+// These calls change nothing, so they wait for no other, and none waits for them.
+var (
+	screen          = define("screen", (*points.Host).Screen)
+	countQuarantine = define("count quarantine", (*points.Host).CountQuarantine)
+	measureMount    = define("measure mount", (*points.Host).MeasureMount)
+	measureDir      = define("measure dir", func(host *points.Host, ctx context.Context, r dirRequest) (api.Usage, error) {
+		ctx, cancel := context.WithTimeout(ctx, r.Budget)
+		defer cancel()
+		return host.MeasureDir(ctx, r.Handle)
+	})
+)
+
+type dirRequest struct {
+	Handle string
+	Budget time.Duration
+}
+
+// Screen calls points.Host.Screen in the helper.
+func (c *Client) Screen(ctx context.Context, all []node.Expectation) ([]bool, error) {
+	return screen.ask(ctx, route{client: c}, all)
+}
+
+// CountQuarantine calls points.Host.CountQuarantine in the helper.
+func (c *Client) CountQuarantine(ctx context.Context, last points.Quarantined) (points.Quarantined, error) {
+	return countQuarantine.ask(ctx, route{client: c}, last)
+}
+
+// MeasureMount calls points.Host.MeasureMount in the helper.
+func (c *Client) MeasureMount(ctx context.Context, expect node.Expectation) (api.Usage, error) {
+	return measureMount.ask(ctx, route{client: c}, expect)
+}
+
+// MeasureDir returns what can be counted of a dir volume in that much time.
+func (c *Client) MeasureDir(ctx context.Context, handle string, budget time.Duration) (api.Usage, error) {
+	return measureDir.ask(ctx, route{client: c}, dirRequest{handle, budget})
+}

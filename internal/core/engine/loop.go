@@ -107,7 +107,8 @@ func (l *Loop) poll() (calls []*Call, barrier func(context.Context) error) {
 			}
 		}
 	}
-	if barrier = l.drafts.Barrier(); barrier != nil && drafted > 0 && len(calls) == 0 {
+	barrier = l.drafts.Barrier()
+	if barrier != nil && drafted > 0 && len(calls) == 0 {
 		l.calls.Go(func() { _ = barrier(l.ctx) }) // whoever next needs these commits tries again
 	}
 	return calls, barrier

@@ -85,7 +85,8 @@ func (s *ledger) Barrier() func(context.Context) error {
 		return nil
 	}
 	return func(context.Context) (err error) {
-		if err, s.fail = s.fail, nil; err == nil {
+		err, s.fail = s.fail, nil
+		if err == nil {
 			s.durable, s.syncs = s.drafted, s.syncs+1
 		}
 		return err

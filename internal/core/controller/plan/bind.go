@@ -74,11 +74,12 @@ func (p *planner) bindExisting(claim *model.Claim, volume *model.Volume, node *m
 			return fmt.Sprintf("an earlier claim of this name may have made volume %s with other settings; run belay delete volume %[1]s to give that up", volume.Name)
 		}
 	}
-	reason := misfit(claim, volume)
-	if reason == "" {
-		p.do(p.binding(claim, volume))
+	if reason := misfit(claim, volume); reason != "" {
+		p.await(volumeKey(volume.Name))
+		return reason
 	}
-	return reason
+	p.do(p.binding(claim, volume))
+	return ""
 }
 
 // adopt binds a volume that was found without its record. Its driver is asked

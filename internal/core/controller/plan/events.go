@@ -40,7 +40,7 @@ func (v *View) Start() []string {
 
 // Update takes changes to the store. After an error the view is of no more use.
 func (v *View) Update(entries []Entry) (Replan, error) {
-	wasPaused := v.paused() != ""
+	pause := v.pause()
 	// All that links to a changed key is planned. Of a changed key's own links,
 	// only they themselves are: they have gained or lost a user.
 	var changed, linked, credentials []string
@@ -65,7 +65,7 @@ func (v *View) Update(entries []Entry) (Replan, error) {
 			credentials = append(credentials, credentialTopic(entry.Key))
 		}
 	}
-	if wasPaused != (v.paused() != "") {
+	if v.pause() != pause {
 		changed = v.keys()
 	}
 	if v.config.Fences && len(v.silentSince) > 0 {

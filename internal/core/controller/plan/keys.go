@@ -67,7 +67,8 @@ func claimKey(ref api.Ref) string {
 func secretKeys(refs ...api.Ref) []string {
 	var keys []string
 	for _, ref := range refs {
-		if ref.Kind = api.KindSecret; ref.Name != "" {
+		ref.Kind = api.KindSecret
+		if ref.Name != "" {
 			keys = append(keys, model.Key(ref))
 		}
 	}

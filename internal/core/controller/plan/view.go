@@ -80,13 +80,35 @@ func NewView(config Config) *View {
 	return v
 }
 
+// A pause stops every attach, detach and reclaim after the store was restored.
+type pause uint8
+
+const (
+	notPaused pause = iota
+	// tellingNodes holds until every node's object has the new epoch.
+	tellingNodes
+	// awaitingHolds then holds until every node has stated its holds, or is fenced.
+	awaitingHolds
+)
+
+func (v *View) pause() pause {
+	switch cluster := v.cluster(); {
+	case cluster != nil && cluster.Paused:
+		return tellingNodes
+	case v.linked[reportingTopic].size() > 0:
+		return awaitingHolds
+	default:
+		return notPaused
+	}
+}
+
 // paused says why nothing may be attached, detached or reclaimed, if so.
 func (v *View) paused() string {
-	switch cluster, waiting := v.cluster(), v.linked[reportingTopic]; {
-	case cluster != nil && cluster.Paused:
+	switch v.pause() {
+	case tellingNodes:
 		return "the store was restored, and the nodes are being told; if that was interrupted, run belay cluster restored again"
-	case waiting.size() > 0:
-		first := model.Parse(slices.Min(slices.Collect(waiting.all))).Node
+	case awaitingHolds:
+		first := model.Parse(slices.Min(slices.Collect(v.linked[reportingTopic].all))).Node
 		return fmt.Sprintf("the store was restored, and node %s has not yet reported its holds; start belay there, or fence it", first)
 	default:
 		return ""

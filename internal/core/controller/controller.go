@@ -246,6 +246,3 @@ func (c *Controller) resign(err error) {
 		c.config.Resign(err)
 	}
 }
-
-// SourceOf describes a persistent volume as its node's journal does.
-func SourceOf(volume *model.Volume) model.Source { return plan.SourceOf(volume) }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/builtin"
-	"github.com/belay-storage/belay/internal/core/controller"
+	"github.com/belay-storage/belay/internal/core/controller/plan"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/engine"
 	"github.com/belay-storage/belay/internal/core/layout"
@@ -62,7 +62,7 @@ func (m *Machine) Measure(ctx context.Context, volumes []*model.Volume) []api.Us
 
 func (m *Machine) measure(ctx context.Context, volume *model.Volume, walksEnd time.Time) (api.Usage, error) {
 	none := func(reason string) (api.Usage, error) { return api.Usage{State: api.UsageNone, Reason: reason}, nil }
-	source := controller.SourceOf(volume)
+	source := plan.SourceOf(volume)
 	var (
 		at        node.Publication
 		mounted   bool

@@ -61,6 +61,21 @@ func (q *Queue) Failure(name, step string) error {
 	return nil
 }
 
+// Failures returns the text of each of a key's failures, by step. It is nil if there are none.
+func (q *Queue) Failures(name string) map[string]string {
+	u := q.units[name]
+	if u == nil || len(u.failures) == 0 {
+		return nil
+	}
+	texts := make(map[string]string, len(u.failures))
+	for step, f := range u.failures {
+		if !f.stale() {
+			texts[step] = f.err.Error()
+		}
+	}
+	return texts
+}
+
 // Running reports whether the key has a task in flight.
 func (q *Queue) Running(name string) bool { return q.units[name] != nil && q.units[name].running }
 

@@ -15,37 +15,27 @@ import (
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/node/plan"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
-// call is one step at one point: a driver's call, and the checks around it. It
-// runs beside the engine, on a record that no longer changes.
+// call is one step in one staging or target directory: a driver's call, and the
+// checks around it. It runs beside the engine, on a record that no longer changes.
 type call struct {
 	config *Config
 	point  layout.Point
-	record *record
-	target *target
+	record *plan.Record
+	target *plan.Target
 	// driver is nil for a volume of which nothing but its path is known.
 	driver        driver.Driver
 	mountGroup    bool
 	attachContext map[string]string
 	neighbours    []Neighbour
 	// hold has conditions if the hold must be confirmed before staging.
-	hold    store.Txn
-	outcome outcome
-}
-
-func (c *call) run(ctx context.Context, kind api.Step) error {
-	switch kind {
-	case api.StepStage:
-		return c.stage(ctx)
-	case api.StepPublish:
-		return c.publish(ctx)
-	case api.StepUnpublish:
-		return c.unpublish(ctx)
-	default:
-		return c.unstage(ctx)
-	}
+	hold store.Txn
+	// again is set if the call only confirms what is already mounted.
+	again   bool
+	outcome plan.Outcome
 }
 
 func (c *call) stage(ctx context.Context) error {
@@ -61,17 +51,17 @@ func (c *call) stage(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err = c.driver.Stage(ctx, request); err != nil {
-		c.outcome.deadStage = c.dead(ctx, c.point)
+	err = c.driver.Stage(ctx, request)
+	if err != nil {
+		c.outcome.StageDead = c.dead(ctx, c.point)
 	}
 	return err
 }
 
 func (c *call) publish(ctx context.Context) error {
 	u := c.target.Use
-	c.outcome.uid, c.outcome.standing = c.target.UID, c.record.Standing
 	// A driver that applies the group itself does so within the call.
-	if c.mountGroup && u.Group != nil && c.target.Filesystem == (Filesystem{}) {
+	if c.mountGroup && u.Group != nil && !c.target.HandedOut() {
 		if err := CheckGroup(*u.Group, c.neighbours); err != nil {
 			return err
 		}
@@ -87,41 +77,43 @@ func (c *call) publish(ctx context.Context) error {
 		maps.Copy(request.Volume.Attributes, u.Attributes)
 	}
 	if u.Files != nil {
-		if request.Files, c.outcome.content, err = readFiles(ctx, c.config.Store, u.Files); err != nil {
+		request.Files, c.outcome.Content, err = readFiles(ctx, c.config.Store, u.Files)
+		if err != nil {
 			return err
 		}
 	}
-	if c.target.bare { // the mount would hide whatever was written there
+	if c.target.Mount == plan.Bare { // the mount would hide whatever was written there
 		quarantined, err := c.config.Host.Unblock(ctx, c.point)
-		if c.announce(quarantined); err != nil {
+		c.announce(quarantined)
+		if err != nil {
 			return err
 		}
 	}
 	if err := c.driver.Publish(ctx, request); err != nil {
 		if c.dead(ctx, c.point) {
-			c.outcome.sighting = Sighting{Health: Dead, Detail: "the mount is dead"}
+			c.outcome.Sighting = Sighting{Health: Dead, Detail: "the mount is dead"}
 		}
-		c.outcome.deadStage = c.stageDead(ctx)
+		c.outcome.StageDead = c.stageDead(ctx)
 		return err
 	}
-	c.outcome.published = true
+	c.outcome.Accepted = true
 	err = c.verify(ctx)
-	c.outcome.deadStage = c.outcome.sighting.Health == Dead && c.stageDead(ctx)
+	c.outcome.StageDead = c.outcome.Sighting.Health == Dead && c.stageDead(ctx)
 	return err
 }
 
 func (c *call) verify(ctx context.Context) error {
 	u := c.target.Use
-	request := FinishRequest{Expectation: c.target.expectation(c.point.Volume, c.record), Label: u.Label, Relabel: u.Relabel}
-	// Once a workload has the volume, its modes are the workload's own affair.
-	if u.Chown && !c.mountGroup && !request.ReadOnly && c.target.Filesystem == (Filesystem{}) {
+	request := FinishRequest{Expectation: expectation(c.point.Volume, c.record, c.target), Label: u.Label, Relabel: u.Relabel}
+	// Once a workload has the volume, belay no longer changes the owners and modes in it.
+	if u.Chown && !c.mountGroup && !request.ReadOnly && !c.target.HandedOut() {
 		request.Group, request.GroupAlways, request.Neighbours = u.Group, u.GroupAlways, c.neighbours
 	}
 	sighting, err := c.config.Host.Finish(ctx, request)
 	if err != nil {
 		return err
 	}
-	c.outcome.sighting = sighting
+	c.outcome.Sighting = sighting
 	switch sighting.Health {
 	case Healthy, TurnedReadOnly:
 		return nil
@@ -132,7 +124,7 @@ func (c *call) verify(ctx context.Context) error {
 	}
 }
 
-// prepare makes the point, and the part of the request that stage and publish share.
+// prepare makes the directory, and the part of the request that stage and publish share.
 func (c *call) prepare(ctx context.Context, source model.Source, secret api.Ref, group *int64) (driver.MountRequest, error) {
 	request := driver.MountRequest{Volume: source.DriverVolume, AttachContext: c.attachContext}
 	if c.record.Stages {
@@ -145,11 +137,12 @@ func (c *call) prepare(ctx context.Context, source model.Source, secret api.Ref,
 	if c.record.Label != "" && !slices.ContainsFunc(source.MountOptions, hasContext) {
 		request.Volume.MountOptions = append(slices.Clip(source.MountOptions), "context="+strconv.Quote(c.record.Label))
 	}
-	var err error
-	if request.Secrets, err = store.ReadSecrets(ctx, c.config.Store, secret); err != nil {
+	secrets, err := store.ReadSecrets(ctx, c.config.Store, secret)
+	if err != nil {
 		return request, err
 	}
-	return request, c.config.Host.Prepare(ctx, c.point, c.record.marker(c.target))
+	request.Secrets = secrets
+	return request, c.config.Host.Prepare(ctx, c.point, c.record.Marker(c.target))
 }
 
 // dead tells a call that failed on a dead mount from one that merely failed.
@@ -163,7 +156,6 @@ func (c *call) stageDead(ctx context.Context) bool {
 }
 
 func (c *call) unpublish(ctx context.Context) error {
-	c.outcome.final = c.target.Final
 	if err := c.loosen(ctx); err != nil {
 		return err
 	}
@@ -197,22 +189,23 @@ func (c *call) unstage(ctx context.Context) error {
 	return c.clear(ctx)
 }
 
+// loosen prepares for a driver's teardown, and notes what is mounted.
 func (c *call) loosen(ctx context.Context) error {
 	filesystems, err := c.config.Host.Loosen(ctx, c.point)
 	// What a driver mounted in place of the volume is not the volume.
-	if c.record.exclusive() && (c.target == nil || c.target.health != Wrong) {
-		c.outcome.filesystems = filesystems
+	if c.record.Exclusive() && (c.target == nil || c.target.Health != Wrong) {
+		c.outcome.Filesystems = filesystems
 	}
 	// Only a CSI driver removes its mount point, and a dead mount has no writer.
 	_, builtIn := builtin.Lookup(c.record.Source.Driver)
-	if err != nil || builtIn || c.driver == nil || c.record.Dead || c.target != nil && c.target.health == Dead {
+	if err != nil || builtIn || c.driver == nil || c.record.Dead || c.target != nil && c.target.Health == Dead {
 		return err
 	}
 	return c.config.Host.CheckCopies(ctx, CopiesRequest{Point: c.point, Filesystems: slices.Concat(filesystems, c.record.Filesystems)})
 }
 
-// undo makes a driver's teardown call. Whatever the driver says, it is the
-// kernel's word, in the checks that follow, that ends the step.
+// undo makes a driver's teardown call. Whatever the driver says, the step ends
+// only when the checks that follow find nothing mounted.
 func (c *call) undo(ctx context.Context, teardown func(driver.Driver, context.Context, driver.UnmountRequest) error) error {
 	if c.driver == nil {
 		return c.config.Host.Evict(ctx, c.point)
@@ -237,14 +230,14 @@ func (c *call) undo(ctx context.Context, teardown func(driver.Driver, context.Co
 }
 
 // undoWithoutMount gets past a driver that fails a teardown for having nothing to
-// unmount, as after a reboot or when the call is a repeat. One that fails with a
-// stand-in too has another cause, and is still owed the call.
+// unmount, as after a reboot or when the call is a repeat. It repeats the call with
+// an empty filesystem mounted. A failure then has another cause, and is returned.
 func (c *call) undoWithoutMount(ctx context.Context, refusal error, again func() error) error {
 	switch vacancy, err := c.config.Host.StandIn(ctx, c.point); {
 	case err != nil || vacancy == Occupied:
 		return errors.Join(refusal, err)
 	case vacancy == Cleared:
-		// A point is made before the first call at it, and cleared only after the last.
+		// The directory is made before the first call and removed after the last, so none is left to undo.
 		c.config.Log.Info("the driver fails a teardown that has nothing left to undo, so it ends once the kernel shows no mount",
 			"driver", c.record.Source.Driver, "path", c.point.Mount(c.config.Root), "error", refusal)
 		return nil
@@ -254,13 +247,13 @@ func (c *call) undoWithoutMount(ctx context.Context, refusal error, again func()
 	return cmp.Or(refusal, err)
 }
 
+// free fails while anything else on the node uses the volume.
 func (c *call) free(ctx context.Context, staged bool) error {
-	seen := c.record.clone()
-	seen.saw(c.outcome.filesystems...)
-	if !c.record.exclusive() || len(seen.Filesystems) == 0 {
+	seen := c.record.FilesystemsWith(c.outcome.Filesystems...)
+	if !c.record.Exclusive() || len(seen) == 0 {
 		return nil
 	}
-	return c.config.Host.Free(ctx, FreeRequest{Volume: c.point.Volume, Filesystems: seen.Filesystems, Staged: staged})
+	return c.config.Host.Free(ctx, FreeRequest{Volume: c.point.Volume, Filesystems: seen, Staged: staged})
 }
 
 func (c *call) clear(ctx context.Context) error {

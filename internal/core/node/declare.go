@@ -6,23 +6,24 @@ import (
 
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/node/plan"
 )
 
 // Declare takes an assignment that this node made for itself, from its watched
-// manifests. Its node-local volumes count only while the store is silent.
+// manifests. Its node-local volumes count only while the store is not known.
 func (n *Node) Declare(a *model.Assignment) {
 	for _, u := range n.usesOf(a) {
 		id := u.Source.ID()
-		// What the store once resolved the volume to is not second-guessed.
+		// If the store once resolved the use to another volume, that answer stays.
 		elsewhere := slices.ContainsFunc(sortedKeys(n.volumesOf[a.Workload]), func(other string) bool {
-			t := n.volumes[other].record.target(u.target)
+			t := n.volumes[other].record.Target(u.Target)
 			return other != id && t != nil && !t.Final
 		})
 		if elsewhere || !u.Source.Traits().NodeLocal {
 			continue
 		}
 		v := n.volume(id)
-		v.declared = withUse(slices.DeleteFunc(slices.Clone(v.declared), func(old use) bool { return old.target == u.target }), u)
+		v.declared = withUse(slices.DeleteFunc(slices.Clone(v.declared), func(old plan.Use) bool { return old.Target == u.Target }), u)
 		n.rereadFiles(id, v)
 	}
 }
@@ -37,32 +38,33 @@ func (n *Node) undeclare() {
 	}
 }
 
-// rereadFiles is needed because one store's revisions say nothing of another's.
+// rereadFiles has declared secrets and config maps published again, because the
+// revisions of one store cannot be compared with those of another.
 func (n *Node) rereadFiles(id string, v *volume) {
 	for _, u := range v.declared {
-		if u.Files != nil && v.record.target(u.target) != nil {
-			v.record = v.record.clone()
-			v.record.target(u.target).Content = 0
+		if u.Files != nil {
+			v.record = v.record.WithoutContent(u.Target)
 		}
 	}
-	n.work.Reset(id)
+	n.volumeWork.Reset(id)
 }
 
-func (n *Node) usesOf(a *model.Assignment) []use {
-	uses := make([]use, len(a.Uses))
+func (n *Node) usesOf(a *model.Assignment) []plan.Use {
+	uses := make([]plan.Use, len(a.Uses))
 	for i, u := range a.Uses {
 		if !n.config.SELinux {
 			u.Label, u.LabelByMount, u.Relabel = "", false, false
 		}
-		uses[i] = use{
-			Use: u, workload: a.Workload, uid: a.UID, release: a.Release,
-			target: layout.TargetID(a.Workload.Namespace, a.Workload.Name, u.Name),
+		uses[i] = plan.Use{
+			Use: u, Workload: a.Workload, UID: a.UID, Release: a.Release,
+			Target: layout.TargetID(a.Workload.Namespace, a.Workload.Name, u.Name),
 		}
 	}
 	return uses
 }
 
-func withUse(uses []use, u use) []use {
-	i, _ := slices.BinarySearchFunc(uses, u, func(a, b use) int { return strings.Compare(a.target, b.target) })
+// withUse returns a copy of the uses with one more, still sorted by target.
+func withUse(uses []plan.Use, u plan.Use) []plan.Use {
+	i, _ := slices.BinarySearchFunc(uses, u, func(a, b plan.Use) int { return strings.Compare(a.Target, b.Target) })
 	return slices.Insert(slices.Clip(uses), i, u)
 }

@@ -1,6 +1,7 @@
 // Package node stages and publishes the volumes that are assigned to one host,
 // and takes them away again. Its record is the journal.
 //
-// The package does no I/O and reads no clock: it decides, and hands the engine
-// tasks that call the interfaces it was given.
+// Package plan makes the decisions. This package gathers the planner's inputs
+// and turns its steps into tasks for the engine. It does no I/O of its own and
+// reads no clock: the tasks call the interfaces in [Config].
 package node

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/driver"
@@ -44,6 +42,3 @@ func readFiles(ctx context.Context, from store.Store, spec *model.Files) ([]driv
 	}
 	return files, revision, nil
 }
-
-// sortedKeys keeps the order of maps out of a run, so that a seed replays it.
-func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

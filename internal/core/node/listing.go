@@ -7,22 +7,19 @@ import (
 	"github.com/belay-storage/belay/internal/core/model"
 )
 
-// choreList compares the node's data and records with the store.
-const choreList = "list"
-
 // List asks for the node's data and records to be compared with the store, as
-// soon as that can be heard. The store asks for it too, with the mark Unlisted.
+// soon as that can be read. The store asks for it too, with the mark Unlisted.
 func (n *Node) List() {
 	n.listingDue = true
-	n.chores.Mark(choreList)
+	n.nodeWork.Mark(workList)
 }
 
-// InUse returns the volumes that the journal has, and that no fence has made void.
+// InUse returns the volumes that the journal has, except those from before a fence.
 func (n *Node) InUse() []model.Source {
 	var sources []model.Source
 	for _, id := range n.ids() {
 		v := n.volumes[id]
-		if v.record != nil && v.record.identified() && !n.desired(id, v).void(v.record) {
+		if desired := n.desired(id, v); v.record.Identified() && !desired.FencedSince(v.record) {
 			sources = append(sources, v.record.Source)
 		}
 	}
@@ -30,19 +27,23 @@ func (n *Node) InUse() []model.Source {
 }
 
 func (n *Node) planListing() []engine.Task {
-	reason, _ := n.doubt()
-	if reason != "" || !n.listingDue && (n.self.Unlisted == 0 || n.listed == n.mirror.Revision(model.NodeKey(n.config.Name))) || n.chores.Running(choreList) {
+	if !n.storeCurrent() || n.nodeWork.Running(workList) {
 		return nil
 	}
-	inUse, mark, losses := n.InUse(), n.mirror.Revision(model.NodeKey(n.config.Name)), n.losses
+	revision := n.mirror.Revision(model.NodeKey(n.config.Name))
+	storeAsks := n.self.Unlisted != 0 && n.listed != revision
+	if !n.listingDue && !storeAsks {
+		return nil
+	}
+	inUse, number := n.InUse(), n.connection.number
 	return []engine.Task{{
-		Step: choreList, Lane: choreList,
+		Step: workList, Lane: workList,
 		Run: func(ctx context.Context) error { return n.config.Compare(ctx, inUse) },
 		Done: func(err error) {
-			if err == nil && losses == n.losses {
-				n.listingDue, n.listed = false, mark
+			if err == nil && number == n.connection.number {
+				n.listingDue, n.listed = false, revision
 			}
-			n.chores.Mark(choreRegister)
+			n.nodeWork.Mark(workRegister)
 		},
 	}}
 }
@@ -50,5 +51,5 @@ func (n *Node) planListing() []engine.Task {
 // listingTried reports whether the store has all that the node can list. A pool
 // that cannot be read holds up only this node's new volumes, and not the cluster.
 func (n *Node) listingTried() bool {
-	return n.self.Unlisted == 0 || n.chores.Failure(choreList, choreList) != nil
+	return n.self.Unlisted == 0 || n.nodeWork.Failure(workList, workList) != nil
 }

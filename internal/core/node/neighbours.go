@@ -5,19 +5,20 @@ import (
 
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/node/plan"
 )
 
 // neighbours returns the other workloads that have been handed files which a
 // target's fsGroup could change: those of its volume and, for a local volume,
 // those of any path on the node.
-func (n *Node) neighbours(r *record, t *target) []Neighbour {
-	if t == nil || t.Use.Group == nil {
+func (n *Node) neighbours(r *plan.Record, t *plan.Target) []Neighbour {
+	if t.Use.Group == nil {
 		return nil
 	}
 	var found []Neighbour
-	add := func(of *record) {
+	add := func(of *plan.Record) {
 		for _, other := range of.Targets {
-			if other.Workload != t.Workload && other.Filesystem != (Filesystem{}) {
+			if other.Workload != t.Workload && other.HandedOut() {
 				found = append(found, Neighbour{
 					Workload: other.Workload.String(), Group: other.Use.Group, Filesystem: other.Filesystem,
 					Same: of == r, Owner: of.Source.Traits().Owned,
@@ -37,7 +38,7 @@ func (n *Node) neighbours(r *record, t *target) []Neighbour {
 	return found
 }
 
-// CheckGroup is Busy unless each neighbour has asked for the group too.
+// CheckGroup returns a driver.Busy error unless each neighbour has asked for the group too.
 func CheckGroup(group int64, neighbours []Neighbour) error {
 	for _, other := range neighbours {
 		if other.Group == nil || *other.Group != group {

@@ -8,32 +8,32 @@ import (
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/engine"
 	"github.com/belay-storage/belay/internal/core/layout"
-	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/node/plan"
 )
 
 // hungRecheck is how soon a mount that did not answer is asked again.
 const hungRecheck = 5 * time.Second
 
-// Suspect says that the mount table has changed at a point.
+// Suspect says that the mount table has changed in a staging or target directory.
 func (n *Node) Suspect(point layout.Point) {
 	if n.volumes[point.Volume] != nil {
-		n.suspect(point.Volume)
+		n.askForProbe(point.Volume)
 	}
 }
 
 // Check returns tasks that probe a workload's mounts, for a caller who must
-// have the kernel's word now. They may be run beside the engine's own.
+// know what the kernel shows now. They may be run beside the engine's own.
 func (n *Node) Check(workload api.Ref) []engine.Task {
 	var tasks []engine.Task
 	for _, id := range sortedKeys(n.volumesOf[workload]) {
-		tasks = append(tasks, n.probeTask(id, func(t target) bool { return t.Workload == workload })...)
+		tasks = append(tasks, n.probeTask(id, func(t *plan.Target) bool { return t.Workload == workload })...)
 	}
 	return tasks
 }
 
 // CheckVolume is Check for all of one volume's mounts.
 func (n *Node) CheckVolume(id string) []engine.Task {
-	return n.probeTask(id, func(target) bool { return true })
+	return n.probeTask(id, func(*plan.Target) bool { return true })
 }
 
 // Checklist returns what should be at the targets of the volumes that nothing is
@@ -41,28 +41,40 @@ func (n *Node) CheckVolume(id string) []engine.Task {
 func (n *Node) Checklist() []Expectation {
 	all := make([]Expectation, 0, len(n.volumes))
 	for id, v := range n.volumes {
-		if r := v.record; r != nil && !r.has(func(t target) bool { return t.Phase != confirmed || t.health != Healthy }) {
+		if r := v.record; r != nil && !r.Has(func(t *plan.Target) bool { return t.Phase != plan.Confirmed || t.Health != Healthy }) {
 			for i := range r.Targets {
-				all = append(all, r.Targets[i].probed(id, r))
+				all = append(all, probeExpectation(id, r, &r.Targets[i]))
 			}
 		}
 	}
 	return all
 }
 
-// probed is what a probe of a confirmed target must find.
-func (t *target) probed(id string, r *record) Expectation {
-	expect := t.verified(id, r)
+// expectation is what a publish of the target must mount.
+func expectation(id string, r *plan.Record, t *plan.Target) Expectation {
+	return Expectation{
+		Point:    layout.Point{Volume: id, Target: t.ID},
+		Block:    t.Use.Source.Block,
+		ReadOnly: t.Use.ReadOnly || t.Use.Source.ReadOnly,
+		UUID:     r.UUID,
+		SubPaths: t.Use.SubPaths,
+	}
+}
+
+// probeExpectation is what a probe of a confirmed target must find.
+func probeExpectation(id string, r *plan.Record, t *plan.Target) Expectation {
+	expect := expectation(id, r, t)
+	expect.Filesystem = t.Filesystem
 	if r.Source.Driver == builtin.Dir || r.Source.Driver == builtin.Disk {
 		expect.Driver, expect.Handle = r.Source.Driver, r.Source.Handle
 	}
 	return expect
 }
 
-// suspect asks for one probe of a volume's confirmed targets.
-func (n *Node) suspect(id string) {
-	n.volumes[id].suspicions++
-	n.probes.Mark(id)
+// askForProbe asks for one probe of a volume's confirmed targets.
+func (n *Node) askForProbe(id string) {
+	n.volumes[id].probesAsked++
+	n.probeWork.Mark(id)
 }
 
 func (n *Node) planProbes(id string) []engine.Task {
@@ -70,24 +82,25 @@ func (n *Node) planProbes(id string) []engine.Task {
 	if v == nil || v.record == nil {
 		return nil
 	}
-	if !v.recheck.IsZero() && v.recheck.After(n.config.Engine.Now()) {
-		n.probes.MarkAt(id, v.recheck)
-	} else if !v.recheck.IsZero() {
-		v.recheck = time.Time{}
-		v.suspicions++
+	if !v.probeAt.IsZero() && v.probeAt.After(n.config.Engine.Now()) {
+		n.probeWork.MarkAt(id, v.probeAt)
+	} else if !v.probeAt.IsZero() {
+		v.probeAt = time.Time{}
+		v.probesAsked++
 	}
-	if v.probed == v.suspicions {
+	if v.probesDone == v.probesAsked {
 		return nil
 	}
-	tasks, suspicions := n.probeTask(id, func(target) bool { return true }), v.suspicions
+	tasks, asked := n.probeTask(id, func(*plan.Target) bool { return true }), v.probesAsked
 	if len(tasks) == 0 {
-		v.probed = suspicions
+		v.probesDone = asked
 		return nil
 	}
 	done := tasks[0].Done
 	tasks[0].Done = func(err error) {
-		if done(err); err == nil {
-			v.probed = suspicions
+		done(err)
+		if err == nil {
+			v.probesDone = asked
 		}
 	}
 	return tasks
@@ -95,16 +108,15 @@ func (n *Node) planProbes(id string) []engine.Task {
 
 // probeTask returns one task for all the chosen targets, or none. Targets that
 // die together are thus seen dead together.
-func (n *Node) probeTask(id string, chosen func(target) bool) []engine.Task {
-	v := n.volumes[id]
-	if v == nil || v.record == nil {
+func (n *Node) probeTask(id string, chosen func(*plan.Target) bool) []engine.Task {
+	v, r := n.volumes[id], n.recordOf(id)
+	if r == nil {
 		return nil
 	}
-	r := v.record
-	var targets []target
-	for _, t := range r.Targets {
-		if t.Phase == confirmed && chosen(t) {
-			targets = append(targets, t)
+	var targets []plan.Target
+	for i := range r.Targets {
+		if t := &r.Targets[i]; t.Phase == plan.Confirmed && chosen(t) {
+			targets = append(targets, *t)
 		}
 	}
 	if len(targets) == 0 {
@@ -115,7 +127,7 @@ func (n *Node) probeTask(id string, chosen func(target) bool) []engine.Task {
 		Step: "probe", Lane: "probe", Looks: true,
 		Run: func(ctx context.Context) error {
 			for _, t := range targets {
-				sighting, err := n.config.Host.Probe(ctx, t.probed(id, r))
+				sighting, err := n.config.Host.Probe(ctx, probeExpectation(id, r, &t))
 				if err != nil {
 					return err
 				}
@@ -126,29 +138,15 @@ func (n *Node) probeTask(id string, chosen func(target) bool) []engine.Task {
 		Done: func(error) {
 			now := n.config.Engine.Now()
 			for i, sighting := range sightings {
-				if next := applyProbe(v.record, targets[i], sighting, now); next != v.record {
+				if next := plan.ApplyProbe(v.record, targets[i], sighting, now); next != v.record {
 					n.setResult(id, v, next)
-					n.work.Mark(id)
+					n.volumeWork.Mark(id)
 				}
 				if sighting.Health == Hung {
-					v.recheck = now.Add(hungRecheck)
-					n.probes.Mark(id)
+					v.probeAt = now.Add(hungRecheck)
+					n.probeWork.Mark(id)
 				}
 			}
 		},
 	}}
-}
-
-// Serving reports whether some workload has the volume, confirmed and healthy.
-func (n *Node) Serving(id string) bool {
-	v := n.volumes[id]
-	return v != nil && v.record != nil && v.record.has(func(t target) bool { return t.Phase == confirmed && !t.faulty() })
-}
-
-// Recorded returns a volume as the journal has it, if it does.
-func (n *Node) Recorded(id string) model.Source {
-	if v := n.volumes[id]; v != nil && v.record != nil {
-		return v.record.Source
-	}
-	return model.Source{}
 }

@@ -1,5 +1,10 @@
 package node
 
+import (
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/node/plan"
+)
+
 // Publication is one of the places where a volume was verified.
 type Publication struct {
 	Expectation
@@ -8,21 +13,44 @@ type Publication struct {
 	Trouble string
 }
 
-// Published returns where a volume is mounted for a workload, if it is.
+// Published returns where a volume is mounted for a workload, if it is. It
+// prefers a mount with no trouble.
 func (n *Node) Published(id string) (found Publication, ok bool) {
-	v := n.volumes[id]
-	if v == nil || v.record == nil {
+	r := n.recordOf(id)
+	if r == nil {
 		return found, false
 	}
-	for _, t := range v.record.Targets {
-		if t.Filesystem == (Filesystem{}) || !t.Phase.up() {
+	for i := range r.Targets {
+		t := &r.Targets[i]
+		if !t.HandedOut() || !t.Phase.Up() {
 			continue
 		}
-		found, ok = Publication{Expectation: t.expectation(id, v.record), Staged: v.record.Stages}, true
-		if found.Filesystem = t.Filesystem; t.health == Healthy || t.health == TurnedReadOnly {
+		found, ok = Publication{Expectation: expectation(id, r, t), Staged: r.Stages}, true
+		found.Filesystem = t.Filesystem
+		if t.Health == Healthy || t.Health == TurnedReadOnly {
 			break
 		}
-		found.Trouble = t.detail
+		found.Trouble = t.Detail
 	}
 	return found, ok
+}
+
+// Serving reports whether some workload has the volume, confirmed and healthy.
+func (n *Node) Serving(id string) bool {
+	return n.recordOf(id).Has(func(t *plan.Target) bool { return t.Phase == plan.Confirmed && !t.Faulty() })
+}
+
+// Recorded returns a volume as the journal has it, if it does.
+func (n *Node) Recorded(id string) model.Source {
+	if r := n.recordOf(id); r != nil {
+		return r.Source
+	}
+	return model.Source{}
+}
+
+func (n *Node) recordOf(id string) *plan.Record {
+	if v := n.volumes[id]; v != nil {
+		return v.record
+	}
+	return nil
 }

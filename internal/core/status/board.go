@@ -52,7 +52,7 @@ func (b *Board) List(prefix string) map[string]model.Note {
 	return notes
 }
 
-// Continue has each object's events follow on from an earlier process's notes.
+// Continue takes an earlier process's notes, so that each object keeps its events.
 // Call it before the first Set.
 func (b *Board) Continue(earlier map[string]model.Note) { b.earlier = earlier }
 
@@ -71,7 +71,7 @@ func (b *Board) Set(key string, note model.Note, now time.Time) {
 	for _, message := range changes(old, note) {
 		recent := note.Events[max(0, len(note.Events)-keptEvents+1):]
 		note.Events = append(slices.Clip(recent), api.Event{Time: now, Message: message})
-		b.say(key, message)
+		b.logEvent(key, message)
 	}
 	b.mu.Lock()
 	b.notes[key] = note
@@ -86,13 +86,13 @@ func (b *Board) Remove(key string) {
 	delete(b.notes, key)
 	b.mu.Unlock()
 	if ok {
-		b.say(key, "gone")
+		b.logEvent(key, "gone")
 		b.changed(key)
 	}
 }
 
-// Retain takes away, without a word, the notes that are no longer this
-// process's to keep.
+// Retain drops the notes that another process now keeps. Their objects are not
+// gone, so nothing is logged.
 func (b *Board) Retain(keep func(key string) bool) {
 	for key := range b.List("") {
 		if !keep(key) {
@@ -104,7 +104,7 @@ func (b *Board) Retain(keep func(key string) bool) {
 	}
 }
 
-func (b *Board) say(key, message string) {
+func (b *Board) logEvent(key, message string) {
 	if !b.log.Enabled(context.Background(), slog.LevelInfo) {
 		return
 	}
@@ -121,6 +121,7 @@ func (b *Board) say(key, message string) {
 
 var atRest = []api.State{api.StateReady, api.StateBound, api.StateAvailable, api.StateRetained}
 
+// changes returns a message for each thing that is new in the note.
 func changes(old, note model.Note) []string {
 	var messages []string
 	for _, volume := range note.Volumes {

@@ -51,7 +51,8 @@ func (c Collection[T]) request(q Query) request {
 	return request{http.MethodGet, c.kind.Plural(), query, nil}
 }
 
-// Workloads reads workloads, and those mounts that no source explains.
+// Workloads reads workloads. Mounts that belong to no known workload are listed too, as
+// unknown.
 func (c *Client) Workloads() Collection[api.Workload] {
 	return Collection[api.Workload]{c, api.KindWorkload}
 }

@@ -20,8 +20,8 @@ func (c *Client) ResumeNode(ctx context.Context, name string) (api.Ref, error) {
 	return c.nodeRequest(ctx, "resume", url.Values{"name": {name}})
 }
 
-// FenceNode gives the caller's word, recorded as that of by, that a node is off.
-// Its volumes are then detached. If it is not off, they may get two writers.
+// FenceNode declares that a node is powered off, and records by as who said so. Its
+// volumes are then detached. If it is not off, they may get two writers.
 func (c *Client) FenceNode(ctx context.Context, name, by string) (api.Ref, error) {
 	return c.nodeRequest(ctx, "fence", url.Values{"name": {name}, "by": {by}})
 }

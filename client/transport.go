@@ -18,6 +18,9 @@ import (
 	"github.com/belay-storage/belay/api"
 )
 
+// socketName is the name of the API's socket in a root.
+const socketName = "belay.sock"
+
 // ErrUnreachable is wrapped, beside its cause, by the error of a request whose
 // connection could not be made or was lost. The request may have taken effect.
 // For a caller that may not open the socket, the cause is [os.ErrPermission].
@@ -134,7 +137,7 @@ func decode[T any](response *http.Response, line []byte) (value T, err error) {
 	case err == nil && refusal.Error != nil:
 		return value, refusal.Error
 	case response.StatusCode != http.StatusOK:
-		return value, fmt.Errorf("the socket answered %q, which belay does not say", response.Status)
+		return value, fmt.Errorf("the socket answered %q, so it may not be belay that listens there", response.Status)
 	}
 	if err := json.Unmarshal(line, &value); err != nil {
 		return value, fmt.Errorf("read belay's answer: %w", err)
@@ -148,6 +151,3 @@ func lost(ctx context.Context, err error) error {
 	}
 	return fmt.Errorf("%w: %w", ErrUnreachable, err)
 }
-
-// socketName is the name of the API's socket in a root.
-const socketName = "belay.sock"

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/belay-storage/belay/api"
@@ -51,16 +52,15 @@ func (c *Client) ForgetVolume(ctx context.Context, namespace, name string) ([]ap
 	return volumeRequest[api.Ref](ctx, c, "forget", namespace, name)
 }
 
-// ReleaseVolume tears down mounts that no source explains, and deletes no
+// ReleaseVolume unmounts volumes that belong to no known workload, and deletes no
 // persistent data. It returns what to pass to [Client.WaitGone].
 func (c *Client) ReleaseVolume(ctx context.Context, namespace, nameOrPath string) ([]api.Ref, error) {
 	return volumeRequest[api.Ref](ctx, c, "release", namespace, nameOrPath)
 }
 
-// AcceptVolume has the node that is asked take the filesystem that is now at a
-// hostPath or local volume's path, and at the paths beneath it, in place of the
-// one first published from there. Give an absolute path, or the name of a volume
-// or of its claim.
+// AcceptVolume makes the node accept a new disk for a hostPath or local volume. From then
+// on the node expects the filesystem that is now at the volume's path, and at the paths
+// beneath it. Give an absolute path, or the name of a volume or of its claim.
 func (c *Client) AcceptVolume(ctx context.Context, namespace, nameOrPath string) ([]api.Acceptance, error) {
 	return volumeRequest[api.Acceptance](ctx, c, "accept", namespace, nameOrPath)
 }
@@ -69,4 +69,20 @@ func volumeRequest[T any](ctx context.Context, c *Client, action, namespace, nam
 	query := url.Values{"namespace": {namespace}, "name": {name}}
 	list, err := call[api.List[T]](ctx, c, request{http.MethodPost, "volumes/" + action, query, nil})
 	return list.Items, err
+}
+
+// CheckOptions says how to check a volume.
+type CheckOptions struct {
+	// Repair mends what the check finds, after copying the image if there is
+	// room, and ends the report of the volume's lost writes.
+	Repair bool
+}
+
+// CheckVolume checks the filesystem of a disk volume, and returns when that is
+// done. The volume must be on the node that is asked, and not in use. The name is
+// that of its claim, of the claim that it last had, or its own. Damage is a
+// result, not an error.
+func (c *Client) CheckVolume(ctx context.Context, namespace, name string, options CheckOptions) (api.Check, error) {
+	query := url.Values{"namespace": {namespace}, "name": {name}, "repair": {strconv.FormatBool(options.Repair)}}
+	return call[api.Check](ctx, c, request{http.MethodPost, "volumes/check", query, nil})
 }

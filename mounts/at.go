@@ -52,7 +52,8 @@ func identify(fd int) (Mount, bool, error) {
 	m, err := statmountOf(fd)
 	if err != nil {
 		// Whether the kernel is old, a filter refuses or the mount is gone, the table decides.
-		if m, err = searchTable(fd); err != nil {
+		m, err = searchTable(fd)
+		if err != nil {
 			return Mount{}, false, err
 		}
 	}

@@ -37,8 +37,8 @@ type indexed struct {
 
 // NewIndex returns an index, which makes its copy when it is first used.
 func NewIndex() *Index {
-	x := &Index{reads: shared[Table]{run: Read, patience: time.Second}}
-	x.others = shared[*Scan]{patience: time.Second, run: func() (*Scan, error) {
+	x := &Index{reads: shared[Table]{run: Read, maxWait: time.Second}}
+	x.others = shared[*Scan]{maxWait: time.Second, run: func() (*Scan, error) {
 		own, err := x.Select(context.Background(), func(m *Mount) bool { return m.Type == "nsfs" || m.Path == "/proc" })
 		if err != nil {
 			return nil, err
@@ -136,7 +136,8 @@ func (x *Index) fromCopy(keep func(*Mount) bool) (Table, bool) {
 func (x *Index) catchUp() (err error) {
 	stale := !x.copied
 	if !x.copied {
-		if x.events, err = subscribe(); err != nil {
+		x.events, err = subscribe()
+		if err != nil {
 			return err
 		}
 		x.copied, x.buf = true, make([]byte, eventBuffer)
@@ -150,7 +151,8 @@ func (x *Index) catchUp() (err error) {
 		}
 		stale = stale || lost
 		for i := 0; i < len(ids) && !stale; i++ {
-			if stale, err = x.refresh(ids[i]); err != nil {
+			stale, err = x.refresh(ids[i])
+			if err != nil {
 				return err
 			}
 		}

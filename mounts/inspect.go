@@ -116,7 +116,8 @@ func (h holder) resolve(kind UseKind, owner task, fd string) (Use, error) {
 	if !errors.Is(err, unix.ENAMETOOLONG) && (err != nil || !strings.HasPrefix(use.Path, "/")) {
 		return use, err
 	}
-	if use.MountID, err = owner.mountID(fd); err != nil {
+	use.MountID, err = owner.mountID(fd)
+	if err != nil {
 		return use, err
 	}
 	m := h.mounts[use.MountID]
@@ -138,7 +139,7 @@ func (h holder) resolve(kind UseKind, owner task, fd string) (Use, error) {
 	return use, nil
 }
 
-// placeOf settles for the mount's root when the name does not fit the mount.
+// placeOf falls back on the mount's root when the name does not lie beneath the mount.
 func placeOf(m Mount, name string) Place {
 	if place, ok := m.Place(name); ok {
 		return place

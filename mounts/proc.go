@@ -133,8 +133,8 @@ func (t task) mountID(fd string) (int, error) {
 	return id, nil
 }
 
-// The functions below keep clear of package os, which would add each file to
-// the runtime's poller: that doubles the system calls of a scan.
+// The functions below avoid package os, which would add each file to the runtime's poller
+// and so double the system calls of a scan.
 
 func open(path string, flags int) (int, error) {
 	for {
@@ -155,7 +155,8 @@ func readFile(path string) (string, error) {
 	return text, pathError("read", path, err)
 }
 
-// buffers spares a large table the copying as its buffer grows: /proc gives no sizes.
+// buffers are reused, so that a large table is not copied each time its buffer grows.
+// /proc gives no sizes.
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func readAll(fd int) (string, error) {

@@ -132,7 +132,8 @@ func (g peerGroups) climb(e Entry, group int) (last Entry, reached bool) {
 			if m.Master != 0 && beforeGap == nil {
 				beforeGap = &Entry{e.Namespace, m}
 			}
-			if next, ok = g[m.PropagateFrom]; !ok {
+			next, ok = g[m.PropagateFrom]
+			if !ok {
 				break
 			}
 		}

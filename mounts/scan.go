@@ -53,7 +53,7 @@ type Scan struct {
 	Incomplete error
 }
 
-var scans = shared[*Scan]{run: scan, patience: time.Second}
+var scans = shared[*Scan]{run: scan, maxWait: time.Second}
 
 // ScanNamespaces reads the table of each mount namespace once. Concurrent
 // callers share a scan, but only one that began after their call did. It waits
@@ -88,9 +88,9 @@ func ScanNamespaces(ctx context.Context) (*Scan, error) {
 
 // scanner is the state of one scan.
 type scanner struct {
-	found    []*sighting
-	byID     map[uint64]*sighting
-	byMount  map[int]*sighting // built only once a process withholds its namespace
+	found    []*foundNamespace
+	byID     map[uint64]*foundNamespace
+	byMount  map[int]*foundNamespace // built only once a process withholds its namespace
 	withheld []member
 	gaps     gaps
 	passOver map[int]bool // the processes that need no visit, or have had it
@@ -102,7 +102,7 @@ type member struct {
 	process Process
 }
 
-type sighting struct {
+type foundNamespace struct {
 	Namespace
 	whole    bool
 	chrooted []member // those that could not show the whole table
@@ -123,7 +123,7 @@ func scanBeside(table Table, whole bool) (*Scan, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := scanner{byID: map[uint64]*sighting{}, passOver: map[int]bool{}}
+	s := scanner{byID: map[uint64]*foundNamespace{}, passOver: map[int]bool{}}
 	if !whole {
 		link, _ := readlink("/proc/self")
 		pid, _ := strconv.Atoi(link)
@@ -141,7 +141,8 @@ func scanBeside(table Table, whole bool) (*Scan, error) {
 	}
 	s.readPinned(own.Mounts)
 	if len(s.withheld) > 0 && !whole {
-		if own.Mounts, err = Read(); err != nil {
+		own.Mounts, err = Read()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -197,7 +198,7 @@ func (s *scanner) visit(pid int) {
 		if errors.Is(err, os.ErrPermission) {
 			if !thread.gone() {
 				s.withheld = append(s.withheld, member{thread, process})
-				s.gaps.add(fmt.Errorf("cannot inspect %s, which takes root with CAP_SYS_PTRACE: %w", process, err))
+				s.gaps.add(fmt.Errorf("cannot inspect %s, which needs root with CAP_SYS_PTRACE: %w", process, err))
 				return
 			}
 			err = errExited
@@ -223,24 +224,24 @@ func (s *scanner) fail(err error) {
 	}
 }
 
-func (s *scanner) sight(id uint64) *sighting {
+func (s *scanner) sight(id uint64) *foundNamespace {
 	ns := s.byID[id]
 	if ns == nil {
-		ns = &sighting{Namespace: Namespace{ID: id}}
+		ns = &foundNamespace{Namespace: Namespace{ID: id}}
 		s.byID[id] = ns
 		s.found = append(s.found, ns)
 	}
 	return ns
 }
 
-func (ns *sighting) admit(p Process) {
+func (ns *foundNamespace) admit(p Process) {
 	if n := len(ns.Processes); n == 0 || ns.Processes[n-1] != p {
 		ns.Processes = append(ns.Processes, p)
 	}
 }
 
 // read takes the namespace's table from a member that sees all of it.
-func (s *scanner) read(ns *sighting, m member) {
+func (s *scanner) read(ns *foundNamespace, m member) {
 	if root, _ := readlink(m.task.file("root")); root == "/" {
 		table, err := m.task.table()
 		if err != nil {
@@ -260,7 +261,7 @@ func (s *scanner) read(ns *sighting, m member) {
 }
 
 // readChrooted reads a namespace that no member sees whole, or as much of it as it can.
-func (s *scanner) readChrooted(ns *sighting) {
+func (s *scanner) readChrooted(ns *foundNamespace) {
 	for _, m := range ns.chrooted {
 		table, err := readInside(m.task.file("ns/mnt"), ns.ID)
 		if err == nil {
@@ -269,14 +270,15 @@ func (s *scanner) readChrooted(ns *sighting) {
 		}
 		if id, _ := m.task.namespace(); id == ns.ID {
 			ns.Mounts, _ = m.task.table() // the scan is incomplete either way
-			s.gaps.add(fmt.Errorf("%s is chrooted, and seeing the rest of its namespace takes root: %w", m.process, err))
+			s.gaps.add(fmt.Errorf("%s is chrooted, and seeing the rest of its namespace needs root: %w", m.process, err))
 			return
 		}
 	}
 }
 
-// readPinned is best effort: were it a gap, a host that keeps such namespaces
-// (snapd does) could never have a complete scan on an old kernel.
+// readPinned reads the namespaces that are bound to files, as far as it can. A failure
+// does not make the scan incomplete, or a host that keeps such namespaces (snapd does)
+// could never have a complete scan on an old kernel.
 func (s *scanner) readPinned(own Table) {
 	for _, m := range own {
 		if m.Type != "nsfs" {
@@ -297,7 +299,7 @@ func (s *scanner) readPinned(own Table) {
 // inspect, which anyone may read. Its first mount tells which namespace it is.
 func (s *scanner) readWithheld(m member) {
 	if s.byMount == nil {
-		s.byMount = map[int]*sighting{}
+		s.byMount = map[int]*foundNamespace{}
 		for _, ns := range s.found {
 			s.index(ns)
 		}
@@ -312,14 +314,14 @@ func (s *scanner) readWithheld(m member) {
 		if err != nil {
 			return
 		}
-		ns = &sighting{Namespace: Namespace{Mounts: table}}
+		ns = &foundNamespace{Namespace: Namespace{Mounts: table}}
 		s.found = append(s.found, ns)
 		s.index(ns)
 	}
 	ns.admit(m.process)
 }
 
-func (s *scanner) index(ns *sighting) {
+func (s *scanner) index(ns *foundNamespace) {
 	for _, m := range ns.Mounts {
 		s.byMount[m.ID] = ns
 	}
@@ -344,7 +346,7 @@ func firstMount(t task) (id int, ok bool) {
 func hiddenProcesses(own Table) error {
 	proc, _ := own.Holding("/proc")
 	if mode, ok := proc.Option("hidepid"); ok && os.Geteuid() != 0 {
-		return fmt.Errorf("/proc has hidepid=%s, so seeing every process takes root: %w", mode, os.ErrPermission)
+		return fmt.Errorf("/proc has hidepid=%s, so seeing every process needs root: %w", mode, os.ErrPermission)
 	}
 	return nil
 }
@@ -359,7 +361,8 @@ func (g *gaps) add(err error) {
 	if err == nil {
 		return
 	}
-	if g.count++; g.first == nil {
+	g.count++
+	if g.first == nil {
 		g.first = err
 	}
 }

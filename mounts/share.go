@@ -10,9 +10,9 @@ import (
 // a run that has yet to begin, so its answer is never older than its call.
 type shared[T any] struct {
 	run func() (T, error)
-	// patience bounds how long a run waits for the one before it, so that one
-	// that is stuck in the kernel does not stop all that follow.
-	patience time.Duration
+	// maxWait bounds how long a run waits for the one before it, so that one that is stuck in
+	// the kernel does not stop all that follow.
+	maxWait time.Duration
 
 	mu      sync.Mutex
 	waiting *round[T]
@@ -53,7 +53,7 @@ func (s *shared[T]) runAfter(previous <-chan struct{}, r *round[T]) {
 	if previous != nil {
 		select {
 		case <-previous:
-		case <-time.After(s.patience):
+		case <-time.After(s.maxWait):
 		}
 	}
 	s.mu.Lock()

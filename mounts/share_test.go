@@ -13,7 +13,7 @@ import (
 func gated() (s *shared[int32], release chan struct{}) {
 	var runs atomic.Int32
 	release = make(chan struct{})
-	return &shared[int32]{patience: time.Second, run: func() (int32, error) {
+	return &shared[int32]{maxWait: time.Second, run: func() (int32, error) {
 		n := runs.Add(1)
 		<-release
 		return n, nil
@@ -41,7 +41,7 @@ func TestAStuckRunHoldsUpNeitherItsCallerNorTheNextRun(t *testing.T) {
 		stuck := make(chan struct{})
 		defer close(stuck)
 		var begun atomic.Bool
-		s := shared[bool]{patience: time.Second, run: func() (bool, error) {
+		s := shared[bool]{maxWait: time.Second, run: func() (bool, error) {
 			if !begun.Swap(true) {
 				<-stuck
 			}

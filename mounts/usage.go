@@ -74,7 +74,7 @@ func (u *Usage) filter(keep func(*Use) bool) []Use {
 	return uses
 }
 
-var usageScans = shared[*Usage]{run: scanUsage, patience: time.Second}
+var usageScans = shared[*Usage]{run: scanUsage, maxWait: time.Second}
 
 // ScanUsage finds the working directory, root directory, executable, open files
 // and mapped files of every process, the caller too. It costs far more than

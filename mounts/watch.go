@@ -42,7 +42,8 @@ func Watch(ctx context.Context, ready func(Table), changed func(Change)) error {
 	if err == nil {
 		defer w.close()
 		// Whatever ends the fast path, polling can go on from what has been reported.
-		if err = w.followEvents(); ctx.Err() == nil {
+		err = w.followEvents()
+		if ctx.Err() == nil {
 			err = w.pollTable()
 		}
 	}
@@ -85,7 +86,8 @@ func (w *watcher) followEvents() error {
 	defer unix.Close(events)
 	buf := make([]byte, eventBuffer)
 	for err = w.relist(); err == nil; {
-		if err = w.wait(events, unix.POLLIN); err == nil {
+		err = w.wait(events, unix.POLLIN)
+		if err == nil {
 			err = w.takeEvents(events, buf)
 		}
 	}

@@ -68,8 +68,8 @@ func chmod(fd int, mode uint32) error {
 	return err
 }
 
-// foresee returns the error that removing an entry is likely to give.
-func foresee(at int, parent *dir, name string) error {
+// predictError returns the error that removing an entry is likely to give.
+func predictError(at int, parent *dir, name string) error {
 	if err := probe(at, name); err != nil {
 		return err
 	}

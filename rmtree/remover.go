@@ -93,7 +93,7 @@ func (r *remover) Leave(at int, d *dir) error {
 
 func (r *remover) unlink(at int, parent *dir, name string, flags int) error {
 	if r.dryRun {
-		return foresee(at, parent, name)
+		return predictError(at, parent, name)
 	}
 	err := treewalk.Retry(func() error { return unix.Unlinkat(at, name, flags) })
 	// EBUSY has other causes, such as an open file on NFS.

@@ -17,9 +17,9 @@ func (a *app) acceptCommand() *cobra.Command {
 		Short: "Accept a new disk for a hostPath or local volume, or for the root's volumes",
 		Long: `Accept a new disk at the path of a hostPath or local volume, or at the root's volumes directory.
 
-belay remembers the filesystem that it first published from each path, and a workload waits while
-another is there. This takes the one that is there now, for PATH and the paths beneath it, so
-mount the new disk first. NAME is that of a volume or its claim. Run it on the volume's node.`,
+belay remembers which filesystem it first found at each path. If it finds another one there, the
+workload waits. Mount the new disk, then run this on the volume's node to accept it, for PATH and
+the paths beneath it. Instead of PATH, you can give the NAME of a volume or its claim.`,
 		Example: "  belay volume accept /mnt/ssd\n  belay volume accept /var/lib/belay/volumes",
 		Args:    takes(1, 1, "one PATH or NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {

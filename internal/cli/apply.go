@@ -42,7 +42,7 @@ All of the objects are stored, or none. It exits with 0 once every volume is mou
 				return changes, nil
 			}
 			if dryRun {
-				return a.rehearse(cmd.Context(), r)
+				return a.submitDryRun(cmd.Context(), r)
 			}
 			return a.submit(cmd.Context(), r)
 		},
@@ -57,7 +57,7 @@ func addFilesFlag(cmd *cobra.Command, files *[]string) {
 	cmd.Flags().StringArrayVarP(files, "filename", "f", nil, "manifest `FILE`, directory of them, or - for standard input; may be repeated")
 }
 
-// load comes before any session, so that bad input makes no root.
+// load reads the manifests before the root is opened, so that bad input makes no root.
 func (a *app) load(cmd *cobra.Command, files []string) (*manifest.Set, error) {
 	if slices.Contains(files, "") {
 		return nil, usagef("-f is empty; give a file, a directory or - for standard input")
@@ -77,7 +77,7 @@ func (a *app) load(cmd *cobra.Command, files []string) (*manifest.Set, error) {
 	return set, set.CheckAny()
 }
 
-func (a *app) rehearse(ctx context.Context, r request) error {
+func (a *app) submitDryRun(ctx context.Context, r request) error {
 	result := outcome{DryRun: true}
 	err := a.read(ctx, a.root, func(ctx context.Context, c *client.Client) (err error) {
 		result.Items, err = r.store(ctx, c, false)

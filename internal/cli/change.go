@@ -15,21 +15,21 @@ import (
 
 const (
 	defaultTimeout = 2 * time.Minute
-	// quietStart spares the user the steps of a change that is done at once.
+	// quietStart is how long a change may take before its progress is shown.
 	quietStart = 100 * time.Millisecond
 )
 
-// opener is how a command comes by a client: session.Change or session.Read.
-// It calls fn again if the root's owner goes away.
+// opener gives a command its client. It is connect.Change or connect.Read, and calls fn
+// again if the root's owner goes away.
 type opener func(ctx context.Context, root string, fn func(context.Context, *client.Client) error) error
 
-// patience is the flags of a command that waits.
-type patience struct {
+// waitFlags are the flags of a command that waits.
+type waitFlags struct {
 	wait    bool
 	timeout timeout
 }
 
-func (p *patience) addFlags(cmd *cobra.Command, until string) {
+func (p *waitFlags) addFlags(cmd *cobra.Command, until string) {
 	cmd.Flags().BoolVar(&p.wait, "wait", true, "wait until "+until)
 	p.timeout.addFlag(cmd)
 }
@@ -94,7 +94,8 @@ func (a *app) converge(ctx context.Context, limit timeout, quiet time.Duration, 
 	case !cutShort:
 		return err
 	case done:
-		// What was left is other objects' work, which nobody asked to wait for.
+		// The command's own work is done. What was cut short is other objects' work, which nobody
+		// asked to wait for.
 		return nil
 	case ctx.Err() != nil:
 		return &unfinished{"interrupted", shown.pending}
@@ -105,7 +106,7 @@ func (a *app) converge(ctx context.Context, limit timeout, quiet time.Duration, 
 
 // request is a change to the stored objects.
 type request struct {
-	patience
+	waitFlags
 	// store makes the change and returns what to wait for. It is called until
 	// it has an answer; repeated says that an earlier call may have taken effect.
 	store func(ctx context.Context, c *client.Client, repeated bool) ([]api.Change, error)
@@ -173,7 +174,7 @@ func whatIsLeft(sent, stored bool) string {
 	case sent:
 		return "the change may have been stored; it is safe to repeat the command"
 	default:
-		return "nothing was changed: belay was still starting, or whatever has the root's lock did not answer"
+		return "nothing was changed: belay was still starting, or the process that holds the root's lock did not answer"
 	}
 }
 

@@ -20,12 +20,12 @@ func (a *app) checkCommand() *cobra.Command {
 		Short: "Check the filesystem of a disk volume, or repair it",
 		Long: `Check the filesystem of a disk volume, or repair it.
 
-NAME is that of a claim or a volume. Run it on the volume's node, while no workload has the volume
-mounted; one that wants it waits. The exit status is 1 if the filesystem is damaged, or if the
-volume has lost writes.
+NAME is the name of a claim or a volume. Run this on the volume's node, while no workload has the
+volume mounted. A workload that starts meanwhile waits. The exit status is 1 if the filesystem is
+damaged, or if the volume has lost writes.
 
 --repair first copies the image, if its pool has room. Files that have lost their names are put
-in the volume's lost+found. It also ends the report of lost writes, which it cannot bring back.`,
+in the volume's lost+found. It also clears the warning about lost writes, but cannot bring them back.`,
 		Example: `  belay volume check db
   belay volume check db --repair`,
 		SuggestFor: []string{"fsck", "repair"},

@@ -51,7 +51,7 @@ type app struct {
 // Main runs the command that the process's arguments name, and returns its
 // exit status.
 func Main() int {
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, change: confined(connect.Change), read: confined(connect.Read), quiet: quietStart}
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, change: outsideRunOnly(connect.Change), read: outsideRunOnly(connect.Read), quiet: quietStart}
 	a.settingsFile = settings.Path()
 	return a.execute(context.Background(), os.Args[1:])
 }
@@ -83,7 +83,7 @@ func (a *app) rootCommand() *cobra.Command {
 		Short: "Give workloads their volumes and take them away again, safely through any crash",
 		Long: `belay gives workloads their volumes and takes them away again, safely through any crash.
 
-Exit status: 0 done, 1 not done, 2 wrong usage. "belay run" passes on its command's.`,
+Exit status: 0 done, 1 not done, 2 wrong usage. "belay run" exits with its command's status.`,
 		Example: `  belay run -v notes:/mnt/notes -- sh -c 'date >> /mnt/notes/log'
   belay apply -f db.yaml
   belay get workloads`,
@@ -92,7 +92,7 @@ Exit status: 0 done, 1 not done, 2 wrong usage. "belay run" passes on its comman
 		PersistentPreRunE: a.checkGlobals,
 	})
 	// cobra's own --version would take a template; see packaging/build.
-	wantsVersion, usage := root.Flags().Bool("version", false, "say what was built"), root.RunE
+	wantsVersion, usage := root.Flags().Bool("version", false, "print the version"), root.RunE
 	root.RunE = func(cmd *cobra.Command, args []string) error {
 		if !*wantsVersion {
 			return usage(cmd, args)
@@ -117,7 +117,7 @@ func (a *app) checkGlobals(cmd *cobra.Command, _ []string) error {
 	if a.root == "" {
 		return usagef("--root is empty; give a directory, or leave the flag out")
 	}
-	// Only a named object's namespace can be checked.
+	// A namespace can only be checked as part of a reference, so any name will do.
 	return checkRef(a.ref(api.KindClaim, "any"))
 }
 

@@ -23,15 +23,15 @@ type clusterFlags struct{ etcd root.Etcd }
 
 func (f *clusterFlags) addFlags(cmd *cobra.Command, settings *daemon.Settings) {
 	flags := cmd.Flags()
-	flags.StringSliceVar(&f.etcd.Endpoints, "etcd", nil, "`URL,…` of the cluster's etcd; an empty value drops that source (default: as remembered)")
+	flags.StringSliceVar(&f.etcd.Endpoints, "etcd", nil, "`URL,…` of the cluster's etcd; an empty value stops using etcd (default: as last time)")
 	flags.StringVar(&f.etcd.Prefix, "etcd-prefix", etcd.DefaultPrefix, "`PREFIX` of belay's keys in etcd")
 	flags.StringVar(&f.etcd.CA, "etcd-ca", "", "`FILE` of the authority that signed etcd's certificate")
 	flags.StringVar(&f.etcd.Cert, "etcd-cert", "", "`FILE` of this node's client certificate")
 	flags.StringVar(&f.etcd.Key, "etcd-key", "", "`FILE` of that certificate's key")
 	flags.BoolVar(&f.etcd.AllowHTTP, "etcd-allow-http", false, "allow http to an etcd on another host, though anyone on that network can then read and change the cluster")
-	flags.DurationVar(&settings.Lease, "lease", etcd.DefaultTTL, "how long this node counts as present, and as controller, after it was last heard")
+	flags.DurationVar(&settings.Lease, "lease", etcd.DefaultTTL, "how long the cluster counts on this node, also as its controller, after last hearing from it")
 	flags.StringVar(&settings.FenceCommand, "fence-command", "", "`CMD` that powers off the node named by its last argument, and succeeds only once that is off")
-	flags.DurationVar(&settings.FenceAfter, "fence-after", time.Minute, "how long a node must be silent before --fence-command is run")
+	flags.DurationVar(&settings.FenceAfter, "fence-after", time.Minute, "how long a node must be unreachable before --fence-command is run")
 }
 
 func (f *clusterFlags) apply(cmd *cobra.Command, dir string, settings *daemon.Settings) (err error) {
@@ -61,7 +61,8 @@ func (f *clusterFlags) apply(cmd *cobra.Command, dir string, settings *daemon.Se
 	// The root remembers them for commands that start elsewhere.
 	for _, file := range []*string{&f.etcd.CA, &f.etcd.Cert, &f.etcd.Key} {
 		if *file != "" {
-			if *file, err = filepath.Abs(*file); err != nil {
+			*file, err = filepath.Abs(*file)
+			if err != nil {
 				return err
 			}
 		}
@@ -105,11 +106,11 @@ func (a *app) clusterCommand() *cobra.Command {
 	}
 	cmd.AddCommand(&cobra.Command{
 		Use:   "restored",
-		Short: "Begin a new epoch after etcd was restored from a backup, or lost",
-		Long: `Begin a new epoch after etcd was restored from a backup, or lost.
+		Short: "Tell the cluster that etcd was restored from a backup, or lost",
+		Long: `Tell the cluster that etcd was restored from a backup, or lost.
 
-Nothing is attached, detached or reclaimed until every node has reported its holds again or is
-fenced. "belay get nodes" shows which have yet to report.`,
+Nothing is attached, detached or reclaimed until every node has reported which volumes it holds, or
+has been fenced. "belay get nodes" shows which nodes have yet to report.`,
 		Example: "  belay cluster restored",
 		Args:    takes(0, 0, "no arguments"),
 		RunE: func(cmd *cobra.Command, _ []string) error {

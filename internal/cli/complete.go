@@ -13,8 +13,8 @@ import (
 	"github.com/belay-storage/belay/client"
 )
 
-// completionPatience is how long a press of Tab may keep a shell waiting.
-const completionPatience = 3 * time.Second
+// completionTimeout is how long a press of Tab may keep a shell waiting.
+const completionTimeout = 3 * time.Second
 
 // lister gives the candidates for a word, given the arguments before it.
 type lister func(ctx context.Context, args []string) []string
@@ -83,7 +83,7 @@ func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
 
 func offer(from lister) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-		ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
 		// A driver chooses its own name, and the shell would show it unescaped.
 		words := slices.DeleteFunc(slices.Clone(from(ctx, args)), func(word string) bool {
@@ -145,7 +145,7 @@ func (a *app) namesOfKind(ctx context.Context, args []string) (names []string) {
 	return names
 }
 
-// destroyable includes the claims that have gone and left their data.
+// destroyable lists the claims, and those that were deleted and have left their data.
 func (a *app) destroyable(ctx context.Context, _ []string) []string {
 	names := a.names(api.KindClaim)(ctx, nil)
 	for _, o := range a.candidates(ctx, string(api.KindVolume), client.Query{}) {

@@ -18,7 +18,7 @@ func (a *app) deleteCommand() *cobra.Command {
 		Short: "Delete objects, and wait until their volumes are released",
 		Long: `Delete objects, and wait until their volumes are released.
 
-An object that is in use goes once its last user has. The data of a claim is kept unless its
+An object that is in use is deleted once nothing uses it. The data of a claim is kept unless its
 reclaim policy is Delete; "belay volume destroy" deletes kept data.`,
 		Example: `  belay delete -f db.yaml
   belay delete workload db --timeout 10m`,
@@ -26,13 +26,14 @@ reclaim policy is Delete; "belay volume destroy" deletes kept data.`,
 		Args:              takes(0, 2, "either -f, or a KIND and a NAME"),
 		ValidArgsFunction: completeKind,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			refs, err := a.doomed(cmd, files, args)
+			refs, err := a.toDelete(cmd, files, args)
 			if err != nil {
 				return err
 			}
 			var kept []api.Volume
 			r.store = func(ctx context.Context, c *client.Client, repeated bool) ([]api.Change, error) {
-				if kept, err = keptVolumes(ctx, c, refs); err != nil {
+				kept, err = keptVolumes(ctx, c, refs)
+				if err != nil {
 					return nil, err
 				}
 				changes, err := c.Delete(ctx, refs...)
@@ -53,8 +54,8 @@ reclaim policy is Delete; "belay volume destroy" deletes kept data.`,
 	return cmd
 }
 
-// doomed returns the objects that a command line names, users first.
-func (a *app) doomed(cmd *cobra.Command, files, args []string) ([]api.Ref, error) {
+// toDelete returns the objects that a command line names, each before those that it uses.
+func (a *app) toDelete(cmd *cobra.Command, files, args []string) ([]api.Ref, error) {
 	switch {
 	case len(files) > 0 && len(args) == 0:
 		set, err := a.load(cmd, files)
@@ -87,7 +88,8 @@ func keptVolumes(ctx context.Context, c *client.Client, refs []api.Ref) ([]api.V
 	}), err
 }
 
-// sayMissing keeps a wrong namespace or root from passing for a deletion.
+// sayMissing names the objects that did not exist, so that a wrong namespace or root is
+// not mistaken for a deletion.
 func (a *app) sayMissing(changes []api.Change) {
 	for _, change := range changes {
 		if change.Action == api.Missing {

@@ -30,7 +30,7 @@ func (a *app) doctorCommand() *cobra.Command {
 
 Each finding has a stable code, its cause and its fix, and makes the exit status 1. On a
 Kubernetes node the kubelet's volumes are checked too. Without --fix nothing is changed.
-It needs no belay root and no daemon; some checks take root, and say so.`,
+It needs no belay root and no daemon; a check that needs root says so.`,
 		Example: `  belay doctor
   belay doctor /mnt/disks --pid "$(pidof postgres)"
   belay doctor --fix --dry-run
@@ -70,8 +70,8 @@ It needs no belay root and no daemon; some checks take root, and say so.`,
 	}
 	flags := cmd.Flags()
 	flags.IntVar(&options.PID, "pid", 0, "check that the process `PID` sees the host's mounts")
-	flags.StringVar(&options.KubeletRoot, "kubelet-root", "", "the kubelet's `DIR` (default: found by itself)")
-	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "`FILE` that leads to the node's API server (default: found by itself)")
+	flags.StringVar(&options.KubeletRoot, "kubelet-root", "", "the kubelet's `DIR` (default: detected)")
+	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "`FILE` with credentials for the node's API server (default: detected)")
 	flags.StringVar(&options.Node, "node", "", "`NAME` of this Kubernetes node (default: the kubelet's, or the host's name)")
 	flags.BoolVar(&options.Fix, "fix", false, "repair what the kubelet has left behind, where that is proven safe")
 	flags.BoolVar(&options.DryRun, "dry-run", false, "with --fix, change nothing and show the plan")

@@ -21,11 +21,11 @@ func (a *app) gcCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "gc DIR --older-than AGE",
 		Short: "Delete the expired sandboxes in a directory",
-		Long: `Delete each child of DIR in which nothing has changed for AGE. Unpacking, copying or moving
-files is a change, however old their dates are.
+		Long: `Delete each child of DIR in which nothing has changed for AGE. Files that were unpacked, copied
+or moved there count as changed then, however old their dates are.
 
 A sandbox is left whole if a process or a mount uses it, if it holds a mount, or if it holds
-a belay root with data or claims. Each is named with the reason, and the exit status is then 1.
+a belay root with data or claims. gc names each, says why, and exits with 1.
 gc never deletes inside a belay volume. It needs no daemon; only root sees every process.`,
 		Example: `  belay gc /var/lib/runner/builds --older-than 7d --dry-run
   belay gc /srv/sandboxes --older-than 1h --min-free 10% --unmount --every 10m`,

@@ -26,9 +26,9 @@ func (a *app) getCommand() *cobra.Command {
 KIND is singular or plural: workloads (pods), claims (pvc), volumes (pv), classes (sc),
 attachments, drivers, nodes, secrets or configmaps (cm).
 
-Claims and volumes are measured, except by --watch. USED is "-" for one that this node cannot
-measure, and "unknown" for one that does not answer; describe says why. SIZE is "unlimited" for
-class dir, which can fill the filesystem that it is on, whatever size was requested.`,
+For claims and volumes, USED shows how full each is, except with --watch. It is "-" if this node
+cannot measure the volume, and "unknown" if the volume does not answer; describe says why.
+SIZE is "unlimited" for class dir, which can fill its filesystem whatever size was requested.`,
 		Example: `  belay get workloads
   belay get pvc db -o json
   belay get claims -A --watch`,

@@ -12,7 +12,8 @@ import (
 // isDir reports a volume that is a directory of its pool, which nothing limits.
 func isDir(v api.Volume) bool { return v.Spec.CSI != nil && v.Spec.CSI.Driver == api.ClassDir }
 
-// showUnlimited keeps the size that a claim or volume asked for from passing for a limit.
+// showUnlimited shows the size as unlimited, so that the size which was asked for is not
+// mistaken for a limit.
 func (o *object) showUnlimited(requested int64) {
 	const sizeCell = 1 // in both kinds
 	o.cells[sizeCell] = "unlimited"

@@ -28,8 +28,8 @@ func (a *app) nodeCommand() *cobra.Command {
 			Short: "Release all of a node's volumes, and wait for the detaches",
 			Long: `Release all of a node's volumes, and wait for the detaches. NAME defaults to this node.
 
-Its workloads stay declared, and their emptyDirs are deleted. Stop their processes first, and the
-drivers last.`,
+Its workloads stay declared, and their emptyDirs are deleted. Stop the workloads' processes
+before the drain, and the drivers after it.`,
 			Example: "  belay node drain\n  belay node drain db2 --timeout 10m",
 			Args:    takes(0, 1, "at most one NAME"),
 		}),
@@ -41,13 +41,14 @@ drivers last.`,
 		}),
 		a.nodeAction(fence, api.Fenced, &cobra.Command{
 			Use:   "fence NAME",
-			Short: "Give your word that a node is off, so that its volumes are detached",
-			Long: `Give your word that a node is off, so that its volumes are detached and can move.
+			Short: "Declare that a node is powered off, so that its volumes are detached",
+			Long: `Declare that a node is powered off, so that its volumes are detached and can move.
 
-belay refuses a node that is in touch with the store, and first waits for a dead one's lease to run
-out. It cannot tell a node that is off from one that is cut off, or whose belay is stopped; if that
-is still running, a volume can get two writers. When a fenced node returns, it tears down all that
-it had, its emptyDirs included.`,
+Make sure that the node really is off. belay cannot tell that from a node that has lost its network,
+or whose belay is stopped. If the node is still running, a volume can get two writers.
+
+belay refuses to fence a node that is still in touch with the store, and first waits for the node's
+lease to run out. When a fenced node returns, it releases all its volumes and deletes its emptyDirs.`,
 			Example: "  belay node fence db2",
 			Args:    takes(1, 1, "the NAME of the node that is off"),
 		}),

@@ -51,7 +51,8 @@ func (p *progress) locked(fn func()) {
 
 func (p *progress) update(report api.Progress) {
 	p.locked(func() {
-		if p.pending = report.Pending; !p.muted {
+		p.pending = report.Pending
+		if !p.muted {
 			p.show()
 		}
 	})

@@ -24,8 +24,8 @@ func (a *app) rmCommand() *cobra.Command {
 		Long: `Delete each PATH and all beneath it, without entering a mount or following a symlink.
 
 It keeps mount points in any mount namespace, the sources of bind mounts, and the files that
---unmount uncovers. It keeps belay's volumes too, unless PATH is their root and that is drained.
-Each is named with the reason, and the exit status is then 1.
+--unmount uncovers. It keeps belay's volumes too, unless PATH is their root and it has been drained.
+It names each thing that it keeps, says why, and exits with 1.
 It needs no daemon, and only --unmount needs root.`,
 		Example: `  belay rm -rf /srv/builds/1041
   belay rm --unmount --dry-run /srv/chroot`,
@@ -48,8 +48,8 @@ It needs no daemon, and only --unmount needs root.`,
 	flags.BoolVar(&options.Unmount, "unmount", false, "first unmount what is mounted in the tree, deepest first and never lazily")
 	flags.BoolVar(&options.DryRun, "dry-run", false, "change nothing, and say what would happen")
 	flags.BoolVar(&noScan, "no-scan", false, "do not keep the mount points of other namespaces, or the sources of bind mounts")
-	flags.BoolVarP(&force, "force", "f", false, "say nothing of a missing PATH; it overrides no check")
-	flags.BoolP("recursive", "r", false, "accepted as rm does; always on")
+	flags.BoolVarP(&force, "force", "f", false, "ignore a PATH that does not exist; this overrides no safety check")
+	flags.BoolP("recursive", "r", false, "accepted for compatibility with rm; deletion is always recursive")
 	flags.BoolP("Recursive", "R", false, "")
 	flags.Bool("one-file-system", false, "")
 	flags.Lookup("Recursive").Hidden, flags.Lookup("one-file-system").Hidden = true, true

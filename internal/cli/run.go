@@ -16,7 +16,8 @@ import (
 	"github.com/belay-storage/belay/internal/front/run"
 )
 
-// runQuiet keeps standard error for the command, unless its volumes are slow.
+// runQuiet is how long `belay run` waits before it shows progress, since standard error
+// belongs to its command.
 const runQuiet = time.Second
 
 func (a *app) runCommand() *cobra.Command {
@@ -29,13 +30,13 @@ func (a *app) runCommand() *cobra.Command {
 		Short: "Run a command with volumes, in a mount namespace of its own",
 		Long: `Run a command with volumes, in a mount namespace of its own.
 
--v mounts the claim NAME at PATH, and makes PATH if it is missing. A missing claim is created, with a
-message, unless it is mounted read-only: that is an error. The volumes are released, and their data
-kept, once the last process in the namespace has ended. --pod adds the mounts of a workload that
-was applied, which stays as it is.
+-v mounts the claim NAME at PATH, and makes PATH if it is missing. If the claim does not exist, belay
+creates it and says so. With :ro, a missing claim is an error. The volumes are released once the last
+process in the namespace has ended, and their data is kept. --pod adds the mounts of a workload that
+you have applied, and does not change that workload.
 
-The exit status is the command's: 128 and the number of a signal that ended it, 126 if it
-could not be run, 127 if it was not found.`,
+The exit status is the command's own. It is 128 plus the signal's number if a signal ended the
+command, 126 if it could not be run, and 127 if it was not found.`,
 		Example: `  belay run -v notes:/mnt/notes -- sh -c 'date >> /mnt/notes/log'
   belay run -v db:/srv/db --class disk --size 10Gi -- df -h /srv/db
   belay run --pod web --container app -- ./server`,
@@ -110,9 +111,9 @@ func parseVolume(text string) (api.Mount, error) {
 	return mount, checkRef(api.Ref{Kind: api.KindClaim, Namespace: api.DefaultNamespace, Name: mount.Volume})
 }
 
-// confined keeps a command inside `belay run` from becoming the root's owner,
-// which would take the mounts that it cannot see to be gone.
-func confined(open opener) opener {
+// outsideRunOnly keeps a command inside `belay run` from opening the root itself. It
+// cannot see the root's mounts from there, and would take them to be gone.
+func outsideRunOnly(open opener) opener {
 	return func(ctx context.Context, root string, fn func(context.Context, *client.Client) error) error {
 		if !run.Inside(root) {
 			return open(ctx, root, fn)

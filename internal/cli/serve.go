@@ -54,7 +54,8 @@ belay, and leaves every mount as it is.`,
 			}
 			if manifests != "" {
 				// The root remembers it for commands that start elsewhere.
-				if manifests, err = filepath.Abs(manifests); err != nil {
+				manifests, err = filepath.Abs(manifests)
+				if err != nil {
 					return err
 				}
 			}
@@ -84,16 +85,16 @@ belay, and leaves every mount as it is.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.Node, "node", "", "`NAME` of this node (default: as remembered, or the host's name)")
+	flags.StringVar(&options.Node, "node", "", "`NAME` of this node (default: as last time, or the host's name)")
 	flags.StringVar(&options.Cluster, "cluster", "", "`NAME` of the cluster, for a new root only (default: random)")
-	flags.StringVar(&manifests, "manifests", "", "`DIR` of manifests to follow; an empty value drops that source (default: as remembered)")
-	flags.DurationVar(&options.Audit, "audit", time.Minute, "how often to look for what raises no event")
+	flags.StringVar(&manifests, "manifests", "", "`DIR` of manifests to follow; an empty value stops following it (default: as last time)")
+	flags.DurationVar(&options.Audit, "audit", time.Minute, "how often to check for changes that raise no event, such as a mount that has died")
 	joining.addFlags(cmd, &options.Settings)
 	for _, extra := range extras {
 		extra.addFlags(cmd)
 	}
 	flags.Var(oneOf(&format, "text", "json"), "log-format", "format of the log, on standard error")
-	flags.Var(oneOf(&level, "debug", "info", "warn", "error"), "log-level", "least level that is logged")
+	flags.Var(oneOf(&level, "debug", "info", "warn", "error"), "log-level", "lowest level that is logged")
 	return cmd
 }
 

@@ -48,7 +48,8 @@ func (a *app) applySettings(cmd *cobra.Command) error {
 	var file []settings.Setting
 	if serving || !root.Changed && os.Getenv(rootVariable) == "" {
 		var err error
-		if file, err = settings.Read(a.settingsFile); err != nil && !isRootless(cmd) {
+		file, err = settings.Read(a.settingsFile)
+		if err != nil && !isRootless(cmd) {
 			return usageError{err}
 		}
 	}

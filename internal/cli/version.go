@@ -37,7 +37,7 @@ func (b build) String() string { return "belay " + b.Version + " " + b.Go + " " 
 func (a *app) versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "version",
-		Short:   "Say what was built",
+		Short:   "Print belay's version",
 		Example: "  belay version -o json",
 		Args:    takes(0, 0, "no arguments"),
 		RunE: func(*cobra.Command, []string) error {

@@ -47,8 +47,8 @@ func (f *claimFlags) spec() api.ClaimSpec {
 	return spec
 }
 
-// checkClass keeps a mistyped class out of a claim, where it could not be
-// corrected and would be waited for.
+// checkClass refuses a class that does not exist. A claim's class cannot be corrected, and
+// the claim would wait for it for ever.
 func (f *claimFlags) checkClass(ctx context.Context, c *client.Client) error {
 	if f.class == "" {
 		return nil
@@ -84,7 +84,7 @@ func (a *app) createCommand() *cobra.Command {
 		Short: "Make a claim, and wait for its volume",
 		Long: `Make a claim, and wait for its volume.
 
-A claim with the name of one that was deleted gets that one's retained data back.`,
+If a claim of this name was deleted and its data was retained, the new claim gets that data back.`,
 		Example: `  belay volume create notes
   belay volume create db --class disk --size 10Gi`,
 		Args: takes(1, 1, "one NAME"),
@@ -113,7 +113,7 @@ func (a *app) destroyCommand() *cobra.Command {
 		Short: "Delete a volume's data for good, with its claim",
 		Long: `Delete a volume's data for good, with its claim. Nothing else deletes retained data.
 
-NAME is that of a claim, of the claim that a retained volume last had, or of a volume.`,
+NAME is the name of a claim or a volume. For retained data, the name of its last claim works too.`,
 		Example:    "  belay volume destroy db",
 		SuggestFor: []string{"delete", "rm", "remove"},
 		Args:       takes(1, 1, "one NAME"),
@@ -145,10 +145,10 @@ func (a *app) releaseCommand() *cobra.Command {
 	}
 	return a.removalCommand(release, "the mounts are gone", &cobra.Command{
 		Use:   "release NAME|PATH",
-		Short: "Tear down mounts that no source explains",
-		Long: `Tear down mounts that no source explains, which "belay get workloads" shows as unknown.
+		Short: "Unmount volumes that belong to no known workload",
+		Long: `Unmount volumes that belong to no known workload. "belay get workloads" shows them as unknown.
 
-belay leaves them alone until it is told to let them go. No persistent data is deleted.`,
+belay leaves them mounted until you run this. No persistent data is deleted.`,
 		Example: "  belay volume release db",
 		Args:    takes(1, 1, "one NAME or PATH"),
 	})

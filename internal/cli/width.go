@@ -26,7 +26,8 @@ func shorten(text string, columns int) string {
 		return text
 	}
 	for i, r := range text {
-		if columns -= width(string(r)); columns < 1 {
+		columns -= width(string(r))
+		if columns < 1 {
 			return text[:i] + "…"
 		}
 	}

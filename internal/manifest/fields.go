@@ -46,8 +46,8 @@ var homes = map[string]string{
 	"persistentVolumeClaim": "an entry of spec.volumes",
 }
 
-// among is for a structure of which belay reads only the fields named. It lets
-// others pass, unless they look like one that is misspelled or misplaced.
+// among is for a structure of which belay reads only the fields named. It ignores other
+// fields, unless they look like one of those misspelled or misplaced.
 func (v value) among(names string) value {
 	read := strings.Fields(names)
 	for pair := range v.pairs() {

@@ -67,7 +67,7 @@ func readPodVolume(v value) api.WorkloadVolume {
 			Secret:     csi.get("nodePublishSecretRef").only("name").get("name").text(),
 		}
 	}
-	// Kubernetes makes a volume with no source an emptyDir. belay wants the word,
+	// Kubernetes makes a volume with no source an emptyDir. belay requires that to be written,
 	// or a file that was cut short would put a database on scratch space.
 	if dir := v.get("emptyDir"); dir.present() || dir.node != nil && volume == (api.WorkloadVolume{Name: volume.Name}) {
 		dir.only("medium sizeLimit mode")

@@ -16,7 +16,7 @@ func readPropagation(mount value) api.Propagation {
 }
 
 func readRecursion(mount value) api.Recursion {
-	// Where it is possible at all, belay does it unasked.
+	// IfPossible is what belay does by default.
 	if mode := mount.get("recursiveReadOnly").oneOf("Disabled", "IfPossible", "Enabled"); mode != "IfPossible" {
 		return api.Recursion(mode)
 	}

@@ -36,7 +36,8 @@ func ParseSize(s string) (int64, error) {
 	switch {
 	case !bytes.IsInt64():
 		return 0, fmt.Errorf("%.64q is too large; a size must be less than 8Ei", s)
-	// kubectl prints 1.2Gi in thousandths, but a small number of them is a slip.
+	// kubectl prints 1.2Gi in thousandths of a byte, but a small number of those is a mistyped
+	// M.
 	case suffix == "m" && bytes.Int64() < 1<<10:
 		return 0, fmt.Errorf("%.64q is in thousandths of a byte; write %sMi or %[2]sM", s, number)
 	}

@@ -95,6 +95,6 @@ func TestMissingRightsOnATreeAreSaidPlainly(t *testing.T) {
 	wantPlain(t, asUser(h, "gc locked --older-than 0s"))
 	h.Must(os.Chmod(h.Dir+"/locked", 0o700))
 	h.Must(unix.Mount("tmpfs", h.Dir+"/locked", "tmpfs", 0, ""))
-	asUser(h, "doctor .").Want(0, "takes root")
+	asUser(h, "doctor .").Want(0, "needs root")
 	asUser(h, "mounts .").Want(0, "PROPAGATION")
 }

@@ -99,7 +99,7 @@ func TestRmSaysWhatItKeptAndGoesOn(t *testing.T) {
 
 	user := belay(t, "rm", "--unmount", "tree")
 	tt.Unprivileged(user)
-	expect(t, user, 1, "takes root")
+	expect(t, user, 1, "needs root")
 	expect(t, belay(t, "rm", "--unmount", "tree"), 0, "unmounted tree/volume")
 	tt.Only(t, ".", "data/canary")
 }

@@ -100,7 +100,7 @@ func TestOtherUserIsToldWhatTakesRoot(t *testing.T) {
 	defer program.Close()
 	cmd := exec.Command("/proc/self/fd/3", "doctor", "/run/test")
 	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{program}, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
-	h.Launch(cmd).Wait().Want(0, "no problems found", "beneath mount points takes root")
+	h.Launch(cmd).Wait().Want(0, "no problems found", "beneath mount points needs root")
 }
 
 func TestAnotherDiskIsWaitedForUntilItIsAccepted(t *testing.T) {

@@ -46,7 +46,8 @@ func Read(path string) ([]Setting, error) {
 	}
 	var all []Setting
 	for i, line := range strings.Split(string(data), "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+		line = strings.TrimSpace(line)
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		parts := assignment.FindStringSubmatch(line)

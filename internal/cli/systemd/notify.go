@@ -28,7 +28,8 @@ func Take() (*Manager, error) {
 		return nil, err
 	}
 	var err error
-	if m.watchdog, err = daemon.SdWatchdogEnabled(true); err != nil {
+	m.watchdog, err = daemon.SdWatchdogEnabled(true)
+	if err != nil {
 		return nil, fmt.Errorf("systemd's watchdog: %w; set WatchdogSec= in the unit, and leave the WATCHDOG variables to systemd", err)
 	}
 	if m.socket == "" {
@@ -53,7 +54,8 @@ func (m *Manager) Ready(ctx context.Context, log *slog.Logger, alive func(contex
 	}
 }
 
-// feed has several tries within the watchdog's time, so one slow answer is not fatal.
+// feed checks belay's health several times within the watchdog's time, so that one slow
+// answer is not fatal.
 func (m *Manager) feed(ctx context.Context, log *slog.Logger, alive func(context.Context) error) {
 	pause := max(m.watchdog/4, time.Millisecond)
 	ticker := time.NewTicker(pause)

@@ -9,7 +9,7 @@ import (
 	"github.com/belay-storage/belay/api"
 )
 
-// stuck is a wait that was given up for the reason that belay gave.
+// stuck is the error of a wait that was given up. It has belay's reason for the delay.
 type stuck struct{ api.Pending }
 
 func (s stuck) Error() string {
@@ -19,9 +19,9 @@ func (s stuck) Error() string {
 	return string(s.Step) + ": " + s.Reason
 }
 
-// await waits out a step that is merely slow, but gives up on one that has had
-// a reason to wait, such as a driver's error, for longer than patience.
-func await(ctx context.Context, wait func(context.Context, []api.Ref, func(api.Progress)) error, ref api.Ref, patience time.Duration) error {
+// await waits for as long as a step is merely slow. It gives up once a step has had a
+// reason to wait, such as a driver's error, for longer than limit.
+func await(ctx context.Context, wait func(context.Context, []api.Ref, func(api.Progress)) error, ref api.Ref, limit time.Duration) error {
 	waiting, cancel := context.WithCancel(ctx)
 	defer cancel()
 	timer := time.AfterFunc(longCall, cancel)
@@ -35,7 +35,7 @@ func await(ctx context.Context, wait func(context.Context, []api.Ref, func(api.P
 		case now.Reason == "":
 			timer.Stop()
 		case last.Reason == "" || now.Step != last.Step:
-			timer.Reset(patience)
+			timer.Reset(limit)
 		}
 		last = progress.Pending[0]
 	})
@@ -49,9 +49,9 @@ func await(ctx context.Context, wait func(context.Context, []api.Ref, func(api.P
 	}
 }
 
-// linger lets a teardown that is quick end before the caller is answered. A
-// slow one goes on by itself.
-func (p *plugin) linger(ref api.Ref) {
+// waitBriefly gives a quick teardown time to end before the caller is answered. A slow one
+// goes on by itself.
+func (p *plugin) waitBriefly(ref api.Ref) {
 	ctx, cancel := context.WithTimeout(p.ctx, shortCall)
 	defer cancel()
 	_ = p.Client.WaitGone(ctx, []api.Ref{ref}, nil)

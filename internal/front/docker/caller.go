@@ -39,7 +39,7 @@ func callerOf(r *http.Request) caller {
 	return caller{pid, strings.HasPrefix(r.Header.Get("Accept"), "application/vnd.docker.plugins.")}
 }
 
-// process is told from a later one of the same number by when it started.
+// process includes its start time, which tells it from a later process with the same PID.
 type process struct {
 	PID     int    `json:"pid"`
 	Started string `json:"started"`

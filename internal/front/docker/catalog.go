@@ -20,19 +20,19 @@ const (
 	catalogFormat = 1
 )
 
-// standing says why a name is in the catalog.
-type standing string
+// nameState says why a name is in the catalog.
+type nameState string
 
 const (
 	// listed is a claim that the store had when it was last asked.
-	listed standing = "listed"
-	// assumed is a name that was said to exist without this store's word. Docker
-	// may rely on that, so it stays until it is a claim or is removed.
-	assumed standing = "assumed"
+	listed nameState = "listed"
+	// assumed is a name that Docker was told exists, though this store has not confirmed it.
+	// Docker may rely on that, so the name stays until it is a claim or is removed.
+	assumed nameState = "assumed"
 )
 
-// catalog is the names that are said to be belay's volumes. To Docker, any
-// other name is free for an empty local volume.
+// catalog is the names that Docker is told are belay's volumes. Docker would make an empty
+// local volume under any other name.
 type catalog struct {
 	path string
 	log  *slog.Logger
@@ -43,9 +43,9 @@ type catalog struct {
 }
 
 type catalogData struct {
-	Format  int                 `json:"format"`
-	Store   string              `json:"store"`
-	Volumes map[string]standing `json:"volumes"`
+	Format  int                  `json:"format"`
+	Store   string               `json:"store"`
+	Volumes map[string]nameState `json:"volumes"`
 	// Made has the UID of each claim that Docker created. Losing it only keeps data.
 	Made map[string]string `json:"made,omitempty"`
 }
@@ -62,11 +62,11 @@ func openCatalog(path, store string, log *slog.Logger) (*catalog, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		log.Warn("the list of Docker's volumes cannot be read, and is made again from the store", "path", path, "error", err)
 	}
-	c := &catalog{path: path, log: log, kept: catalogData{catalogFormat, store, map[string]standing{}, map[string]string{}}}
+	c := &catalog{path: path, log: log, kept: catalogData{catalogFormat, store, map[string]nameState{}, map[string]string{}}}
 	maps.Copy(c.kept.Made, old.Made)
 	for name, was := range old.Volumes {
 		c.kept.Volumes[name] = was
-		// A new store's silence about a claim is not its deletion.
+		// A claim that a new store lacks has not been deleted: it is unknown.
 		if old.Store != store {
 			c.kept.Volumes[name] = assumed
 		}
@@ -74,7 +74,7 @@ func openCatalog(path, store string, log *slog.Logger) (*catalog, error) {
 	return c, nil
 }
 
-func (c *catalog) of(name string) standing {
+func (c *catalog) of(name string) nameState {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.kept.Volumes[name]
@@ -86,12 +86,12 @@ func (c *catalog) names() []string {
 	return slices.Sorted(maps.Keys(c.kept.Volumes))
 }
 
-// set gives a name its standing. An empty one forgets it.
-func (c *catalog) set(name string, now standing) {
+// set records a name's state. An empty state forgets the name.
+func (c *catalog) set(name string, now nameState) {
 	if c.of(name) == now {
 		return
 	}
-	c.change(func(volumes map[string]standing) {
+	c.change(func(volumes map[string]nameState) {
 		volumes[name] = now
 		if now == "" {
 			delete(volumes, name)
@@ -113,17 +113,17 @@ func (c *catalog) made(claim api.Claim) bool {
 	return c.kept.Made[claim.Name] == claim.UID
 }
 
-// relist takes the store's word on every claim.
+// relist replaces the listed names with the store's claims.
 func (c *catalog) relist(names []string) {
-	c.change(func(volumes map[string]standing) {
-		maps.DeleteFunc(volumes, func(_ string, was standing) bool { return was == listed })
+	c.change(func(volumes map[string]nameState) {
+		maps.DeleteFunc(volumes, func(_ string, was nameState) bool { return was == listed })
 		for _, name := range names {
 			volumes[name] = listed
 		}
 	})
 }
 
-func (c *catalog) change(edit func(map[string]standing)) {
+func (c *catalog) change(edit func(map[string]nameState)) {
 	c.mu.Lock()
 	before := maps.Clone(c.kept.Volumes)
 	edit(c.kept.Volumes)
@@ -135,7 +135,7 @@ func (c *catalog) change(edit func(map[string]standing)) {
 	}
 }
 
-// save fails no request, so that a full disk stops no container.
+// save only logs a failure, so that a full disk stops no container.
 func (c *catalog) save() {
 	c.saves.Lock()
 	defer c.saves.Unlock()

@@ -15,8 +15,8 @@ import (
 	"github.com/belay-storage/belay/internal/manifest"
 )
 
-// createPatience is how long a provision may go on failing.
-const createPatience = 5 * time.Second
+// createTimeout is how long a provision may go on failing.
+const createTimeout = 5 * time.Second
 
 func parseOptions(options map[string]string) (spec api.ClaimSpec, err error) {
 	for _, key := range slices.Sorted(maps.Keys(options)) {
@@ -42,7 +42,7 @@ func (p *plugin) create(_ context.Context, r request) (answer, error) {
 	}
 	ctx, cancel := context.WithTimeout(p.ctx, longCall)
 	defer cancel()
-	return answer{}, silence(p.turns.take(ctx, r.Name, func() error { return p.claim(ctx, r.Name, spec, r.caller) }))
+	return answer{}, explainTimeout(p.turns.take(ctx, r.Name, func() error { return p.claim(ctx, r.Name, spec, r.caller) }))
 }
 
 func (p *plugin) claim(ctx context.Context, name string, spec api.ClaimSpec, by caller) error {
@@ -57,7 +57,7 @@ func (p *plugin) claim(ctx context.Context, name string, spec api.ClaimSpec, by 
 	case old.Deleted.IsZero():
 		return checkSame(spec, *old)
 	default:
-		if err := await(ctx, p.Client.WaitGone, claimRef(name), createPatience); err != nil {
+		if err := await(ctx, p.Client.WaitGone, claimRef(name), createTimeout); err != nil {
 			return fmt.Errorf("an earlier volume of this name is still being removed: %w", err)
 		}
 	}
@@ -72,9 +72,9 @@ func (p *plugin) claim(ctx context.Context, name string, spec api.ClaimSpec, by 
 	// A name that a lost store knew may have data at its driver, which a deletion could reclaim.
 	fresh := changes[0].Action == api.Created && p.catalog.of(name) != assumed
 	p.catalog.set(name, listed)
-	p.point(name).plug()
+	p.point(name).block()
 	if changes[0].Action == api.Created {
-		// An engine creates a volume that a container names, without a word to its user.
+		// An engine creates any volume that a container names, and does not tell its user.
 		p.Log.Info("created a claim for a container engine", "claim", name)
 	}
 	if fresh && by.docker {
@@ -82,7 +82,7 @@ func (p *plugin) claim(ctx context.Context, name string, spec api.ClaimSpec, by 
 			p.catalog.noteMade(*made)
 		}
 	}
-	err = await(ctx, p.Client.WaitReady, claimRef(name), createPatience)
+	err = await(ctx, p.Client.WaitReady, claimRef(name), createTimeout)
 	if errors.As(err, new(stuck)) && fresh {
 		return p.takeBack(ctx, name, err)
 	}

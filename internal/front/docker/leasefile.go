@@ -22,8 +22,8 @@ type leaseData struct {
 	Exclusive map[string]bool `json:"exclusive"`
 }
 
-// openLeases keeps what an earlier belay promised of the volumes that are still
-// shown. None is after a reboot, which has ended every caller too.
+// openLeases loads the leases of the last belay, for the volumes that are still mounted.
+// After a reboot there are none, and their callers have ended too.
 func openLeases(path string, grace time.Duration, shown func(name string) bool, log *slog.Logger) (*leases, error) {
 	var old leaseData
 	data, err := os.ReadFile(path)

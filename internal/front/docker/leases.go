@@ -10,15 +10,16 @@ import (
 
 var errTaken = errors.New("its claim is ReadWriteOncePod, and another container has it; stop that one first")
 
-// leases keeps volumes while the kernel cannot show their users. A caller may
-// work on the path with no container, for as long as it likes, so time ends no
-// Mount that was answered. Its Unmount does, or a container that takes over.
+// leases keeps volumes mounted while the kernel cannot show their users. A caller may use
+// the path without a container for as long as it likes, so a lease that was granted never
+// times out. It ends with its Unmount, or when a container is seen to take over.
 type leases struct {
 	path  string
 	log   *slog.Logger
 	grace time.Duration
 	now   func() time.Time
-	// settled is when a Mount that an earlier belay did not record has had its time.
+	// settled is when any Mount that the last belay granted, but did not record, has had time
+	// to start its container.
 	settled time.Time
 
 	mu   sync.Mutex
@@ -35,7 +36,7 @@ type lease struct {
 	Dockerd process `json:"dockerd,omitzero"`
 	// Before holds the containers that had the volume already.
 	Before []container `json:"before,omitempty"`
-	// ended is when a call that is unanswered did.
+	// ended is when an unanswered Mount ended.
 	ended time.Time
 }
 
@@ -52,7 +53,7 @@ const (
 	bound leaseState = "bound"
 )
 
-// begin covers a Mount until its end is called.
+// begin keeps the volume for a Mount, until end is called.
 func (l *leases) begin(name, id string, dockerd process) *lease {
 	defer l.lock()()
 	own := &lease{Name: name, ID: id, State: mounting, Dockerd: dockerd}
@@ -60,7 +61,7 @@ func (l *leases) begin(name, id string, dockerd process) *lease {
 	return own
 }
 
-// promise gives a Mount its volume, which those containers have now.
+// promise grants a Mount. The containers are those that have the volume now.
 func (l *leases) promise(own *lease, containers []container) error {
 	defer l.lock()()
 	defer l.save()
@@ -90,7 +91,7 @@ func (l *leases) end(own *lease, given bool) {
 	}
 }
 
-// see takes the kernel's word on which containers have a volume.
+// see records which containers the kernel shows to have a volume.
 func (l *leases) see(name string, containers []container) {
 	defer l.lock()()
 	changed := l.credit(name, containers)
@@ -99,8 +100,8 @@ func (l *leases) see(name string, containers []container) {
 	}
 }
 
-// credit binds leases to containers that have come since. Nothing says whose a
-// container is, so it does that only when there is one for every caller that waits.
+// credit marks leases as bound once their containers have appeared. Nothing says which
+// caller a container belongs to, so it waits until there is a new one for every caller.
 func (l *leases) credit(name string, containers []container) (changed bool) {
 	waiting := l.of(name, promised)
 	callers := map[string]bool{}

@@ -16,8 +16,8 @@ import (
 const (
 	// volumeName is that of the workload's one volume.
 	volumeName = "data"
-	// mountPatience is how long a set-up may go on failing before the caller is told.
-	mountPatience = 15 * time.Second
+	// mountTimeout is how long a set-up may go on failing before the caller is told.
+	mountTimeout = 15 * time.Second
 	// firstLook is about the least time that a container takes to start.
 	firstLook = 100 * time.Millisecond
 )
@@ -45,16 +45,17 @@ func (p *plugin) mount(call context.Context, r request) (answer, error) {
 	}
 	p.leases.end(own, err == nil && call.Err() == nil)
 	if err != nil {
-		return answer{}, silence(err)
+		return answer{}, explainTimeout(err)
 	}
 	go p.lookForContainer(r.Name)
 	return answer{Mountpoint: p.point(r.Name).path()}, nil
 }
 
-// promise gives the caller a volume that is set up, unless it is another's alone.
+// promise grants the caller a volume that is set up, unless that is ReadWriteOncePod and
+// another container has it.
 func (p *plugin) promise(ctx context.Context, own *lease) error {
 	if !p.leases.knowsAccess(own.Name) {
-		asking, cancel := context.WithTimeout(ctx, glance)
+		asking, cancel := context.WithTimeout(ctx, catalogTimeout)
 		defer cancel()
 		// A volume that is mounted needs no store. The next Mount asks again.
 		if claim, _ := find(asking, p.Client.Claims(), own.Name); claim != nil {
@@ -78,7 +79,8 @@ func (p *plugin) ifUnmountWasLost(name string) string {
 	return "if nothing uses it any more, run `belay delete workload " + p.workload(name).Name + "`"
 }
 
-// lookForContainer looks sooner than the audit, which a short run would escape.
+// lookForContainer looks for a Mount's container sooner than the audit would, since a
+// short-lived one would be gone by then.
 func (p *plugin) lookForContainer(name string) {
 	for pause := firstLook; pause < p.Audit/2; pause *= 2 {
 		select {
@@ -93,15 +95,16 @@ func (p *plugin) lookForContainer(name string) {
 	}
 }
 
-// seeContainers needs the turn, so that no Mount is answered during its look.
+// seeContainers records who has the volume. The caller must hold the volume's turn, so
+// that no Mount is answered during the scan.
 func (p *plugin) seeContainers(ctx context.Context, name string) error {
 	containers, err := p.point(name).containers(ctx)
 	p.leases.see(name, containers)
 	return err
 }
 
-// setUp has its turn only for the steps, so that no request waits behind a
-// driver. Its lease keeps a release from coming between them.
+// setUp holds the volume's turn only for each step, so that no request waits for a driver.
+// Its lease keeps a release from coming between the steps.
 func (p *plugin) setUp(ctx context.Context, name string) error {
 	show := func() error {
 		ready, err := p.Client.Path(ctx, p.workload(name), volumeName)
@@ -125,7 +128,7 @@ func (p *plugin) setUp(ctx context.Context, name string) error {
 	if err := p.declare(ctx, name); err != nil {
 		return err
 	}
-	if err := await(ctx, p.Client.WaitReady, p.workload(name), mountPatience); err != nil {
+	if err := await(ctx, p.Client.WaitReady, p.workload(name), mountTimeout); err != nil {
 		return fmt.Errorf("it is not mounted: %w", err)
 	}
 	return p.turns.take(ctx, name, show)
@@ -146,7 +149,7 @@ func (p *plugin) declare(ctx context.Context, name string) error {
 		return err
 	}
 	if old != nil && !old.Deleted.IsZero() {
-		if err := await(ctx, p.Client.WaitGone, ref, mountPatience); err != nil {
+		if err := await(ctx, p.Client.WaitGone, ref, mountTimeout); err != nil {
 			return fmt.Errorf("its last mount is still being released: %w", err)
 		}
 	}
@@ -167,7 +170,7 @@ func (p *plugin) unmount(_ context.Context, r request) (answer, error) {
 		defer cancel()
 		// The audit tries again, and says why if it must.
 		if p.turns.take(ctx, r.Name, func() error { return p.releaseIdle(ctx, r.Name) }) == nil {
-			p.linger(p.workload(r.Name))
+			p.waitBriefly(p.workload(r.Name))
 		}
 	}()
 	select {

@@ -32,9 +32,9 @@ const (
 	shortCall = 3 * time.Second
 	// minGrace is the least time that a volume is kept for a Mount of unknown outcome.
 	minGrace = 10 * time.Second
-	// stopPatience is how long calls in flight may delay an exit. Docker tries for
+	// stopTimeout is how long calls in flight may delay an exit. Docker tries for
 	// 15 seconds to reach a plugin, which must leave time for a restart.
-	stopPatience = 10 * time.Second
+	stopTimeout = 10 * time.Second
 )
 
 // Config says what to serve, and where.
@@ -70,14 +70,15 @@ func Start(ctx context.Context, config Config) (stop func(), err error) {
 	p := &plugin{Config: config, node: identity.Node}
 	p.found = openPoints(config.Root)
 	for name := range p.found {
-		p.point(name).plug() // a reboot takes the covers
+		p.point(name).block() // a reboot takes the covers
 	}
 	p.catalog, err = openCatalog(filepath.Join(config.Root, catalogFile), identity.Store, config.Log)
 	if err != nil {
 		return nil, err
 	}
 	shown := func(name string) bool { return p.point(name).shownAt() != "" }
-	// Half an audit of grace, or two looks half an audit apart, end within one audit.
+	// The grace is half an audit, as is the time between the auditor's two checks. So an
+	// unused volume is released within one audit.
 	p.leases, err = openLeases(filepath.Join(config.Root, leaseFile), max(config.Audit/2, minGrace), shown, config.Log)
 	if err != nil {
 		return nil, err
@@ -94,7 +95,7 @@ func Start(ctx context.Context, config Config) (stop func(), err error) {
 	config.Log.Info("serving Docker and Podman", "socket", config.Socket)
 	return func() {
 		// A call that is cut short is still answered, with an error.
-		defer time.AfterFunc(stopPatience, cancel).Stop()
+		defer time.AfterFunc(stopTimeout, cancel).Stop()
 		finish()
 		cancel()
 		auditing.Wait()

@@ -136,20 +136,20 @@ func (p point) putCover() error {
 	return cover.Attach(p.cover)
 }
 
-// plug puts a file where there is no cover. If that fails, as on a full disk,
-// the path is merely missing.
-func (p point) plug() { _ = mount.MakePoint(p.cover, false) }
+// block puts a file where there is no cover, so that nothing can make a directory there.
+// If that fails, as on a full disk, the path is merely missing.
+func (p point) block() { _ = mount.MakePoint(p.cover, false) }
 
-// forget removes the plug.
+// forget removes the file that block made.
 func (p point) forget() { _ = unix.Unlink(p.cover) }
 
 // unused fails if the kernel shows a user, or cannot be asked.
-func (p point) unused(ctx context.Context) (watch, error) {
+func (p point) unused(ctx context.Context) (bindFilter, error) {
 	scan, err := mounts.ScanNamespaces(ctx)
 	if err != nil {
-		return watch{}, err
+		return bindFilter{}, err
 	}
-	w := p.watch(scan.Namespaces[0].Mounts)
+	w := p.bindFilter(scan.Namespaces[0].Mounts)
 	return w, w.users(scan, false)
 }
 
@@ -159,12 +159,12 @@ func (p point) containers(ctx context.Context) ([]container, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p.watch(scan.Namespaces[0].Mounts).containers(scan), nil
+	return p.bindFilter(scan.Namespaces[0].Mounts).containers(scan), nil
 }
 
-// withdraw takes the path away, unless something uses the volume. It looks
-// before, so as to leave alone the path of a volume that has a user, and again
-// after, when a container that was just missed can no longer come.
+// withdraw unmounts the path, unless something uses the volume. It checks before the
+// unmount, so as not to disturb a volume that has a user. It checks again afterwards, for
+// a container that started in between.
 func (p point) withdraw(ctx context.Context) error {
 	w, err := p.unused(ctx)
 	if err != nil {
@@ -182,12 +182,12 @@ func (p point) withdraw(ctx context.Context) error {
 		}
 	}
 	if info, err := os.Lstat(p.cover); err == nil && info.IsDir() {
-		p.plug()
+		p.block()
 	}
 	return nil
 }
 
-func (p point) unbind(ctx context.Context, w watch) error {
+func (p point) unbind(ctx context.Context, w bindFilter) error {
 	fault.Point("docker.unbind.before")
 	if err := mount.UnmountAll(ctx, p.path()); errors.As(err, new(oserr.Busy)) {
 		return inUse(err.Error())

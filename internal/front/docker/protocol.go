@@ -16,8 +16,8 @@ import (
 
 const (
 	maxRequest = 64 << 10
-	// clientPatience is how long a caller may take to send a request, or to read its answer.
-	clientPatience = 10 * time.Second
+	// clientTimeout is how long a caller may take to send a request, or to read its answer.
+	clientTimeout = 10 * time.Second
 )
 
 type request struct {
@@ -93,7 +93,7 @@ func (p *plugin) newServer() *http.Server {
 				"%.16s %.64q is not a call of a volume plugin; POST to /Plugin.Activate or /VolumeDriver.NAME", r.Method, r.URL.Path)})
 		}),
 		ConnContext:    noteCaller,
-		ReadTimeout:    clientPatience,
+		ReadTimeout:    clientTimeout,
 		MaxHeaderBytes: maxRequest,
 		ErrorLog:       slog.NewLogLogger(p.Log.Handler(), slog.LevelDebug),
 	}
@@ -133,7 +133,7 @@ func readRequest(w http.ResponseWriter, r *http.Request) (asked request, err err
 }
 
 func reply(w http.ResponseWriter, status int, a answer) {
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(clientPatience))
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(clientTimeout))
 	w.Header().Set("Content-Type", "application/vnd.docker.plugins.v1+json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(a) // the caller may have gone

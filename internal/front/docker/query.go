@@ -11,8 +11,8 @@ import (
 	"github.com/belay-storage/belay/internal/manifest"
 )
 
-// glance is how long the store is waited for when the catalog has an answer.
-const glance = time.Second
+// catalogTimeout is how long to wait for the store when the catalog could answer instead.
+const catalogTimeout = time.Second
 
 var (
 	errNoSuchVolume = errors.New("no such volume")
@@ -28,7 +28,7 @@ func refused(err error, code api.Code) bool {
 	return errors.As(err, &refusal) && refusal.Code == code
 }
 
-// find returns nil, and no error, only on the store's word that there is none.
+// find returns nil, and no error, only if the store says that there is no such object.
 func find[T api.Claim | api.Workload](ctx context.Context, in client.Collection[T], name string) (*T, error) {
 	list, err := in.List(ctx, client.Query{Namespace: api.DefaultNamespace, Name: name})
 	switch {
@@ -41,24 +41,24 @@ func find[T api.Claim | api.Workload](ctx context.Context, in client.Collection[
 	}
 }
 
-// get fails only for a name that is known not to be belay's. Docker takes any
-// error for that, and makes an empty local volume in the real one's place.
+// get fails only for a name that is known not to be belay's. Docker takes any error to
+// mean that, and makes an empty local volume in the real one's place.
 func (p *plugin) get(_ context.Context, r request) (answer, error) {
-	was, patience := p.catalog.of(r.Name), glance
+	was, limit := p.catalog.of(r.Name), catalogTimeout
 	if was == "" {
-		patience = shortCall
+		limit = shortCall
 	}
-	ctx, cancel := context.WithTimeout(p.ctx, patience)
+	ctx, cancel := context.WithTimeout(p.ctx, limit)
 	defer cancel()
 	claim, err := find(ctx, p.Client.Claims(), r.Name)
 	found := volume{Name: r.Name, Mountpoint: p.point(r.Name).shownAt()}
 	switch {
-	case claim != nil && p.counts(*claim):
+	case claim != nil && p.offers(*claim):
 		p.catalog.set(r.Name, listed)
 		found.CreatedAt, found.Status = claim.Created.Format(time.RFC3339), statusOf(*claim)
 	case err != nil && (was != "" || !anonymous(r.Name)):
 		p.catalog.set(r.Name, assumed)
-		found.Status = map[string]string{"state": string(api.StateUnknown), "reason": silence(err).Error()}
+		found.Status = map[string]string{"state": string(api.StateUnknown), "reason": explainTimeout(err).Error()}
 	case was == assumed || found.Mountpoint != "":
 		found.Status = map[string]string{"state": string(api.StateUnknown), "reason": errNoClaim.Error()}
 	default:
@@ -68,9 +68,9 @@ func (p *plugin) get(_ context.Context, r request) (answer, error) {
 	return answer{Volume: &found}, nil
 }
 
-// counts leaves out a claim that is on its way out. Docker sends no Create for
-// a volume that it believes to exist.
-func (p *plugin) counts(claim api.Claim) bool {
+// offers reports whether Docker is told of a claim. One that is being deleted is left out,
+// since Docker sends no Create for a volume that it believes to exist.
+func (p *plugin) offers(claim api.Claim) bool {
 	return claim.Deleted.IsZero() || p.point(claim.Name).shownAt() != ""
 }
 
@@ -92,7 +92,7 @@ func statusOf(claim api.Claim) map[string]string {
 	return status
 }
 
-func silence(err error) error {
+func explainTimeout(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return errors.New("belay's store does not answer; `belay get nodes` may say why")
 	}
@@ -100,7 +100,7 @@ func silence(err error) error {
 }
 
 func (p *plugin) list(context.Context, request) (answer, error) {
-	ctx, cancel := context.WithTimeout(p.ctx, glance)
+	ctx, cancel := context.WithTimeout(p.ctx, catalogTimeout)
 	defer cancel()
 	p.relist(ctx)
 	volumes := []volume{}
@@ -118,7 +118,7 @@ func (p *plugin) relist(ctx context.Context) {
 	}
 	var names []string
 	for _, claim := range claims.Items {
-		if p.counts(claim) {
+		if p.offers(claim) {
 			names = append(names, claim.Name)
 		}
 	}

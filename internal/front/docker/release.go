@@ -10,12 +10,14 @@ import (
 	"github.com/belay-storage/belay/client"
 )
 
-// relistEvery spares a cluster's store, which is asked once for each claim.
+// relistEvery is how many audits pass between listings of the claims, which cost a
+// cluster's store one request for each claim.
 const relistEvery = 10
 
 var errLeased = inUse("a container may be about to start with it")
 
-// releaseIdle is release, unless a container may be on its way. It needs the turn.
+// releaseIdle is release, unless a container may be about to start. The caller must hold
+// the volume's turn.
 func (p *plugin) releaseIdle(ctx context.Context, name string) error {
 	if p.leases.keeps(name) || p.inherits(name) {
 		return errLeased
@@ -26,7 +28,8 @@ func (p *plugin) releaseIdle(ctx context.Context, name string) error {
 // inherits reports whether an earlier belay may have just handed the volume out.
 func (p *plugin) inherits(name string) bool { return p.leases.inherited() && p.found[name] }
 
-// release gives a volume up, unless the kernel shows a user. It needs the turn.
+// release unmounts a volume, unless the kernel shows a user. The caller must hold the
+// volume's turn.
 func (p *plugin) release(ctx context.Context, name string) error {
 	if err := p.point(name).withdraw(ctx); err != nil {
 		return err
@@ -100,12 +103,13 @@ func (a *auditor) look(name string) {
 	}
 	before, _ := a.said.Swap(name, err.Error())
 	if before != err.Error() {
-		a.Log.Warn("a Docker volume is kept", "volume", name, "error", silence(err))
+		a.Log.Warn("a Docker volume is kept", "volume", name, "error", explainTimeout(err))
 	}
 }
 
-// releaseStillIdle wants two looks in a row that find no user. Podman restarts a
-// container without an Unmount or a Mount, and one look could fall between its runs.
+// releaseStillIdle releases a volume once two checks in a row have found no user. Podman
+// restarts a container without an Unmount or a Mount, and one check could fall between its
+// runs.
 func (a *auditor) releaseStillIdle(ctx context.Context, name string) error {
 	if a.leases.has(name, promised) {
 		a.revokeIfDeleted(ctx, name)
@@ -129,10 +133,10 @@ func (a *auditor) releaseStillIdle(ctx context.Context, name string) error {
 	}
 }
 
-// revokeIfDeleted takes the deletion of a volume's workload as the operator's
-// word that no Unmount will come. It needs the turn.
+// revokeIfDeleted ends a volume's leases if the operator has deleted its workload, which
+// is how to say that no Unmount will come. The caller must hold the volume's turn.
 func (a *auditor) revokeIfDeleted(ctx context.Context, name string) {
-	ctx, cancel := context.WithTimeout(ctx, glance)
+	ctx, cancel := context.WithTimeout(ctx, catalogTimeout)
 	defer cancel()
 	w, err := find(ctx, a.Client.Workloads(), a.workload(name).Name)
 	if err == nil && (w == nil || !w.Deleted.IsZero()) {

@@ -15,7 +15,7 @@ import (
 func (p *plugin) remove(_ context.Context, r request) (answer, error) {
 	ctx, cancel := context.WithTimeout(p.ctx, longCall)
 	defer cancel()
-	return answer{}, silence(p.turns.take(ctx, r.Name, func() error {
+	return answer{}, explainTimeout(p.turns.take(ctx, r.Name, func() error {
 		if p.leases.has(r.Name, mounting, promised) {
 			return errors.New("it is mounted for a caller that has not unmounted it; " + p.ifUnmountWasLost(r.Name))
 		}
@@ -32,9 +32,10 @@ func (p *plugin) remove(_ context.Context, r request) (answer, error) {
 	}))
 }
 
-// checkNothingIsDestroyed lets a reclaim policy of Delete take effect only on the
-// user's word. Docker prunes no plugin's volumes, so its Remove is that word for a
-// volume that was made through this plugin. Podman's prune sends what its rm does.
+// checkNothingIsDestroyed lets a reclaim policy of Delete take effect only if the user
+// asked for this volume to go. Docker prunes no plugin's volumes, so its Remove is such a
+// request, for a volume that was made through this plugin. Podman sends the same Remove
+// for a prune as for rm.
 func (p *plugin) checkNothingIsDestroyed(ctx context.Context, r request) error {
 	claim, err := find(ctx, p.Client.Claims(), r.Name)
 	if err != nil || claim == nil || claim.Status.Volume == "" || !claim.Deleted.IsZero() {
@@ -47,19 +48,19 @@ func (p *plugin) checkNothingIsDestroyed(ctx context.Context, r request) error {
 	if err != nil {
 		return err
 	}
-	var doubt string
+	var why string
 	switch volume := volumes.Items[0]; {
 	case volume.Spec.Reclaim != api.Delete:
 		return nil
 	case !r.caller.docker:
-		doubt = "this request may come from a prune"
+		why = "this request may come from a prune"
 	case !p.catalog.made(*claim) || volume.Created.Before(claim.Created):
-		doubt = "Docker is not known to have made it"
+		why = "Docker is not known to have made it"
 	default:
 		return nil
 	}
 	return fmt.Errorf("it is kept, because its reclaim policy Delete would destroy its data and %s; "+
-		"to delete it with its data, run `belay delete claim %s`", doubt, r.Name)
+		"to delete it with its data, run `belay delete claim %s`", why, r.Name)
 }
 
 func (p *plugin) checkNoOtherWorkload(ctx context.Context, name string) error {
@@ -79,6 +80,6 @@ func (p *plugin) deleteClaim(ctx context.Context, name string) error {
 	}
 	p.catalog.set(name, "")
 	p.point(name).forget()
-	p.linger(claimRef(name))
+	p.waitBriefly(claimRef(name))
 	return nil
 }

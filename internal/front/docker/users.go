@@ -19,8 +19,8 @@ type inUse string
 
 func (u inUse) Error() string { return string(u) }
 
-// watch is what tells a container's bind of a volume from its other mounts.
-type watch struct {
+// bindFilter tells a container's bind of a volume from the volume's other mounts.
+type bindFilter struct {
 	// origins are what the point and the workload show.
 	origins []mounts.Place
 	// cover is the device of the point's cover, if it has one.
@@ -29,16 +29,16 @@ type watch struct {
 	target string
 	// older holds the host's mounts of the volume from before the cover, such as
 	// the disk of a local volume. No container made them, or their copies.
-	older []sighting
+	older []mountKey
 }
 
-// sighting is the same for a mount and for its copies in other namespaces.
-type sighting struct{ on, origin mounts.Place }
+// mountKey is the same for a mount and for its copies in other namespaces.
+type mountKey struct{ on, origin mounts.Place }
 
-func sight(table mounts.Table, m mounts.Mount) sighting {
+func keyOf(table mounts.Table, m mounts.Mount) mountKey {
 	parent, _ := parentOf(table, m)
 	on, _ := parent.Place(m.Path)
-	return sighting{on, m.Origin()}
+	return mountKey{on, m.Origin()}
 }
 
 func parentOf(table mounts.Table, m mounts.Mount) (mounts.Mount, bool) {
@@ -48,9 +48,9 @@ func parentOf(table mounts.Table, m mounts.Mount) (mounts.Mount, bool) {
 	return mounts.Mount{}, false
 }
 
-// watch relies on the kernel's listing mounts in the order that they were made.
-func (p point) watch(own mounts.Table) watch {
-	var w watch
+// bindFilter relies on the kernel's listing mounts in the order in which they were made.
+func (p point) bindFilter(own mounts.Table) bindFilter {
+	var w bindFilter
 	var target mounts.Mount
 	before, path, targetEnd := own, p.path(), "-"+p.target+"/"+layout.MountName
 	for i, m := range own {
@@ -70,7 +70,7 @@ func (p point) watch(own mounts.Table) watch {
 	}
 	for _, m := range before {
 		if slices.ContainsFunc(w.origins, func(origin mounts.Place) bool { return origin.Contains(m.Origin()) }) {
-			w.older = append(w.older, sight(own, m))
+			w.older = append(w.older, keyOf(own, m))
 		}
 	}
 	return w
@@ -78,14 +78,14 @@ func (p point) watch(own mounts.Table) watch {
 
 // binds yields the mounts by which something uses the volume. A copy of the point's
 // own bind is one only if it has outlasted the original: a container can still be made of it.
-func (w watch) binds(scan *mounts.Scan, unbound bool) iter.Seq2[*mounts.Namespace, mounts.Mount] {
+func (w bindFilter) binds(scan *mounts.Scan, unbound bool) iter.Seq2[*mounts.Namespace, mounts.Mount] {
 	return func(yield func(*mounts.Namespace, mounts.Mount) bool) {
 		for _, origin := range w.origins {
 			for _, found := range scan.MountsOf(origin) {
 				ns, m := found.Namespace, found.Mount
 				cover := coverOf(ns.Mounts, m)
 				belays := atBelayPoint(m.Path) || cover != 0 && (cover != w.cover || !unbound)
-				if belays || slices.Contains(w.older, sight(ns.Mounts, m)) {
+				if belays || slices.Contains(w.older, keyOf(ns.Mounts, m)) {
 					continue
 				}
 				if !yield(ns, m) {
@@ -100,7 +100,7 @@ func (w watch) binds(scan *mounts.Scan, unbound bool) iter.Seq2[*mounts.Namespac
 type container uint64
 
 // containers leaves out the host and `belay run`, for which no Mount is sent.
-func (w watch) containers(scan *mounts.Scan) []container {
+func (w bindFilter) containers(scan *mounts.Scan) []container {
 	var found []container
 	for ns := range w.binds(scan, false) {
 		if !ns.Self && !run.Made(ns.Mounts) && !slices.Contains(found, container(ns.ID)) {
@@ -110,8 +110,8 @@ func (w watch) containers(scan *mounts.Scan) []container {
 	return found
 }
 
-// users returns an inUse for the first one.
-func (w watch) users(scan *mounts.Scan, unbound bool) error {
+// users returns an inUse that names the volume's first user, if it has any.
+func (w bindFilter) users(scan *mounts.Scan, unbound bool) error {
 	for ns, m := range w.binds(scan, unbound) {
 		switch {
 		case ns.Self:

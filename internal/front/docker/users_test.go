@@ -10,7 +10,7 @@ import (
 )
 
 func TestScanWithAGapFreesNothing(t *testing.T) {
-	w := watch{origins: []mounts.Place{{Device: 7, Path: "/"}}}
+	w := bindFilter{origins: []mounts.Place{{Device: 7, Path: "/"}}}
 	if err := w.users(&mounts.Scan{Incomplete: syscall.EMFILE}, false); !errors.Is(err, syscall.EMFILE) {
 		t.Errorf("a scan that missed a process gave %v", err)
 	}

@@ -25,7 +25,7 @@ var childKind = worker.Register(worker.Kind{
 
 const maxMessage = 64 << 10
 
-// order is a message to the child. One field is set.
+// order is a message to the child. Exactly one field is set.
 type order struct {
 	// Isolate is the root whose mounts are to be dropped.
 	Isolate string `json:",omitempty"`
@@ -36,7 +36,7 @@ type order struct {
 	Exec  bool   `json:",omitempty"`
 }
 
-// answer is the child's to each order. After Exec, success is the socket's end.
+// answer is the child's reply to each order. A successful Exec closes the socket instead.
 type answer struct {
 	Message string
 	Status  int
@@ -48,7 +48,7 @@ func (a answer) Error() string { return a.Message }
 type child struct {
 	process *worker.Process
 	owner   api.Owner
-	// pin keeps the namespace's number from going to another while its
+	// pin keeps the namespace alive, so that its number cannot pass to another while its
 	// processes are looked for.
 	pin *os.File
 }

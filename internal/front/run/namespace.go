@@ -7,11 +7,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/mounts"
 )
@@ -34,17 +34,10 @@ func Made(table mounts.Table) bool {
 
 // namespace is the child's mount namespace.
 type namespace struct {
-	hidden []place
+	hidden []mounts.Place
 	// asked holds the paths that have a volume, parents first, and volumes the
 	// same with their links resolved.
 	asked, volumes []string
-}
-
-// place is a directory, named in a way that holds for every view of it.
-type place struct {
-	device uint64
-	// dir is the path within the filesystem.
-	dir string
 }
 
 func (n *namespace) isolate(root string) error {
@@ -69,34 +62,34 @@ func (n *namespace) isolate(root string) error {
 	return n.hide()
 }
 
-func locate(path string) (place, error) {
+func locate(path string) (mounts.Place, error) {
 	dir, err := os.OpenFile(path, unix.O_PATH|unix.O_DIRECTORY, 0)
 	if err != nil {
-		return place{}, err
+		return mounts.Place{}, err
 	}
 	defer dir.Close()
 	holder, _, err := mounts.Of(int(dir.Fd()))
 	if err != nil {
-		return place{}, err
+		return mounts.Place{}, err
 	}
 	resolved, err := mount.RealPath(dir)
-	rest, _ := beneath(resolved, holder.Path)
-	return place{holder.Device, filepath.Join(holder.Root, rest)}, err
+	place, _ := holder.Place(resolved)
+	return place, err
 }
 
-// hide clears belay's mounts out of every view of the root. Each view that is
-// cleared can take others with it, so the table is read anew.
+// hide unmounts belay's mounts wherever the root can be seen. Each unmount can propagate
+// to others, so the table is read anew each time.
 func (n *namespace) hide() error {
 	for {
 		table, err := mounts.Read()
 		if err != nil {
 			return err
 		}
-		view, dir := n.exposed(table)
+		holder, dir := n.exposed(table)
 		if dir == "" {
 			return nil
 		}
-		if err := clearView(view, dir); err != nil {
+		if err := coverDir(holder, dir); err != nil {
 			return fmt.Errorf("drop belay's other mounts from %s: %w", dir, err)
 		}
 	}
@@ -104,30 +97,30 @@ func (n *namespace) hide() error {
 
 // exposed returns the shortest path that leads to one of the hidden places, and
 // the mount that it ends on. The shortest is not inside another.
-func (n *namespace) exposed(table mounts.Table) (view mounts.Mount, dir string) {
+func (n *namespace) exposed(table mounts.Table) (holder mounts.Mount, dir string) {
 	for _, p := range n.hidden {
 		for _, m := range table {
-			rest, ok := beneath(p.dir, m.Root)
-			if !ok || m.Device != p.device {
+			rest, ok := fspath.Beneath(m.Root, p.Path)
+			if !ok || m.Device != p.Device {
 				continue
 			}
 			path := filepath.Join(m.Path, rest)
-			if holder, _ := table.Holding(path); holder == m && (dir == "" || len(path) < len(dir)) {
-				view, dir = m, path
+			if top, _ := table.Holding(path); top == m && (dir == "" || len(path) < len(dir)) {
+				holder, dir = m, path
 			}
 		}
 	}
-	return view, dir
+	return holder, dir
 }
 
-// clearView drops the mounts in dir, and covers it.
+// coverDir unmounts everything in dir, and covers it. The mount is the one that holds dir.
 //
-// A view of the root alone is cut off from the host. A wider one, such as /, has
-// to stay a slave, so later mounts do reach it; but they land under the cover,
-// where nothing can open them, and leave when the host unmounts them.
-func clearView(view mounts.Mount, dir string) error {
-	if view.Path == dir || view.Path == filepath.Dir(dir) {
-		if err := unix.Mount("", view.Path, "", unix.MS_PRIVATE, ""); err != nil {
+// A mount of the root alone is cut off from the host. A wider one, such as /, has to stay
+// a slave, so later mounts do reach it. But they land under the cover, where nothing can
+// open them, and go when the host unmounts them.
+func coverDir(holder mounts.Mount, dir string) error {
+	if holder.Path == dir || holder.Path == filepath.Dir(dir) {
+		if err := unix.Mount("", holder.Path, "", unix.MS_PRIVATE, ""); err != nil {
 			return err
 		}
 	}
@@ -137,7 +130,7 @@ func clearView(view mounts.Mount, dir string) error {
 	}
 	// The outermost mounts take the rest with them, so no path leads through a
 	// volume, which might hang.
-	outer := slices.DeleteFunc(table.Under(dir), func(m mounts.Mount) bool { return m.Parent != view.ID })
+	outer := slices.DeleteFunc(table.Under(dir), func(m mounts.Mount) bool { return m.Parent != holder.ID })
 	slices.SortFunc(outer, func(a, b mounts.Mount) int { return len(a.Path) - len(b.Path) })
 	for _, m := range outer {
 		for err = nil; err == nil; {
@@ -181,7 +174,7 @@ func (n *namespace) attach(tree *os.File, path string) error {
 	if err != nil {
 		return err
 	}
-	if resolved == "/" || slices.ContainsFunc(n.volumes, func(v string) bool { _, covered := beneath(v, resolved); return covered }) {
+	if resolved == "/" || slices.ContainsFunc(n.volumes, func(v string) bool { return fspath.Contains(resolved, v) }) {
 		return fmt.Errorf("%s leads to %s, where a mount would hide / or another volume\nchoose another path", path, resolved)
 	}
 	// Every other mount here was made a slave or private, so a shared one is Bidirectional.
@@ -207,13 +200,13 @@ type site struct {
 // volume are its users' data, and are not followed out of it.
 func (n *namespace) openPoint(path string, isDir bool) (*os.File, error) {
 	for _, parent := range slices.Backward(n.asked) {
-		if rest, ok := beneath(path, parent); ok {
+		if rest, ok := fspath.Beneath(parent, path); ok {
 			volume, err := os.OpenRoot(parent)
 			if err != nil {
 				return nil, err
 			}
 			defer volume.Close()
-			return site{volume.MkdirAll, volume.OpenFile}.openPoint(rest, isDir)
+			return site{volume.MkdirAll, volume.OpenFile}.openPoint("."+rest, isDir)
 		}
 	}
 	return site{os.MkdirAll, os.OpenFile}.openPoint(path, isDir)
@@ -224,7 +217,7 @@ func (t site) openPoint(path string, isDir bool) (*os.File, error) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return point, err
 	}
-	// The mask is the command's, and must not lock it out of its own volume.
+	// The umask is the command's own, and must not lock it out of its volume.
 	defer unix.Umask(unix.Umask(0o022))
 	if isDir {
 		if err := t.mkdirAll(path, 0o755); err != nil {
@@ -236,10 +229,4 @@ func (t site) openPoint(path string, isDir bool) (*os.File, error) {
 		return nil, err
 	}
 	return t.openFile(path, os.O_RDONLY|os.O_CREATE, 0o644)
-}
-
-// beneath returns path relative to dir, if it is dir or lies in it.
-func beneath(path, dir string) (string, bool) {
-	rest, ok := strings.CutPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
-	return strings.TrimSuffix(rest, "/"), ok
 }

@@ -63,7 +63,7 @@ type job struct {
 	child *child
 	// sent is set once the workload may be stored, and stored once it is.
 	sent, stored bool
-	// binds lists each mount, and attached the tops of the first, which are in place.
+	// binds lists every mount. attached has the top inode of each that is in place so far.
 	binds    []bind
 	attached []inode
 	began    time.Time
@@ -213,7 +213,8 @@ func (j *job) store(ctx context.Context, c *client.Client) error {
 		j.sent = sentBefore
 		return err
 	}
-	// A second try would find the claims there, so a lost answer may not keep this back.
+	// The claims are announced even if the answer was lost, since a second try would find that
+	// they exist.
 	for _, claim := range objects.Claims {
 		j.Creating(claim.Ref(api.KindClaim))
 	}

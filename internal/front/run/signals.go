@@ -70,14 +70,15 @@ func (s *signals) onEnding(fn func(number int)) (stop func()) {
 // that it left.
 func (s *signals) passTo(c *child) (stop func()) {
 	return s.handle(func(sig unix.Signal) {
-		if !c.reaped() && (s.hasToo(c.process.Pid, sig) || c.process.Signal(sig) == nil) {
+		if !c.reaped() && (s.alreadyGot(c.process.Pid, sig) || c.process.Signal(sig) == nil) {
 			return
 		}
 		pids, _ := owner.Processes(c.owner)
-		// A server's workers are its to stop.
+		// Only processes whose parents have gone are signalled, so that a server stops its own
+		// workers.
 		for _, pid := range slices.DeleteFunc(slices.Clone(pids), func(pid int) bool { return slices.Contains(pids, parentOf(pid)) }) {
 			process, _ := os.FindProcess(pid) // never fails on Linux
-			if owner.Has(c.owner, pid) && !s.hasToo(pid, sig) {
+			if owner.Has(c.owner, pid) && !s.alreadyGot(pid, sig) {
 				_ = process.Signal(sig)
 			}
 			_ = process.Release()
@@ -85,10 +86,10 @@ func (s *signals) passTo(c *child) (stop func()) {
 	})
 }
 
-// hasToo reports whether a signal came by way of the terminal to a process
-// group that pid is in as well. Go does not say who sent a signal, so this goes
-// by whether the terminal could have.
-func (s *signals) hasToo(pid int, sig unix.Signal) bool {
+// alreadyGot reports whether the terminal has sent the signal to pid as well, because it
+// is in this process group. Go does not say who sent a signal, so this goes by whether the
+// terminal could have.
+func (s *signals) alreadyGot(pid int, sig unix.Signal) bool {
 	if group, err := unix.Getpgid(pid); err != nil || group != unix.Getpgrp() {
 		return false
 	}

@@ -30,7 +30,7 @@ func (c *checker) modes(mounts []api.Mount, volumes map[string]api.WorkloadVolum
 		case m.Recursion == api.RecursionEnabled && !m.ReadOnly:
 			c.fail(recursion, "needs readOnly: true; add that, or remove this")
 		case m.Recursion == api.RecursionEnabled && m.Propagation != "":
-			c.fail(recursion, "cannot be had with mountPropagation %s, since later mounts arrive writable; remove one of the two", m.Propagation)
+			c.fail(recursion, "cannot be combined with mountPropagation %s, since later mounts arrive writable; remove one of the two", m.Propagation)
 		case both && volume.HostPath == nil && volume.Claim == "":
 			c.fail(propagation, "only a hostPath or local volume can be Bidirectional; use HostToContainer")
 		case both && m.SubPath != "":

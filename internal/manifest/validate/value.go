@@ -30,7 +30,7 @@ func (c *checker) text(field, text string, limit int) {
 	case strings.ContainsRune(text, 0):
 		c.fail(field, "contains a NUL byte; remove it")
 	case !utf8.ValidString(text):
-		c.fail(field, "is not valid UTF-8; encode it so")
+		c.fail(field, "is not valid UTF-8; convert it to UTF-8")
 	case len(text) > limit:
 		c.fail(field, "is %d bytes long; the limit is %d", len(text), limit)
 	}
@@ -42,7 +42,8 @@ func (c *checker) csiMap(field string, values map[string]string) {
 		if key == "" || !utf8.ValidString(key) || strings.ContainsFunc(key, unicode.IsControl) {
 			c.fail(field, "has a key that is empty or not printable; rename it")
 		}
-		if total += len(key) + len(values[key]); total > maxCSIMap {
+		total += len(key) + len(values[key])
+		if total > maxCSIMap {
 			c.fail(field, "holds more than the %d bytes that CSI allows; shorten it", maxCSIMap)
 		}
 		c.text(field+"["+key+"]", values[key], maxCSIMap)

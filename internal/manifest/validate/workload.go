@@ -156,10 +156,12 @@ func (c *checker) mounts(mounts []api.Mount, volumes map[string]api.WorkloadVolu
 		if m.Device {
 			pathField = field + ".devicePath"
 		}
-		if c.absolutePath(pathField, m.Path); c.err != nil {
+		c.absolutePath(pathField, m.Path)
+		if c.err != nil {
 			return
 		}
-		switch m.Path = path.Clean(m.Path); {
+		m.Path = path.Clean(m.Path)
+		switch {
 		case m.Path == "/":
 			c.fail(pathField, "a volume cannot cover the root directory; give a path beneath it")
 		case taken[place{m.Container, m.Path}]:

@@ -28,7 +28,7 @@ func checkBeneath(_ context.Context, e *exam) {
 	for m := range e.own.all() {
 		point, parent := e.own.point(m)
 		// A bind of the directory, or of a part of it, is a choice of what to show.
-		if parent == nil || !e.covers(m) || plumbing(m) || seen[point] || point.Contains(m.Origin()) || !e.own.visible(m) {
+		if parent == nil || !e.covers(m) || isSystemMount(m) || seen[point] || point.Contains(m.Origin()) || !e.own.visible(m) {
 			continue
 		}
 		seen[point] = true
@@ -54,21 +54,21 @@ func checkBeneath(_ context.Context, e *exam) {
 
 func (e *exam) lookBeneath(parent *mounts.Mount, children []*mounts.Mount) {
 	key := fmt.Sprint("beneath ", parent.Device)
-	bare, err := bounded(key, patience, func() (*os.File, error) { return cloneAlone(parent) })
+	bare, err := bounded(key, answerTimeout, func() (*os.File, error) { return cloneAlone(parent) })
 	switch {
 	case errors.Is(err, unix.EPERM), errors.Is(err, unix.EACCES):
-		e.skip("looking for files beneath mount points takes root")
+		e.skip("looking for files beneath mount points needs root")
 		return
 	case err != nil:
-		e.skip("the mount points on %s were not looked beneath: %v", parent.Path, err)
+		e.skip("could not look for files beneath the mount points on %s: %v", parent.Path, err)
 		return
 	}
 	defer bare.Close()
 	for _, m := range children {
 		relative := strings.TrimPrefix(m.Path[len(parent.Path):], "/")
-		found, err := bounded(key, patience+countingTime, func() (hoard, error) { return count(bare, relative) })
+		found, err := bounded(key, answerTimeout+countingTime, func() (hiddenFiles, error) { return count(bare, relative) })
 		if err != nil {
-			e.skip("%s was not looked beneath: %v", m.Path, err)
+			e.skip("could not look for files beneath %s: %v", m.Path, err)
 		}
 		// One empty file is a marker, such as NOT_MOUNTED or .keep.
 		if found.files > 1 || found.bytes > 0 {
@@ -103,15 +103,15 @@ func cloneAlone(m *mounts.Mount) (*os.File, error) {
 	return os.NewFile(uintptr(fd), m.Path), nil
 }
 
-// hoard is the files beneath a mount point.
-type hoard struct {
+// hiddenFiles counts the files beneath a mount point.
+type hiddenFiles struct {
 	files   int
 	bytes   int64
 	example string
 	partial bool
 }
 
-func (h hoard) String() string {
+func (h hiddenFiles) String() string {
 	text := fmt.Sprintf("%s (%s)", plural(h.files, "file"), gc.FormatBytes(h.bytes))
 	if h.partial {
 		return "at least " + text
@@ -119,7 +119,7 @@ func (h hoard) String() string {
 	return text
 }
 
-func count(bare *os.File, relative string) (found hoard, err error) {
+func count(bare *os.File, relative string) (found hiddenFiles, err error) {
 	dir, err := os.OpenRoot(byDescriptor(int(bare.Fd())) + "/" + relative + "/.")
 	if errors.Is(err, unix.ENOTDIR) || errors.Is(err, fs.ErrNotExist) {
 		return found, nil // a file that is mounted over, or a mount that has just gone
@@ -133,7 +133,7 @@ func count(bare *os.File, relative string) (found hoard, err error) {
 }
 
 // add reads in batches, since one directory can hold millions of names.
-func (h *hoard) add(root *os.Root, name string, deadline time.Time) {
+func (h *hiddenFiles) add(root *os.Root, name string, deadline time.Time) {
 	dir, err := root.OpenFile(name, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		h.partial = true

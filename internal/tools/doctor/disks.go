@@ -23,7 +23,7 @@ func checkDisks(_ context.Context, e *exam) {
 		if !e.touches(root) {
 			continue
 		}
-		conditions, err := bounded("disk volumes of "+root, patience, func() (map[string]disk.Condition, error) {
+		conditions, err := bounded("disk volumes of "+root, answerTimeout, func() (map[string]disk.Condition, error) {
 			return disk.Driver{Root: root}.Conditions()
 		})
 		if err != nil {

@@ -42,8 +42,8 @@ type Report struct {
 	Skipped []string `json:"skipped,omitempty"`
 }
 
-// check is one line of inquiry. Checks run side by side. One that touches a
-// filesystem which may be hung does so through bounded.
+// check looks for one kind of problem. Checks run concurrently. One that touches a
+// filesystem which may be hung must do so through bounded.
 type check struct {
 	name  string
 	limit time.Duration
@@ -68,7 +68,7 @@ type exam struct {
 	Options
 	scan *mounts.Scan
 	// own is the doctor's namespace, and host is PID 1's if the doctor is in a container.
-	own, host *view
+	own, host *mountIndex
 	// watchers are the processes that should see the host's mounts.
 	watchers []watcher
 	// holders are the mounts that Paths are on.
@@ -81,9 +81,9 @@ type exam struct {
 	result Report
 }
 
-// watcher is a process's view, from its own root directory.
+// watcher is a process and its mounts, as seen from its own root directory.
 type watcher struct {
-	*view
+	*mountIndex
 	name string
 	// asked is set for the process that the user named.
 	asked bool
@@ -143,13 +143,14 @@ func newExam(ctx context.Context, options Options) (*exam, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &exam{Options: options, scan: scan, own: newView(&scan.Namespaces[0]), holders: map[*mounts.Mount]bool{}}
+	e := &exam{Options: options, scan: scan, own: indexMounts(&scan.Namespaces[0]), holders: map[*mounts.Mount]bool{}}
 	e.host = e.own
 	if first := scan.NamespaceOf(1); first != nil && !first.Self && container.Marked() {
-		e.host = newView(first)
+		e.host = indexMounts(first)
 		e.skip("the host's mounts that this container lacks were not probed; for those, run the doctor on the host")
 	}
-	if e.configured, err = bounded("configuration", patience, func() ([]hostconf.Mount, error) { return hostconf.Read("/") }); err != nil {
+	e.configured, err = bounded("configuration", answerTimeout, func() ([]hostconf.Mount, error) { return hostconf.Read("/") })
+	if err != nil {
 		e.skip("not every configured mount is known: %v", err)
 	}
 	if e.PID != 0 {
@@ -160,7 +161,8 @@ func newExam(ctx context.Context, options Options) (*exam, error) {
 	e.Paths = slices.Clone(e.Paths)
 	for i, path := range e.Paths {
 		resolved, err := resolve(e.own, path)
-		// A path may be the process's, or where a disk is missing.
+		// A path that is missing here is accepted if it may exist for --pid, or if a missing disk
+		// belongs there.
 		known := e.PID != 0 || slices.ContainsFunc(e.configured, func(m hostconf.Mount) bool {
 			return fspath.Contains(m.Point, path) || fspath.Contains(path, m.Point)
 		})
@@ -183,7 +185,7 @@ func (e *exam) watch(pid int, asked bool) error {
 		i := slices.IndexFunc(whole.Processes, func(p mounts.Process) bool { return p.PID == pid })
 		ns.ID, ns.Processes = whole.ID, whole.Processes[i:i+1]
 	}
-	e.watchers = append(e.watchers, watcher{newView(ns), tenant(ns), asked})
+	e.watchers = append(e.watchers, watcher{indexMounts(ns), describeNamespace(ns), asked})
 	return nil
 }
 

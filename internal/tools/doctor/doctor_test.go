@@ -36,10 +36,10 @@ func examOf(t *testing.T, host, process string) *exam {
 	if process != "" {
 		scan.Namespaces = append(scan.Namespaces, namespace(t, 1<<30, process))
 	}
-	e := &exam{scan: scan, own: newView(&scan.Namespaces[0])}
+	e := &exam{scan: scan, own: indexMounts(&scan.Namespaces[0])}
 	e.host = e.own
 	if process != "" {
-		e.watchers = []watcher{{newView(&scan.Namespaces[1]), "db", true}}
+		e.watchers = []watcher{{indexMounts(&scan.Namespaces[1]), "db", true}}
 	}
 	return e
 }
@@ -150,7 +150,7 @@ func TestCallThatHangsIsNotMadeAgainUntilItReturns(t *testing.T) {
 		return count, nil
 	}
 	for range 3 {
-		if _, err := bounded(t.Name(), time.Millisecond, hang); !errors.Is(err, errSilent) {
+		if _, err := bounded(t.Name(), time.Millisecond, hang); !errors.Is(err, errNoAnswer) {
 			t.Fatalf("got %v", err)
 		}
 	}

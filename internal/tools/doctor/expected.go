@@ -21,7 +21,7 @@ func checkExpected(_ context.Context, e *exam) {
 		if mounted(want.Point) {
 			continue
 		}
-		point, err := bounded("resolve "+want.Point, patience, func() (string, error) { return hostconf.Toward(want.Point, want.Point), nil })
+		point, err := bounded("resolve "+want.Point, answerTimeout, func() (string, error) { return hostconf.Toward(want.Point, want.Point), nil })
 		if err != nil {
 			e.skip("%s was not checked: %v", want.Point, err)
 			continue

@@ -21,7 +21,7 @@ type verdict struct {
 	detail string
 }
 
-// checkHealth asks each filesystem side by side, and its mounts in turn.
+// checkHealth probes all filesystems at once, and the mounts of each in turn.
 func checkHealth(_ context.Context, e *exam) {
 	byDevice := map[uint64][]*mounts.Mount{}
 	for m := range e.own.all() {
@@ -31,7 +31,7 @@ func checkHealth(_ context.Context, e *exam) {
 	}
 	var running sync.WaitGroup
 	var mu sync.Mutex
-	sick := map[*mounts.Mount]verdict{}
+	unhealthy := map[*mounts.Mount]verdict{}
 	for _, group := range byDevice {
 		running.Go(func() {
 			var v verdict
@@ -42,16 +42,16 @@ func checkHealth(_ context.Context, e *exam) {
 				}
 				if v.health != node.Healthy {
 					mu.Lock()
-					sick[m] = v
+					unhealthy[m] = v
 					mu.Unlock()
 				}
 			}
 		})
 	}
 	running.Wait()
-	for m, v := range sick {
-		// The way to it leads through its ancestors, so the fault may be theirs.
-		if !slices.ContainsFunc(slices.Collect(e.own.ancestors(m)), func(above *mounts.Mount) bool { return sick[above].health == node.Hung }) {
+	for m, v := range unhealthy {
+		// A mount beneath a hung one is not reported, since the fault may be that one's.
+		if !slices.ContainsFunc(slices.Collect(e.own.ancestors(m)), func(above *mounts.Mount) bool { return unhealthy[above].health == node.Hung }) {
 			e.report(v.finding(m))
 		}
 	}
@@ -60,7 +60,7 @@ func checkHealth(_ context.Context, e *exam) {
 const unreached = "could not be reached"
 
 func probe(m *mounts.Mount) verdict {
-	v, err := bounded(fmt.Sprint("probe ", m.Device), patience, func() (v verdict, err error) {
+	v, err := bounded(fmt.Sprint("probe ", m.Device), answerTimeout, func() (v verdict, err error) {
 		fd, err := openMount(m)
 		if err != nil {
 			return verdict{node.Healthy, unreached}, nil
@@ -75,7 +75,7 @@ func probe(m *mounts.Mount) verdict {
 		return v, nil
 	})
 	if err != nil {
-		return verdict{node.Hung, "did not answer within " + patience.String()}
+		return verdict{node.Hung, "did not answer within " + answerTimeout.String()}
 	}
 	return v
 }

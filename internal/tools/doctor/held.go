@@ -12,8 +12,8 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// checkHeld finds the filesystems that the host has let go of, and another
-// namespace has not.
+// checkHeld finds the filesystems that the host has unmounted, and that another namespace
+// still has.
 func checkHeld(_ context.Context, e *exam) {
 	// The table of a process that may not be inspected is read all the same.
 	proc, _ := e.own.Mounts.Holding("/proc")
@@ -27,13 +27,13 @@ func checkHeld(_ context.Context, e *exam) {
 			first[m.Device] = true
 		}
 	}
-	gone := func(m mounts.Mount) bool { return !e.host.devices[m.Device] && !first[m.Device] && !plumbing(&m) }
+	gone := func(m mounts.Mount) bool { return !e.host.devices[m.Device] && !first[m.Device] && !isSystemMount(&m) }
 	for i := range e.scan.Namespaces {
 		ns := &e.scan.Namespaces[i]
 		if ns.Self || !slices.ContainsFunc(ns.Mounts, gone) {
 			continue
 		}
-		v := newView(ns)
+		v := indexMounts(ns)
 		settled := map[uint64]bool{}
 		if top := v.holding("/"); top != nil {
 			settled[top.Device] = true // a container's own disk
@@ -46,8 +46,8 @@ func checkHeld(_ context.Context, e *exam) {
 	}
 }
 
-func (e *exam) held(v *view, m *mounts.Mount) bool {
-	// former is where the host had it, if the holder's is a copy.
+func (e *exam) held(v *mountIndex, m *mounts.Mount) bool {
+	// former is the path at which the host had the mount, if this one is a copy of that.
 	var former string
 	point, _ := v.point(m)
 	for name, holder := range e.host.paths(point) {
@@ -68,7 +68,7 @@ func (e *exam) held(v *view, m *mounts.Mount) bool {
 	}
 	f := finding.Finding{
 		Code: "held-in-namespace", Severity: finding.Warning, Path: former,
-		Message: fmt.Sprintf("%s is not mounted on the host, but is at %s in the namespace of %s, which keeps it busy", describe(m), m.Path, tenant(v.Namespace)),
+		Message: fmt.Sprintf("%s is not mounted on the host, but is at %s in the namespace of %s, which keeps it busy", describe(m), m.Path, describeNamespace(v.Namespace)),
 		Fix:     "unmount the file that the namespace is bound to (see `findmnt -t nsfs`)",
 	}
 	if former == "" {

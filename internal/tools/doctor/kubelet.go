@@ -13,9 +13,9 @@ import (
 	"github.com/belay-storage/belay/internal/tools/kubelet"
 )
 
-// findKubelet settles which kubelet root is examined, if any.
+// findKubelet decides which kubelet root is examined, if any.
 func (e *exam) findKubelet() error {
-	found, _ := bounded("find kubelet", patience, func() (kubelet.Kubelet, error) {
+	found, _ := bounded("find kubelet", answerTimeout, func() (kubelet.Kubelet, error) {
 		if found, ok := kubelet.Find(); ok {
 			return found, nil
 		}
@@ -47,7 +47,7 @@ func checkKubelet(ctx context.Context, e *exam) {
 	}
 	whole := e.KubeletRoot != "" || len(e.Paths) == 0 || e.named(e.kubeletRoot)
 	if e.Fix && !whole {
-		e.skip("--fix repairs a whole node, and so nothing beneath a narrower PATH; name %s, or no PATH", e.kubeletRoot)
+		e.skip("--fix repairs only a whole node, so nothing was repaired under this PATH; name %s, or no PATH", e.kubeletRoot)
 	}
 	findings, err := kubelet.Examine(ctx, kubelet.Options{
 		Root: e.KubeletRoot, Kubeconfig: e.Kubeconfig, Node: e.Node, Fix: e.Fix && whole, DryRun: e.DryRun, Grace: e.Grace,
@@ -59,7 +59,7 @@ func checkKubelet(ctx context.Context, e *exam) {
 	}
 	switch {
 	case errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 && e.KubeletRoot == "" && !e.Fix:
-		e.skip("checking the kubelet's volumes takes root")
+		e.skip("checking the kubelet's volumes needs root")
 	case err != nil:
 		e.report(finding.Finding{
 			Code: "check-incomplete", Severity: finding.Warning, Path: e.kubeletRoot,
@@ -67,6 +67,6 @@ func checkKubelet(ctx context.Context, e *exam) {
 		})
 	}
 	if i := slices.IndexFunc(e.watchers, func(w watcher) bool { return !w.asked }); i >= 0 {
-		e.requireShared(e.watchers[i].view, e.kubeletRoot, "the kubelet's root")
+		e.requireShared(e.watchers[i].mountIndex, e.kubeletRoot, "the kubelet's root")
 	}
 }

@@ -58,7 +58,7 @@ func list(options ListOptions) ([]Item, error) {
 	if err != nil {
 		return nil, err
 	}
-	v, path := newView(&mounts.Namespace{Mounts: table}), options.Path
+	v, path := indexMounts(&mounts.Namespace{Mounts: table}), options.Path
 	if options.PID == 0 {
 		path, err = resolve(v, path)
 		if err != nil {
@@ -96,18 +96,19 @@ func list(options ListOptions) ([]Item, error) {
 
 // owners returns a function that finds the owners of a view's mounts. Its
 // files are beneath top.
-func owners(v *view, top string) func(*mounts.Mount) Owner {
+func owners(v *mountIndex, top string) func(*mounts.Mount) Owner {
 	configured := map[string]Owner{}
-	list, _ := bounded("configuration", patience, func() ([]hostconf.Mount, error) { return hostconf.Read(top) })
+	list, _ := bounded("configuration", answerTimeout, func() ([]hostconf.Mount, error) { return hostconf.Read(top) })
 	for _, m := range list {
-		if configured[m.Point] = (Owner{Kind: "systemd", Name: m.Unit}); m.Unit == "" {
+		configured[m.Point] = (Owner{Kind: "systemd", Name: m.Unit})
+		if m.Unit == "" {
 			configured[m.Point] = Owner{Kind: "fstab"}
 		}
 	}
-	pods, _ := bounded("pod names", patience, func() (map[string]string, error) { return podNames(), nil })
+	pods, _ := bounded("pod names", answerTimeout, func() (map[string]string, error) { return podNames(), nil })
 	return func(m *mounts.Mount) Owner {
 		if root, point, ok := belayPoint(m.Path); ok && v.visible(m) {
-			owner, _ := bounded("root "+root, patience, func() (Owner, error) { return markedOwner(filepath.Join(top, point.Marker(root))), nil })
+			owner, _ := bounded("root "+root, answerTimeout, func() (Owner, error) { return markedOwner(filepath.Join(top, point.Marker(root))), nil })
 			return cmp.Or(owner, Owner{Kind: "belay"})
 		}
 		owner := cmp.Or(configured[m.Path], pathOwner(m.Path))
@@ -135,12 +136,12 @@ func propagation(m *mounts.Mount) string {
 
 // resolve follows a path's symlinks. It takes the path as it is written where a
 // filesystem on the way does not work, and fails only if there is no such path.
-func resolve(v *view, path string) (string, error) {
+func resolve(v *mountIndex, path string) (string, error) {
 	path = filepath.Clean(path)
 	if m := v.holding(path); m != nil && m.Path == path {
 		return path, nil
 	}
-	resolved, err := bounded("resolve "+path, patience, func() (string, error) {
+	resolved, err := bounded("resolve "+path, answerTimeout, func() (string, error) {
 		fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return "", err

@@ -108,7 +108,7 @@ func belayPoint(path string) (root string, point layout.Point, ok bool) {
 	return "", layout.Point{}, false
 }
 
-// markedOwner reads the marker beside a belay mount, which takes root.
+// markedOwner reads the marker beside a belay mount, which needs root.
 func markedOwner(file string) Owner {
 	var marker struct {
 		Source  model.Source `json:"source"`
@@ -141,8 +141,9 @@ func podNames() map[string]string {
 	return names
 }
 
-// tenant names a namespace by its first process, and that one's container or service.
-func tenant(ns *mounts.Namespace) string {
+// describeNamespace names a namespace by its first process, and that one's container or
+// service.
+func describeNamespace(ns *mounts.Namespace) string {
 	if len(ns.Processes) == 0 {
 		return fmt.Sprintf("mount namespace %d, which has no process and is kept by a bind mount", ns.ID)
 	}

@@ -21,7 +21,7 @@ func checkReadOnly(_ context.Context, e *exam) {
 			originals[copied{point, m.Origin()}] = m
 		}
 	}
-	look := func(v *view, whose string) {
+	look := func(v *mountIndex, whose string) {
 		reported := map[*mounts.Mount]bool{}
 		for m := range v.all() {
 			// A read-only "/" with writable exceptions is how a service is confined.
@@ -33,7 +33,7 @@ func checkReadOnly(_ context.Context, e *exam) {
 				continue // belay leaves one writable only where the manifest asks for that
 			}
 			original := originals[copied{point, m.Origin()}]
-			if original == nil || plumbing(original) || !v.visible(m) || !e.touches(m.Path) && !e.touches(original.Path) {
+			if original == nil || isSystemMount(original) || !v.visible(m) || !e.touches(m.Path) && !e.touches(original.Path) {
 				continue
 			}
 			reported[bind] = true
@@ -48,7 +48,7 @@ func checkReadOnly(_ context.Context, e *exam) {
 	look(e.own, "")
 	for _, w := range e.watchers {
 		if w.asked && w.ID != e.own.ID {
-			look(w.view, " for "+w.name)
+			look(w.mountIndex, " for "+w.name)
 		}
 	}
 }

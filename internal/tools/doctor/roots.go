@@ -38,7 +38,7 @@ func checkRoots(ctx context.Context, e *exam) {
 			continue
 		}
 		seen[place] = true
-		served, err := bounded("root "+root, patience, func() (bool, error) { return served(root, point) })
+		served, err := bounded("root "+root, answerTimeout, func() (bool, error) { return served(root, point) })
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			e.skip("the belay root %s was not checked: %v", root, err)
 		}
@@ -103,7 +103,7 @@ func (e *exam) boundElsewhere(list []*mounts.Mount) bool {
 		known[[2]mounts.Place{point, m.Origin()}] = true
 	}
 	for i := range e.scan.Namespaces[1:] {
-		v := newView(&e.scan.Namespaces[i+1])
+		v := indexMounts(&e.scan.Namespaces[i+1])
 		for m := range v.all() {
 			if point, _ := v.point(m); origins[m.Origin()] && !known[[2]mounts.Place{point, m.Origin()}] {
 				return true

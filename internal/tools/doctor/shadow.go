@@ -26,7 +26,7 @@ type localVolume struct{ engine, name, path string }
 func checkShadows(ctx context.Context, e *exam) {
 	lacks := func(name string) bool {
 		path := filepath.Join(e.Root, name)
-		_, err := bounded("find "+path, patience, func() (fs.FileInfo, error) { return os.Lstat(path) })
+		_, err := bounded("find "+path, answerTimeout, func() (fs.FileInfo, error) { return os.Lstat(path) })
 		return errors.Is(err, fs.ErrNotExist)
 	}
 	if e.Root == "" || lacks(layout.Identity) {
@@ -36,8 +36,8 @@ func checkShadows(ctx context.Context, e *exam) {
 	if len(locals) == 0 {
 		return
 	}
-	claims, err := bounded("claims "+e.Root, 2*patience, func() (list api.List[api.Claim], err error) {
-		ctx, cancel := context.WithTimeout(ctx, patience)
+	claims, err := bounded("claims "+e.Root, 2*answerTimeout, func() (list api.List[api.Claim], err error) {
+		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 		defer cancel()
 		err = connect.Read(ctx, e.Root, func(ctx context.Context, c *client.Client) (err error) {
 			list, err = c.Claims().List(ctx, client.Query{Namespace: api.DefaultNamespace})
@@ -68,7 +68,7 @@ func checkShadows(ctx context.Context, e *exam) {
 
 // localVolumes reads the engines' directories, since an engine may be stopped or stuck.
 func (e *exam) localVolumes() (found []localVolume) {
-	homes, err := bounded("engines", patience, func() (map[string]string, error) { return e.engineHomes(), nil })
+	homes, err := bounded("engines", answerTimeout, func() (map[string]string, error) { return e.engineHomes(), nil })
 	if err != nil {
 		e.skip("the settings of Docker and Podman were not read: %v", err)
 	}
@@ -77,7 +77,7 @@ func (e *exam) localVolumes() (found []localVolume) {
 		if !e.touches(dir) && !e.touches(e.Root) {
 			continue
 		}
-		volumes, err := bounded("volumes "+dir, patience, func() (volumes []localVolume, err error) {
+		volumes, err := bounded("volumes "+dir, answerTimeout, func() (volumes []localVolume, err error) {
 			entries, err := os.ReadDir(dir)
 			for _, entry := range entries {
 				// Not a stat of _data, on which a local volume's NFS export may be mounted.

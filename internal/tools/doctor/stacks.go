@@ -13,9 +13,9 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// runaway is the number of mounts at one path, or of nested binds of one
-// directory, that nobody makes on purpose.
-const runaway = 4
+// tooManyMounts is a number of mounts at one path, or of nested binds of one directory,
+// that nobody makes on purpose.
+const tooManyMounts = 4
 
 func checkStacks(_ context.Context, e *exam) {
 	byPath := map[string][]*mounts.Mount{}
@@ -34,7 +34,7 @@ func checkStacks(_ context.Context, e *exam) {
 			continue
 		}
 		stack := slices.DeleteFunc(e.own.stack(top), func(m *mounts.Mount) bool { return m.Type == "autofs" })
-		if len(stack) < 2 || len(stack) < runaway && plumbing(top) {
+		if len(stack) < 2 || len(stack) < tooManyMounts && isSystemMount(top) {
 			continue
 		}
 		e.report(finding.Finding{
@@ -60,14 +60,14 @@ func (e *exam) checkGrowth(byPath map[string][]*mounts.Mount) map[int]*mounts.Mo
 			members[m.Shared]++
 			twins[m.Origin()]++
 			nested := 1
-			for above := m; above != nil && nested < runaway; {
+			for above := m; above != nil && nested < tooManyMounts; {
 				_, above = e.own.point(above)
 				if above != nil && above.Shared == m.Shared && above.Origin() == m.Origin() {
 					nested++
 				}
 			}
 			top := tops[m.Shared]
-			if max(nested, twins[m.Origin()]) >= runaway && (top == nil || len(m.Path) < len(top.Path) || len(m.Path) == len(top.Path) && m.Path < top.Path) {
+			if max(nested, twins[m.Origin()]) >= tooManyMounts && (top == nil || len(m.Path) < len(top.Path) || len(m.Path) == len(top.Path) && m.Path < top.Path) {
 				tops[m.Shared] = m
 			}
 		}

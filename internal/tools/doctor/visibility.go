@@ -15,7 +15,7 @@ import (
 
 func checkVisibility(_ context.Context, e *exam) {
 	for _, w := range e.watchers {
-		s := sightline{exam: e, watcher: w, hops: map[[2]int]error{}, blamed: map[int]bool{}, missed: map[*mounts.Mount]bool{}}
+		s := visibilityCheck{exam: e, watcher: w, hops: map[[2]int]error{}, reported: map[int]bool{}, missed: map[*mounts.Mount]bool{}}
 		s.checkMounts()
 		if w.asked {
 			s.checkPaths()
@@ -23,44 +23,44 @@ func checkVisibility(_ context.Context, e *exam) {
 	}
 }
 
-// sightline compares the host's view with one process's.
-type sightline struct {
+// visibilityCheck compares the host's mounts with those that one process sees.
+type visibilityCheck struct {
 	*exam
 	watcher
 	// hops caches why mounts do not pass from one mount to another.
-	hops   map[[2]int]error
-	blamed map[int]bool
-	missed map[*mounts.Mount]bool
+	hops     map[[2]int]error
+	reported map[int]bool
+	missed   map[*mounts.Mount]bool
 }
 
 // checkMounts finds the mounts in place of which the process sees the directory
 // that they cover, or a bind of a directory inside that.
-func (s *sightline) checkMounts() {
+func (s *visibilityCheck) checkMounts() {
 	covered := map[mounts.Place]*mounts.Mount{}
 	for m := range s.host.all() {
 		point, below := s.host.point(m)
-		if below == nil || plumbing(m) || m.Origin() == point || !s.host.visible(m) {
+		if below == nil || isSystemMount(m) || m.Origin() == point || !s.host.visible(m) {
 			continue
 		}
 		covered[point] = m
 		for name, receiver := range s.paths(point) {
-			s.miss(m, name, receiver)
+			s.reportUnseen(m, name, receiver)
 		}
 	}
 	for receiver := range s.all() {
 		for dir := range upward(path.Dir(receiver.Root)) {
 			if m := covered[mounts.Place{Device: receiver.Device, Path: dir}]; m != nil && !receiver.Deleted && s.visible(receiver) {
-				s.miss(m, receiver.Path, receiver)
+				s.reportUnseen(m, receiver.Path, receiver)
 			}
 		}
 	}
 }
 
-func (s *sightline) miss(m *mounts.Mount, name string, receiver *mounts.Mount) {
+func (s *visibilityCheck) reportUnseen(m *mounts.Mount, name string, receiver *mounts.Mount) {
 	if wanted := s.covers(m) || s.asked && s.named(name); s.missed[m] || !wanted {
 		return
 	}
-	// The host may have the same bind without the mount, and then means it.
+	// If the host has the same bind, also without the mount, that is deliberate.
 	if twin := s.host.holding(name); twin != nil && twin.Path == receiver.Path && twin.Origin() == receiver.Origin() {
 		return
 	}
@@ -73,7 +73,7 @@ func (s *sightline) miss(m *mounts.Mount, name string, receiver *mounts.Mount) {
 	cause := "it was bound without the mounts beneath it, or the mount was removed there"
 	if err := s.hop(below, receiver); err != nil {
 		cause = err.Error()
-		s.blame(err)
+		s.reportBlocker(err)
 	}
 	s.report(finding.Finding{
 		Code: "mount-not-visible", Severity: finding.Error, Path: m.Path,
@@ -85,7 +85,7 @@ func (s *sightline) miss(m *mounts.Mount, name string, receiver *mounts.Mount) {
 }
 
 // hop says why a mount on source would not reach receiver, which shows the same filesystem.
-func (s *sightline) hop(source, receiver *mounts.Mount) error {
+func (s *visibilityCheck) hop(source, receiver *mounts.Mount) error {
 	key := [2]int{source.ID, receiver.ID}
 	if err, known := s.hops[key]; known {
 		return err
@@ -104,13 +104,13 @@ func (s *sightline) hop(source, receiver *mounts.Mount) error {
 	return s.hops[key]
 }
 
-// blame reports the hop that stops mounts, once.
-func (s *sightline) blame(err error) {
+// reportBlocker reports the mount at which propagation stops, once.
+func (s *visibilityCheck) reportBlocker(err error) {
 	var stop *mounts.PropagationError
-	if !errors.As(err, &stop) || stop.Reason == mounts.Unrelated || stop.Reason == mounts.MasterUnseen || s.blamed[stop.Hop.Mount.ID] {
+	if !errors.As(err, &stop) || stop.Reason == mounts.Unrelated || stop.Reason == mounts.MasterUnseen || s.reported[stop.Hop.Mount.ID] {
 		return
 	}
-	s.blamed[stop.Hop.Mount.ID] = true
+	s.reported[stop.Hop.Mount.ID] = true
 	fix := "restart the process with slave propagation (docker: -v DIR:DIR:rslave; Kubernetes: mountPropagation: HostToContainer)"
 	if stop.Reason == mounts.NotShared {
 		fix = "run `mount --make-rshared " + hostconf.Quote(stop.Hop.Mount.Path) + "` on the host, then " + fix
@@ -123,7 +123,7 @@ func (s *sightline) blame(err error) {
 
 // checkPaths asks of each path that the user gave whether the process has it
 // at all, and would have a mount that came later.
-func (s *sightline) checkPaths() {
+func (s *visibilityCheck) checkPaths() {
 	for _, name := range s.Paths {
 		source := s.host.holding(name)
 		if source == nil || s.missed[source] {
@@ -137,14 +137,14 @@ func (s *sightline) checkPaths() {
 		if receiver := s.holding(name); len(stops) == 0 && receiver != nil {
 			place, _ := receiver.Place(name)
 			for _, source := range s.host.paths(place) {
-				if !plumbing(source) {
+				if !isSystemMount(source) {
 					stops = append(stops, s.hop(source, receiver))
 				}
 			}
 		}
 		switch {
 		case len(stops) > 0 && !slices.Contains(stops, nil):
-			s.blame(stops[0])
+			s.reportBlocker(stops[0])
 		case source.Path != "/" && !s.devices[source.Device]:
 			s.report(finding.Finding{
 				Code: "mount-not-visible", Severity: finding.Error, Path: source.Path,
@@ -156,7 +156,7 @@ func (s *sightline) checkPaths() {
 }
 
 // requireShared reports a directory whose mounts are meant for other namespaces, and cannot reach them.
-func (e *exam) requireShared(v *view, dir, whose string) {
+func (e *exam) requireShared(v *mountIndex, dir, whose string) {
 	if m := v.holding(dir); m != nil && m.Shared == 0 {
 		e.report(finding.Finding{
 			Code: "propagation-private", Severity: finding.Warning, Path: dir,

@@ -15,10 +15,10 @@ import (
 
 const hiddenInSandbox = `uncover them with "belay rm --unmount", which keeps them, and move or delete them yourself`
 
-// surveyBeneath surveys all that unmounting and deleting the sandbox would destroy:
-// its own files, as they are beneath the mounts, and those in memory. It returns what
-// rules out the unmounts. It has to come before them, since to the next pass the
-// files that they uncovered would look like any others.
+// surveyBeneath surveys all that unmounting and deleting the sandbox would destroy: its
+// own files as they are beneath the mounts, and the files of its tmpfs mounts. It returns
+// the reasons not to unmount. It must run before the unmounts, since the next pass could
+// not tell uncovered files from any others.
 func (t *task) surveyBeneath(ctx context.Context, plan *unmountPlan) (kept []Kept) {
 	bare, err := treewalk.OpenBare(t.at)
 	if err != nil {
@@ -27,8 +27,8 @@ func (t *task) surveyBeneath(ctx context.Context, plan *unmountPlan) (kept []Kep
 	defer unix.Close(bare)
 	t.found = t.survey(ctx, bare, t.prefix, t.name)
 	kept = append(t.found.obstacles(), plan.hiddenFiles(bare, nil, hiddenInSandbox)...)
-	for _, views := range plan.volatile() {
-		found, failure := t.surveyMemory(ctx, plan, views)
+	for _, copies := range plan.inMemory() {
+		found, failure := t.surveyMemory(ctx, plan, copies)
 		if failure != nil {
 			return append(kept, *failure)
 		}
@@ -45,8 +45,8 @@ func keepUnseen(path string, err error) Kept {
 }
 
 // surveyMemory surveys a filesystem in memory, by the first of its mounts that can be reached.
-func (t *task) surveyMemory(ctx context.Context, plan *unmountPlan, views []mounts.Mount) (survey, *Kept) {
-	for _, m := range views {
+func (t *task) surveyMemory(ctx context.Context, plan *unmountPlan, copies []mounts.Mount) (survey, *Kept) {
+	for _, m := range copies {
 		// The way to it may lead through a mount that hangs.
 		found, err := bounded(ctx, m, func() (survey, error) {
 			fd, err := mount.OwnProc.OpenMount(m.Path, m.ID)
@@ -70,6 +70,6 @@ func (t *task) surveyMemory(ctx context.Context, plan *unmountPlan, views []moun
 			return survey{}, new(keepUnseen(plan.show(m), err))
 		}
 	}
-	return survey{}, new(keep(plan.show(views[0]), rmtree.Mounted, mounts.Process{},
+	return survey{}, new(keep(plan.show(copies[0]), rmtree.Mounted, mounts.Process{},
 		`another mount covers this filesystem in memory, so the age of its files is unknown; discard them with "belay rm --unmount"`))
 }

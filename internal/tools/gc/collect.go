@@ -82,7 +82,7 @@ type run struct {
 	prefix string
 	// What has not changed since cutoff has expired.
 	started, cutoff time.Time
-	sight           sight
+	snapshots       snapshotCache
 
 	mu     sync.Mutex
 	report Report
@@ -111,12 +111,12 @@ func (c *Collector) Run(ctx context.Context) (Report, error) {
 		return r.report, err
 	}
 	if c.MinFree == (Space{}) {
-		r.each(ctx, append(leftovers, names...), pace{width: sandboxesAtOnce, patience: patience}, (*task).collect, r.settle)
+		r.each(ctx, append(leftovers, names...), pace{width: sandboxesAtOnce, stallTimeout: stallTimeout}, (*task).collect, r.settle)
 	} else {
 		err = r.makeRoom(ctx, leftovers, names)
 	}
 	slices.SortFunc(r.report.Sandboxes, func(a, b Sandbox) int { return cmp.Compare(a.Path, b.Path) })
-	r.report.Unseen = r.sight.unseen()
+	r.report.Unseen = r.snapshots.unseen()
 	return r.report, cmp.Or(ctx.Err(), err)
 }
 
@@ -185,12 +185,12 @@ func (r *run) makeRoom(ctx context.Context, leftovers, names []string) error {
 	if err != nil {
 		return &os.PathError{Op: "measure the free space of", Path: r.Dir, Err: err}
 	}
-	r.each(ctx, leftovers, pace{width: sandboxesAtOnce, patience: patience}, (*task).collect, r.settle)
+	r.each(ctx, leftovers, pace{width: sandboxesAtOnce, stallTimeout: stallTimeout}, (*task).collect, r.settle)
 
 	var mu sync.Mutex
 	expired := map[string]Sandbox{}
 	// Nothing is deleted until every age is known, so a stuck sandbox is given up sooner.
-	r.each(ctx, names, pace{width: sandboxesAtOnce, patience: patience / 10}, (*task).date, func(s Sandbox) {
+	r.each(ctx, names, pace{width: sandboxesAtOnce, stallTimeout: stallTimeout / 10}, (*task).checkAge, func(s Sandbox) {
 		if s.Outcome != Spared {
 			r.settle(s)
 			return
@@ -203,7 +203,7 @@ func (r *run) makeRoom(ctx context.Context, leftovers, names []string) error {
 	slices.SortStableFunc(names, func(a, b string) int { return expired[a].Modified.Compare(expired[b].Modified) })
 
 	enough := func() bool { return gauge.short(ctx, r.freed()) == 0 }
-	for _, name := range r.each(ctx, names, pace{width: 1, patience: patience, enough: enough}, (*task).collect, r.settle) {
+	for _, name := range r.each(ctx, names, pace{width: 1, stallTimeout: stallTimeout, enough: enough}, (*task).collect, r.settle) {
 		r.settle(expired[name])
 	}
 	r.report.Short = gauge.short(ctx, r.freed())

@@ -282,7 +282,7 @@ func TestSandboxThatComesIntoUseDuringItsUnmountsStays(t *testing.T) {
 	job := newTask(t, &Collector{Unmount: true})
 	arrive := sync.OnceFunc(func() {
 		workIn(t, "dir/job")
-		job.sight.latest = nil // as after a slow unmount
+		job.snapshots.latest = nil // as after a slow unmount
 	})
 	sandbox := job.collect(hooked{t.Context(), func() {
 		if len(job.result.Unmounted) > 0 {
@@ -325,7 +325,7 @@ func TestRunEndsWithoutWorkThatStandsStill(t *testing.T) {
 	r := &run{Collector: &Collector{}, dir: at}
 	started := make(chan struct{}, 2)
 	for range 2 {
-		r.each(t.Context(), []string{"job"}, pace{width: 1, patience: time.Millisecond},
+		r.each(t.Context(), []string{"job"}, pace{width: 1, stallTimeout: time.Millisecond},
 			func(*task, context.Context) Sandbox {
 				started <- struct{}{}
 				<-release

@@ -54,7 +54,7 @@ func (p *unmountPlan) stillMounted(unmounted []string) (paths []string) {
 func (p *unmountPlan) hiddenFiles(at int, staying []string, advice string) (kept []Kept) {
 	for _, within := range p.covered() {
 		point := p.shown + within
-		above := func(dir string) bool { return contains(dir, point) }
+		above := func(dir string) bool { return fspath.Contains(dir, point) }
 		if slices.ContainsFunc(staying, above) || slices.ContainsFunc(kept, func(k Kept) bool { return above(k.Path) }) {
 			continue
 		}
@@ -118,7 +118,7 @@ func (f *fileFinder) File(at int, parent *surveyDir, name string) error {
 	return nil
 }
 
-// Fail takes what cannot be read for a file.
+// Fail counts what cannot be read as a file.
 func (f *fileFinder) Fail(parent *surveyDir, name string, err error) {
 	if !errors.Is(err, unix.EXDEV) && !errors.Is(err, unix.ENOENT) {
 		f.add(parent.Path(name))
@@ -134,10 +134,10 @@ func (f *fileFinder) add(path string) {
 	}
 }
 
-// volatile returns the filesystems in memory whose files the plan would discard,
-// each with the steps that show it. A mount in another sandbox does not save one,
-// since that sandbox may be collected at the same time.
-func (p *unmountPlan) volatile() map[mounts.Place][]mounts.Mount {
+// inMemory returns the filesystems in memory whose files the plan would discard, each with
+// the steps that show it. A mount in another sandbox does not keep such a filesystem
+// alive, since that sandbox may be collected at the same time.
+func (p *unmountPlan) inMemory() map[mounts.Place][]mounts.Mount {
 	saved := map[uint64]bool{p.tree.Base.Device: true}
 	for _, m := range p.tree.Home.Mounts {
 		if !p.going[m.ID] && m.Root == "/" && !fspath.Contains(path.Dir(p.tree.Path), m.Path) {

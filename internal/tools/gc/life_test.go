@@ -84,7 +84,7 @@ func TestSwapFileKeepsItsSandbox(t *testing.T) {
 	tt.Must(t, err)
 	tree, err := treeuse.Locate(scan, job.at, job.name)
 	tt.Must(t, err)
-	v := &view{usage: &mounts.Usage{}, swaps: []string{dir + "/dir/job/swap"}}
+	v := &snapshot{usage: &mounts.Usage{}, swaps: []string{dir + "/dir/job/swap"}}
 	if kept := v.user(tree, job.path); kept == nil || !strings.Contains(kept.Message, "swapoff") {
 		t.Errorf("got %+v", kept)
 	}

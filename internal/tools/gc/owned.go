@@ -19,8 +19,8 @@ import (
 var (
 	// dataDirs are the directories of a root that lead to data which belay looks after.
 	dataDirs = []string{layout.Volumes, layout.Staging, layout.Quarantine}
-	// viewDirs also show directories of the host, which do not become belay's by that.
-	viewDirs    = []string{layout.Workloads, layout.Docker}
+	// bindDirs can also show directories of the host, which do not belong to belay for that.
+	bindDirs    = []string{layout.Workloads, layout.Docker}
 	recordFiles = []string{layout.Identity, layout.Store, layout.Journal}
 )
 
@@ -80,7 +80,7 @@ func passes(dir string, test func(dir int) bool) bool {
 func (r route) inRoot() (root string, rest []string) {
 	owned := slices.Concat(dataDirs, recordFiles)
 	if r.direct {
-		owned = append(owned, viewDirs...)
+		owned = append(owned, bindDirs...)
 	}
 	return splitAt(r.path, owned, isRoot)
 }

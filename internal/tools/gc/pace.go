@@ -12,16 +12,16 @@ import (
 
 const (
 	sandboxesAtOnce = 8
-	// headStart is how long a sandbox may make no progress before the next one starts.
+	// headStart is how long a sandbox may make no progress before work on the next one starts.
 	headStart = 500 * time.Millisecond
 )
 
-// patience is how long a sandbox may make no progress before a run ends without it.
-var patience = time.Minute
+// stallTimeout is how long a sandbox may make no progress before a run ends without it.
+var stallTimeout = time.Minute
 
 type pace struct {
-	width    int
-	patience time.Duration
+	width        int
+	stallTimeout time.Duration
 	// enough, if set, is asked before each sandbox.
 	enough func() bool
 }
@@ -42,14 +42,14 @@ func (r *run) each(ctx context.Context, names []string, pace pace, work func(*ta
 		watchers.Go(func() {
 			yield := sync.OnceFunc(func() { <-turns })
 			defer yield()
-			done(r.watch(ctx, name, pace.patience, work, yield))
+			done(r.watch(ctx, name, pace.stallTimeout, work, yield))
 		})
 	}
 	return nil
 }
 
-// watch runs work on a goroutine that it can leave behind.
-func (r *run) watch(ctx context.Context, name string, patience time.Duration, work func(*task, context.Context) Sandbox, yield func()) Sandbox {
+// watch runs work on a goroutine of its own, and abandons that if it stalls.
+func (r *run) watch(ctx context.Context, name string, stallTimeout time.Duration, work func(*task, context.Context) Sandbox, yield func()) Sandbox {
 	t := &task{run: r, name: name, path: r.prefix + name}
 	stuck := t.blocked(keep(t.path, Stuck, mounts.Process{}, "a filesystem in it does not answer"))
 	_, working := r.working.LoadOrStore(name, true)
@@ -72,7 +72,7 @@ func (r *run) watch(ctx context.Context, name string, patience time.Duration, wo
 		result <- sandbox
 	}()
 	var steps int64
-	for moved := time.Now(); time.Since(moved) < patience; {
+	for moved := time.Now(); time.Since(moved) < stallTimeout; {
 		select {
 		case sandbox := <-result:
 			return sandbox

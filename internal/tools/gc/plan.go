@@ -56,7 +56,7 @@ func planUnmount(tree *treeuse.Tree, shown string) *unmountPlan {
 		staying := p.staying()
 		tops = slices.DeleteFunc(tops, func(top treeuse.Use) bool {
 			return slices.ContainsFunc(staying, func(use treeuse.Use) bool {
-				return use.Kind == treeuse.Source && contains(use.Within, top.Within)
+				return use.Kind == treeuse.Source && fspath.Contains(use.Within, top.Within)
 			})
 		})
 	}
@@ -110,14 +110,14 @@ func (p *unmountPlan) include(tops []treeuse.Use) {
 			add(child.Mount, listening)
 		}
 	}
-	views := p.receivers(p.tree.Base)
+	others := p.receivers(p.tree.Base)
 	for _, top := range tops {
-		add(top.Mount, views)
+		add(top.Mount, others)
 	}
 }
 
 func (p *unmountPlan) inTree(e mounts.Entry) bool {
-	return e.Namespace == p.tree.Home && contains(p.tree.Path, e.Mount.Path)
+	return e.Namespace == p.tree.Home && fspath.Contains(p.tree.Path, e.Mount.Path)
 }
 
 // receivers returns the other mounts that an unmount on m spreads to.
@@ -155,28 +155,28 @@ func (p *unmountPlan) counterparts(m mounts.Mount, parents []mounts.Entry) (foun
 	return found
 }
 
-// shield returns the mount that is made a slave, recursively, before m is
-// unmounted. A mount on the tree's own filesystem has none. Neither has one that
-// is stacked on such a mount, because no path leads to its parent.
-func (p *unmountPlan) shield(m mounts.Mount) (shield mounts.Mount, ok bool) {
-	shield = p.byID[m.Parent].Mount
+// slaveFirst returns the mount that must be made a slave, recursively, before m is
+// unmounted. A mount on the tree's own filesystem has none. Neither has one that is
+// stacked on such a mount, because no path leads to its parent.
+func (p *unmountPlan) slaveFirst(m mounts.Mount) (slaveFirst mounts.Mount, ok bool) {
+	slaveFirst = p.byID[m.Parent].Mount
 	for range len(p.byID) {
-		if shield.Path != m.Path {
+		if slaveFirst.Path != m.Path {
 			break
 		}
-		shield = p.byID[shield.Parent].Mount
+		slaveFirst = p.byID[slaveFirst.Parent].Mount
 	}
-	return shield, p.going[shield.ID]
+	return slaveFirst, p.going[slaveFirst.ID]
 }
 
-// casualty returns a mount outside the tree that unmounting m would take along.
-func (p *unmountPlan) casualty(m mounts.Mount) (mounts.Entry, bool) {
+// alsoUnmounts returns a mount outside the tree that unmounting m would unmount too.
+func (p *unmountPlan) alsoUnmounts(m mounts.Mount) (mounts.Entry, bool) {
 	for _, e := range p.copies[m.ID] {
 		if e.Namespace == p.tree.Home && !p.inTree(e) {
 			return e, true
 		}
 	}
-	if _, shielded := p.shield(m); !shielded {
+	if _, needsSlave := p.slaveFirst(m); !needsSlave {
 		for _, e := range p.counterparts(m, p.receivers(p.byID[m.Parent].Mount)) {
 			if !p.going[e.Mount.ID] && (e.Mount.Path != m.Path || !p.inTree(e)) {
 				return e, true
@@ -191,20 +191,20 @@ func (p *unmountPlan) staying() []treeuse.Use {
 	return slices.DeleteFunc(slices.Clone(p.uses), func(use treeuse.Use) bool { return p.going[use.Mount.ID] })
 }
 
-// outlasting returns what would still keep a part of the tree, beneath dir,
-// once the given paths were unmounted.
-func (p *unmountPlan) outlasting(dir string, unmounted []string) (kept []Kept) {
+// stillInUse returns the uses that would keep a part of the tree beneath dir, even after
+// the given paths were unmounted.
+func (p *unmountPlan) stillInUse(dir string, unmounted []string) (kept []Kept) {
 	for _, use := range p.uses {
 		path := p.shown + use.Within
 		// A mount that the plan leaves is beneath a source, which is the cause to name.
 		stays := !p.going[use.Mount.ID] && use.Kind != treeuse.Mounted
-		if use.Kind == treeuse.Source && use.Namespace == p.tree.Home && contains(p.tree.Path, use.Mount.Path) {
+		if use.Kind == treeuse.Source && use.Namespace == p.tree.Home && fspath.Contains(p.tree.Path, use.Mount.Path) {
 			stays = !slices.Contains(unmounted, p.show(use.Mount))
 		}
 		if stays && path == dir {
 			return []Kept{keepUsed(p.shown, use)}
 		}
-		if stays && contains(dir, path) {
+		if stays && fspath.Contains(dir, path) {
 			kept = append(kept, keepUsed(p.shown, use))
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/treeuse"
 	"github.com/belay-storage/belay/internal/linux/treewalk"
 	"github.com/belay-storage/belay/mounts"
@@ -54,7 +55,7 @@ func keepFailed(path string, err error) Kept {
 
 func rightsAdvice(err error) string {
 	if errors.Is(err, os.ErrPermission) && os.Geteuid() != 0 {
-		return "; that takes root, for example with sudo"
+		return "; that needs root, for example with sudo"
 	}
 	return ""
 }
@@ -188,13 +189,13 @@ func (r *remover) run(ctx context.Context) error {
 		}
 	}
 	if err == nil && len(r.Unmounted) > 0 && r.options.DryRun {
-		return r.foreseeBeneath(ctx)
+		return r.dryRunBeneath(ctx)
 	}
 	return err
 }
 
-// foreseeBeneath repeats a dry run on the tree as the unmounts would leave it.
-func (r *remover) foreseeBeneath(ctx context.Context) error {
+// dryRunBeneath repeats a dry run on the tree as the unmounts would leave it.
+func (r *remover) dryRunBeneath(ctx context.Context) error {
 	bare, err := treewalk.OpenBare(r.at)
 	if err != nil {
 		r.Kept = append(r.Kept, keepUnseen(r.Path, err))
@@ -218,7 +219,7 @@ func (r *remover) removeTree(ctx context.Context, at int, prefix string, skip []
 	for _, path := range skip {
 		options.Keep = append(options.Keep, "."+strings.TrimPrefix(path, r.prefix+r.name))
 	}
-	// Naming a drained root is the user's word that it is to go with its data.
+	// A user who names a drained root means it to be deleted with its data.
 	if !isIdleRoot(at, r.name) {
 		options.KeepDir = keepRoots
 	}
@@ -258,13 +259,14 @@ func pathsOf(kept []Kept) (paths []string) {
 	return paths
 }
 
-// restate explains what rmtree kept, given the unmounts that were made or foreseen.
+// restate explains what rmtree kept, given the unmounts that were made, or in a dry run
+// would be.
 func restate(kept *rmtree.KeptError, plan *unmountPlan, unmounted []string, dryRun bool) []Kept {
 	switch {
 	case plan == nil && kept.Reason == rmtree.Mounted:
 		return []Kept{keepMounted(kept.Path)}
 	case plan != nil && kept.Err == nil && (dryRun || kept.Reason == rmtree.Mounted):
-		if causes := plan.outlasting(kept.Path, unmounted); dryRun || len(causes) > 0 {
+		if causes := plan.stillInUse(kept.Path, unmounted); dryRun || len(causes) > 0 {
 			return causes
 		}
 	}
@@ -272,10 +274,8 @@ func restate(kept *rmtree.KeptError, plan *unmountPlan, unmounted []string, dryR
 }
 
 func holdsAny(dir string, kept []Kept) bool {
-	return slices.ContainsFunc(kept, func(k Kept) bool { return contains(dir, k.Path) })
+	return slices.ContainsFunc(kept, func(k Kept) bool { return fspath.Contains(dir, k.Path) })
 }
-
-func contains(dir, path string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
 
 func planFor(ctx context.Context, at int, prefix, name string) (*unmountPlan, error) {
 	scan, err := mounts.ScanNamespaces(ctx)

@@ -17,6 +17,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
 	"github.com/belay-storage/belay/internal/linux/treewalk"
 	"github.com/belay-storage/belay/internal/store/local/bolt"
@@ -197,12 +198,12 @@ func countClaims(file string) (count int, err error) {
 	return count, nil
 }
 
-// rootsInTheWay returns the roots that the plan would take a mount from. With
-// named set, the user has asked for the tree itself to go, with any data in it.
+// rootsInTheWay returns the belay roots that would lose a mount under the plan. With named
+// set, the user has asked for the tree itself to go, with any data in it.
 func (p *unmountPlan) rootsInTheWay(at int, named bool) []Kept {
 	for _, step := range p.steps {
 		root := path.Dir(path.Dir(path.Dir(step.Mount.Path)))
-		if _, ok := layout.ParsePoint(strings.TrimPrefix(step.Mount.Path, root+"/")); ok && contains(p.tree.Path, root) {
+		if _, ok := layout.ParsePoint(strings.TrimPrefix(step.Mount.Path, root+"/")); ok && fspath.Contains(p.tree.Path, root) {
 			return []Kept{undrained("it has volumes mounted").keep(p.show(mounts.Mount{Path: root}))}
 		}
 	}
@@ -217,7 +218,7 @@ func (p *unmountPlan) rootsInTheWay(at int, named bool) []Kept {
 	defer unix.Close(bare)
 	seen := map[string]bool{}
 	for _, step := range p.steps {
-		for dir := step.Mount.Path; contains(p.tree.Path, dir) && !seen[dir]; dir = path.Dir(dir) {
+		for dir := step.Mount.Path; fspath.Contains(p.tree.Path, dir) && !seen[dir]; dir = path.Dir(dir) {
 			seen[dir] = true
 			shown := p.show(mounts.Mount{Path: dir})
 			switch err := p.inspectBare(bare, dir); {
@@ -242,7 +243,7 @@ func (p *unmountPlan) inspectBare(bare int, dir string) *rootError {
 	if err := inspect(fd, path.Base(dir)); err != nil {
 		return err
 	}
-	isPoolMount := func(step mounts.Entry) bool { return contains(dir+"/"+layout.Volumes, step.Mount.Path) }
+	isPoolMount := func(step mounts.Entry) bool { return fspath.Contains(dir+"/"+layout.Volumes, step.Mount.Path) }
 	if isRoot(fd) && slices.ContainsFunc(p.steps, isPoolMount) {
 		return &rootError{why: "it is a belay root, and has a filesystem mounted for its volumes"}
 	}

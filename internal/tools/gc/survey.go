@@ -33,7 +33,8 @@ func (s survey) obstacles() []Kept { return slices.Concat(s.roots, s.sockets, s.
 
 // surveyor is the visitor that fills a survey.
 type surveyor struct {
-	// enough is called on an entry that is newer than cutoff, unless that is zero.
+	// enough is called to end the walk at an entry that is newer than cutoff, unless cutoff is
+	// zero.
 	cutoff time.Time
 	enough func()
 	// started is when the run began.

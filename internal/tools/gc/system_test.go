@@ -83,7 +83,7 @@ func TestStuckSandboxesDelayNoOther(t *testing.T) {
 
 func TestStuckSandboxIsGivenUpAndTakenUpAgain(t *testing.T) {
 	sandbox.NeedRoot(t)
-	shorten(t, &unmountPatience, time.Second)
+	shorten(t, &unmountTimeout, time.Second)
 	dir := enterExpired(t, "dir/job/fuse/", "dir/job/log")
 	hung := hangParentOfMount(t, dir+"/dir/job/fuse")
 	hung.Swallow()

@@ -66,8 +66,8 @@ func (t *task) expiry() time.Time {
 
 func (t *task) isRecent() bool { return !t.expiry().IsZero() && t.found.newest.After(t.expiry()) }
 
-// date surveys the sandbox. One that may be collected comes out as Spared.
-func (t *task) date(ctx context.Context) Sandbox {
+// checkAge surveys the sandbox. One that may be collected has the outcome Spared.
+func (t *task) checkAge(ctx context.Context) Sandbox {
 	t.found = t.survey(ctx, t.at, t.prefix, t.name)
 	switch found := t.found; {
 	case ctx.Err() != nil:
@@ -89,7 +89,7 @@ func (t *task) date(ctx context.Context) Sandbox {
 // collect removes the sandbox if it has expired and nothing needs it. Every
 // check comes before the first change, so that one that stays is left whole.
 func (t *task) collect(ctx context.Context) Sandbox {
-	if sandbox := t.date(ctx); sandbox.Outcome != Spared {
+	if sandbox := t.checkAge(ctx); sandbox.Outcome != Spared {
 		return sandbox
 	}
 	plan, kept, err := t.check(ctx)
@@ -132,19 +132,19 @@ func (t *task) collect(ctx context.Context) Sandbox {
 	return t.remove(ctx)
 }
 
-func (t *task) look(ctx context.Context) (*view, error) {
+func (t *task) currentUse(ctx context.Context) (*snapshot, error) {
 	t.keepsTurn.Store(true)
 	defer t.keepsTurn.Store(false)
-	return t.sight.look(ctx)
+	return t.snapshots.currentUse(ctx)
 }
 
 // lateUser names a process that began to use the sandbox during the unmounts.
 func (t *task) lateUser(ctx context.Context, tree *treeuse.Tree) []Kept {
-	view, err := t.look(ctx)
+	snapshot, err := t.currentUse(ctx)
 	if err != nil {
 		return []Kept{keepAs(&rmtree.KeptError{Path: t.path, Reason: rmtree.Unchecked, Err: err})}
 	}
-	if kept := view.user(tree, t.path); kept != nil {
+	if kept := snapshot.user(tree, t.path); kept != nil {
 		return []Kept{*kept}
 	}
 	return nil
@@ -152,11 +152,11 @@ func (t *task) lateUser(ctx context.Context, tree *treeuse.Tree) []Kept {
 
 // check returns what needs the sandbox, or else how to unmount it.
 func (t *task) check(ctx context.Context) (*unmountPlan, []Kept, error) {
-	view, err := t.look(ctx)
+	snapshot, err := t.currentUse(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	tree, err := treeuse.Locate(view.scan, t.at, t.name)
+	tree, err := treeuse.Locate(snapshot.scan, t.at, t.name)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -164,7 +164,7 @@ func (t *task) check(ctx context.Context) (*unmountPlan, []Kept, error) {
 	if roots := plan.rootsInTheWay(t.at, false); len(roots) > 0 {
 		return nil, roots, nil
 	}
-	if kept := view.user(tree, t.path); kept != nil {
+	if kept := snapshot.user(tree, t.path); kept != nil {
 		return nil, []Kept{*kept}, nil
 	}
 	uses := plan.uses
@@ -181,7 +181,7 @@ func (t *task) check(ctx context.Context) (*unmountPlan, []Kept, error) {
 		return nil, kept, nil
 	}
 	for _, step := range plan.steps {
-		for _, k := range []*Kept{plan.refusal(step.Mount), plan.holder(step.Mount, view.usage)} {
+		for _, k := range []*Kept{plan.refusal(step.Mount), plan.holder(step.Mount, snapshot.usage)} {
 			if k != nil {
 				kept = append(kept, *k)
 			}
@@ -193,7 +193,7 @@ func (t *task) check(ctx context.Context) (*unmountPlan, []Kept, error) {
 func (t *task) remove(ctx context.Context) Sandbox {
 	// With --min-free the next sandbox waits, since this one may free enough.
 	t.keepsTurn.Store(t.MinFree != Space{})
-	name, err := t.bury()
+	name, err := t.renameToTombstone()
 	if errors.Is(err, unix.ENOENT) {
 		return t.end(vanished)
 	} else if err != nil {
@@ -222,9 +222,9 @@ func (t *task) remove(ctx context.Context) Sandbox {
 	return t.blocked(kept...)
 }
 
-// bury takes the sandbox's name away, durably, and returns the one it has now.
-// If it were left half deleted under its own name, it would look recently used.
-func (t *task) bury() (string, error) {
+// renameToTombstone durably renames the sandbox, and returns its new name. If it were left
+// half deleted under its own name, it would look recently used.
+func (t *task) renameToTombstone() (string, error) {
 	if isTombstone(t.name) {
 		return t.name, nil
 	}

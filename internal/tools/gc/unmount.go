@@ -11,14 +11,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/mounts"
 	"github.com/belay-storage/belay/rmtree"
 )
 
-// unmountPatience is how long one unmount may take. It writes out dirty pages,
+// unmountTimeout is how long one unmount may take. It writes out dirty pages,
 // and a lookup beneath a hung mount never ends.
-var unmountPatience = 30 * time.Second
+var unmountTimeout = 30 * time.Second
 
 var errStuck = errors.New("it does not answer")
 
@@ -42,7 +43,7 @@ func (p *unmountPlan) run(ctx context.Context, dryRun bool) (unmounted []string,
 		if ctx.Err() != nil {
 			break
 		}
-		if slices.ContainsFunc(staying, func(path string) bool { return contains(path, m.Path) || contains(m.Path, path) }) {
+		if slices.ContainsFunc(staying, func(path string) bool { return fspath.Contains(path, m.Path) || fspath.Contains(m.Path, path) }) {
 			continue
 		}
 		failure := p.refusal(m)
@@ -56,15 +57,15 @@ func (p *unmountPlan) run(ctx context.Context, dryRun bool) (unmounted []string,
 			continue
 		}
 		kept, staying = append(kept, *failure), append(staying, m.Path)
-		if shield, ok := p.shield(m); ok && failure.Reason == Stuck {
-			staying = append(staying, shield.Path) // Each of its other mounts would take as long.
+		if slaveFirst, ok := p.slaveFirst(m); ok && failure.Reason == Stuck {
+			staying = append(staying, slaveFirst.Path) // Each of its other mounts would take as long.
 		}
 	}
 	return unmounted, kept
 }
 
 func (p *unmountPlan) refusal(m mounts.Mount) *Kept {
-	other, ok := p.casualty(m)
+	other, ok := p.alsoUnmounts(m)
 	if !ok {
 		return nil
 	}
@@ -98,7 +99,7 @@ func (p *unmountPlan) explain(m mounts.Mount, err error, usage func() *mounts.Us
 	case errors.Is(err, errStuck):
 		return new(keep(p.show(m), Stuck, mounts.Process{}, "its unmount does not return; revive or abort the filesystem that hangs"))
 	case errors.Is(err, unix.EPERM):
-		return new(keep(p.show(m), rmtree.Failed, mounts.Process{}, "cannot unmount it: "+err.Error()+"; that takes root"))
+		return new(keep(p.show(m), rmtree.Failed, mounts.Process{}, "cannot unmount it: "+err.Error()+"; that needs root"))
 	default:
 		return new(keepFailed(p.show(m), fmt.Errorf("cannot unmount it: %w", err)))
 	}
@@ -108,7 +109,7 @@ func (p *unmountPlan) unmountWithCopies(ctx context.Context, step mounts.Entry) 
 	if err := p.unmount(ctx, step); err != nil {
 		return err
 	}
-	if _, shielded := p.shield(step.Mount); !shielded {
+	if _, needsSlave := p.slaveFirst(step.Mount); !needsSlave {
 		return nil
 	}
 	for _, e := range p.copies[step.Mount.ID] {
@@ -121,11 +122,11 @@ func (p *unmountPlan) unmountWithCopies(ctx context.Context, step mounts.Entry) 
 }
 
 func (p *unmountPlan) unmount(ctx context.Context, e mounts.Entry) error {
-	shield, shielded := p.shield(e.Mount)
+	slaveFirst, needsSlave := p.slaveFirst(e.Mount)
 	_, err := bounded(ctx, e.Mount, func() (none struct{}, err error) {
 		err = mount.InNamespace(e.Namespace, func(proc mount.Proc) error {
-			if shielded {
-				if err := proc.MakeSlave(shield.Path, shield.ID); err != nil {
+			if needsSlave {
+				if err := proc.MakeSlave(slaveFirst.Path, slaveFirst.ID); err != nil {
 					return err
 				}
 			}
@@ -156,7 +157,7 @@ func bounded[T any](ctx context.Context, m mounts.Mount, call func() (T, error))
 	select {
 	case err := <-done:
 		return value, err
-	case <-time.After(unmountPatience):
+	case <-time.After(unmountTimeout):
 		return none, errStuck
 	case <-ctx.Done():
 		return none, ctx.Err()

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	requestBound = 15 * time.Second
-	pageSize     = "500"
+	requestTimeout = 15 * time.Second
+	pageSize       = "500"
 )
 
 // client reads from an API server. It has no way to write.
@@ -36,7 +36,8 @@ func (r *refusal) Error() string {
 	return fmt.Sprintf("the API server answered %d %.300q", r.Code, r.Message)
 }
 
-// refusedWith does not take a proxy's 404 for the API server's.
+// refusedWith reports whether the API server itself answered with that code. A proxy's 404
+// does not count.
 func refusedWith(err error, code int) bool {
 	r, ok := errors.AsType[*refusal](err)
 	return ok && r.Code == code && r.Kind == "Status"

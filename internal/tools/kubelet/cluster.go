@@ -49,7 +49,8 @@ type reader struct {
 	node     string
 	bound    map[[2]string]want
 	attaches map[string]bool
-	// handles outlast the mounts that they were learned from.
+	// handles remembers each point's volume, since a repair removes the mounts from which that
+	// was learned.
 	handles map[string]volume
 	// volumes is every PersistentVolume, once a lost handle has called for that.
 	volumes []apiVolume
@@ -219,7 +220,8 @@ func volumesNamed(sites []*site, node apiNode) (named []volume) {
 	return named
 }
 
-// attachments serves only reports, so the API server's cache will do.
+// attachments lists the node's attachments. They are only reported, never acted on, so the
+// API server's cache will do.
 func (r *reader) attachments(ctx context.Context, node apiNode) (found []attachment, err error) {
 	all, err := list[apiAttachment](ctx, r.client, storagePath+"/volumeattachments", "VolumeAttachment", url.Values{"resourceVersion": {"0"}})
 	if isForbidden(err) {

@@ -13,9 +13,9 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// settling is time enough for a kubelet that is not backing off to act. It is a
+// reactionTime is long enough for a kubelet that is not backing off to act. It is a
 // variable so that tests need not wait for it.
-var settling = 5 * time.Second
+var reactionTime = 5 * time.Second
 
 const (
 	// longestBackoff is that of kubelet's volume operations, and statusLag the
@@ -26,16 +26,16 @@ const (
 
 // checkMembership fails unless the cluster's Node is this machine. In any other
 // cluster, every pod here would look like an orphan.
-func (l *look) checkMembership(c *cluster, here machine) error {
+func (l *snapshot) checkMembership(c *cluster, here machine) error {
 	there := c.node.Status.NodeInfo
 	same := func(a, b string) bool { return a != "" && strings.EqualFold(a, b) }
 	differ := func(a, b string) bool { return a != "" && b != "" && !same(a, b) }
-	silent := slices.ContainsFunc(c.node.Status.Conditions, func(c nodeCondition) bool { return c.Type == "Ready" && c.Status == "Unknown" })
+	notReporting := slices.ContainsFunc(c.node.Status.Conditions, func(c nodeCondition) bool { return c.Type == "Ready" && c.Status == "Unknown" })
 	runs := l.kubelet.PID != 0
 	switch {
 	case differ(here.MachineID, there.MachineID), differ(here.SystemUUID, there.SystemUUID) && !same(here.BootID, there.BootID):
 		return fmt.Errorf("its node %q is another machine", l.node)
-	case runs && (silent || differ(here.BootID, there.BootID)):
+	case runs && (notReporting || differ(here.BootID, there.BootID)):
 		return fmt.Errorf("kubelet runs here, but does not report to its node %q", l.node)
 	case same(here.BootID, there.BootID), same(here.MachineID, there.MachineID), same(here.SystemUUID, there.SystemUUID):
 		return nil
@@ -46,9 +46,10 @@ func (l *look) checkMembership(c *cluster, here machine) error {
 	}
 }
 
-// hold returns why a site must be left alone, or nil if its repair may go on. For a
-// dry run, the pods in cleared count as gone. Use by processes is left to sight.user.
-func (l *look) hold(s *site, cleared []string) error {
+// checkRepairable returns why a site must be left alone, or nil if its repair may go on.
+// For a dry run, the pods in cleared count as gone. Use by processes is left to
+// userScan.user.
+func (l *snapshot) checkRepairable(s *site, cleared []string) error {
 	switch {
 	case l.cluster == nil:
 		return fmt.Errorf("the node's pods are not known: %w", l.unknown)
@@ -89,9 +90,9 @@ func (l *look) hold(s *site, cleared []string) error {
 	return nil
 }
 
-// remembered fails if a running kubelet may believe that the volume is staged. It
+// checkForgotten fails if a running kubelet may believe that the volume is staged. It
 // would not stage it again for the next pod, which would get a bare directory.
-func (l *look) remembered(s *site) error {
+func (l *snapshot) checkForgotten(s *site) error {
 	if s.pod != "" || l.kubelet.PID == 0 {
 		return nil
 	}
@@ -105,11 +106,11 @@ func (l *look) remembered(s *site) error {
 // checkUnstage fails if a running kubelet could come to use a staged volume while it is
 // taken down. kubelet has no lock to take, so only a cordon keeps a new pod from arriving
 // between the last list of pods and the end of the driver's call.
-func (l *look) checkUnstage(s *site) error {
-	return cmp.Or(l.checkCordon(s), l.remembered(s))
+func (l *snapshot) checkUnstage(s *site) error {
+	return cmp.Or(l.checkCordon(s), l.checkForgotten(s))
 }
 
-func (l *look) checkCordon(s *site) error {
+func (l *snapshot) checkCordon(s *site) error {
 	if s.pod != "" || l.kubelet.PID == 0 || l.cluster.node.Spec.Unschedulable {
 		return nil
 	}
@@ -118,24 +119,25 @@ func (l *look) checkCordon(s *site) error {
 
 // listsInUse reports whether kubelet's Node lists the volume as in use. It lists only
 // volumes that have an attach step.
-func (l *look) listsInUse(p *point) bool {
+func (l *snapshot) listsInUse(p *point) bool {
 	return slices.ContainsFunc(l.cluster.node.Status.VolumesInUse, func(name string) bool { return p.is(parseUniqueName(name)) })
 }
 
-// patience is how long kubelet is given to finish a site once nothing blocks it. It must
-// go first, because it keeps a volume attached until its own restart if the volume's
-// metadata vanishes. Its backoff cannot be longer than the time for which it has failed.
-func (l *look) patience(s *site) time.Duration {
+// kubeletWait is how long kubelet is given to finish a site itself, once nothing blocks
+// it. kubelet must go first: if a volume's metadata vanishes, it keeps the volume attached
+// until its own restart. Its backoff cannot be longer than the time for which it has been
+// failing.
+func (l *snapshot) kubeletWait(s *site) time.Duration {
 	backoff := min(longestBackoff, l.now.Sub(l.kubelet.started), l.now.Sub(s.born))
 	switch {
 	case l.kubelet.PID == 0:
 		return 0
-	case l.remembered(s) != nil:
+	case l.checkForgotten(s) != nil:
 		return backoff + statusLag
 	case s.pod != "" && slices.ContainsFunc(s.points, func(p *point) bool { return p.damage == "" }):
-		return backoff + settling
+		return backoff + reactionTime
 	case len(s.points) > 0:
-		return settling
+		return reactionTime
 	default:
 		return 0
 	}
@@ -174,7 +176,7 @@ func (s step) final() bool { return s.verb == unstage || s.verb == remove }
 
 // plan lists the steps that clear a site, as far as they can be foreseen: an
 // unmount may uncover more.
-func (l *look) plan(s *site) (steps []step) {
+func (l *snapshot) plan(s *site) (steps []step) {
 	for _, pin := range s.pins {
 		steps = append(steps, step{verb: unpin, path: pin})
 	}

@@ -23,7 +23,7 @@ var (
 
 // scene is an old orphan, and the staged volume that it has published.
 type scene struct {
-	*look
+	*snapshot
 	pod, staged *site
 }
 
@@ -35,7 +35,7 @@ func newScene() scene {
 	staged := &site{path: "/k/stage/mount", trees: []string{"/k/stage"}, born: old, changed: old,
 		points: []*point{{volume: data, hash: digest(data.handle), path: "/k/stage/mount", mounted: true, written: old}},
 		mounts: mounts.Table{{ID: 2, Parent: 1, Device: 8, Root: "/", Path: "/k/stage/mount"}}}
-	return scene{&look{sites: []*site{pod, staged}, node: "node", now: noon, grace: 5 * time.Minute,
+	return scene{&snapshot{sites: []*site{pod, staged}, node: "node", now: noon, grace: 5 * time.Minute,
 		cluster: &cluster{pods: map[string]string{}, attaches: map[string]bool{}}}, pod, staged}
 }
 
@@ -75,7 +75,7 @@ func TestOnlyAProvenOrphanMayBeRepaired(t *testing.T) {
 		"processes out of sight": {func(s scene) { s.kubelet.unseen = true }, "PID namespace"},
 		"lost and mounted":       {func(s scene) { s.pod.points[0].handle = "" }, "handle is lost"},
 		"lost and unmounted":     {func(s scene) { s.pod.points[0].handle, s.pod.points[0].mounted = "", false }, ""},
-	}.run(t, func(s scene) error { return s.hold(s.pod, nil) })
+	}.run(t, func(s scene) error { return s.checkRepairable(s.pod, nil) })
 }
 
 func TestNoVolumeIsUnstagedThatAPodMayWant(t *testing.T) {
@@ -98,7 +98,7 @@ func TestNoVolumeIsUnstagedThatAPodMayWant(t *testing.T) {
 			s.staged.points[0].handle, s.staged.points[0].mounted = "", false
 			wants(want{volume: data})(s)
 		}, "a/b"},
-	}.run(t, func(s scene) error { return s.hold(s.staged, []string{s.pod.path}) })
+	}.run(t, func(s scene) error { return s.checkRepairable(s.staged, []string{s.pod.path}) })
 }
 
 func TestNothingIsUnstagedBehindARunningKubelet(t *testing.T) {
@@ -112,7 +112,7 @@ func TestNothingIsUnstagedBehindARunningKubelet(t *testing.T) {
 			since(s, time.Minute)
 			s.cluster.node.Status.VolumesInUse = []string{"kubernetes.io/csi/csi.example^data"}
 		}, "restart kubelet"},
-	}.run(t, func(s scene) error { return s.remembered(s.staged) })
+	}.run(t, func(s scene) error { return s.checkForgotten(s.staged) })
 }
 
 func TestNoStepFollowsALazyUnmountOntoItsFilesystem(t *testing.T) {
@@ -190,7 +190,7 @@ func TestWhatAProcessUsesIsLeftAlone(t *testing.T) {
 			own = append(own, mounts.Mount{ID: 5, Parent: 1, Device: 8, Root: "/", Path: "/k/live/mount"})
 			s.sites = append(s.sites, &site{pod: liveUID, trees: []string{"/k/live"}})
 		}
-		v := &sight{usage: &mounts.Usage{Uses: c.uses}, loops: map[string]string{"/dev/loop0": c.loop},
+		v := &userScan{usage: &mounts.Usage{Uses: c.uses}, loops: map[string]string{"/dev/loop0": c.loop},
 			namespaces: []mounts.Namespace{{Self: true, Mounts: own}, {Mounts: mounts.Table{rootfs, c.other}}}}
 		wantReason(t, name+", for the pod", v.user(s.pod, s.sites, nil), c.pod)
 		wantReason(t, name+", for the volume", v.user(s.staged, s.sites, []string{s.pod.path}), c.staged)

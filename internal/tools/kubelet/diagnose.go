@@ -25,8 +25,8 @@ const (
 
 const runFix = "see the plan with belay doctor --fix --dry-run, and then run it with --fix"
 
-// look is what is known of a node at one moment. Its methods do no I/O.
-type look struct {
+// snapshot is what is known of a node at one moment. Its methods do no I/O.
+type snapshot struct {
 	sites   []*site
 	kubelet Kubelet
 	// staticPods is the text of their manifests.
@@ -40,19 +40,19 @@ type look struct {
 	grace   time.Duration
 }
 
-func (l *look) site(path string) *site {
+func (l *snapshot) site(path string) *site {
 	if i := slices.IndexFunc(l.sites, func(s *site) bool { return s.path == path }); i >= 0 {
 		return l.sites[i]
 	}
 	return nil
 }
 
-func (l *look) isStatic(uid string) bool {
+func (l *snapshot) isStatic(uid string) bool {
 	return !apiUID.MatchString(uid) || strings.Contains(l.staticPods, uid)
 }
 
 // publishers returns the pods that have a volume in their directories.
-func (l *look) publishers(staged *point) (pods []*site) {
+func (l *snapshot) publishers(staged *point) (pods []*site) {
 	for _, s := range l.sites {
 		if s.pod != "" && slices.ContainsFunc(s.points, func(p *point) bool { return staged.matches(p.volume, p.pv) }) {
 			pods = append(pods, s)
@@ -62,7 +62,7 @@ func (l *look) publishers(staged *point) (pods []*site) {
 }
 
 // wanting returns the pods of the cluster that want a volume, or may.
-func (l *look) wanting(staged *point) (wants []want) {
+func (l *snapshot) wanting(staged *point) (wants []want) {
 	for _, w := range l.cluster.wants {
 		vague := w.handle == "" && w.driver != "" && w.driver == staged.driver && !l.hasPublished(w)
 		if vague || staged.matches(w.volume, w.pv) {
@@ -72,15 +72,15 @@ func (l *look) wanting(staged *point) (wants []want) {
 	return wants
 }
 
-// hasPublished reports whether the pod's directory gives the handle that w lacks.
-func (l *look) hasPublished(w want) bool {
+// hasPublished reports whether the pod's directory shows the handle that w lacks.
+func (l *snapshot) hasPublished(w want) bool {
 	return slices.ContainsFunc(l.sites, func(s *site) bool {
 		return s.pod == w.uid && slices.ContainsFunc(s.points, func(p *point) bool { return p.pv == w.pv && p.handle != "" })
 	})
 }
 
 // abandoned reports whether a site is known to serve no pod.
-func (l *look) abandoned(s *site) bool {
+func (l *snapshot) abandoned(s *site) bool {
 	switch {
 	case l.cluster == nil:
 		return false
@@ -92,11 +92,13 @@ func (l *look) abandoned(s *site) bool {
 	}
 }
 
-func (l *look) isYoung(changed time.Time) bool { return l.grace > 0 && l.now.Sub(changed) < l.grace }
+func (l *snapshot) isYoung(changed time.Time) bool {
+	return l.grace > 0 && l.now.Sub(changed) < l.grace
+}
 
 // diagnose returns the findings that a repair of the site would clear. The first
 // is the one that calls for it, if any does.
-func (l *look) diagnose(s *site) (found []finding.Finding) {
+func (l *snapshot) diagnose(s *site) (found []finding.Finding) {
 	add := func(code string, severity finding.Severity, path, fix, format string, args ...any) {
 		found = append(found, finding.Finding{Code: code, Severity: severity, Path: path, Fix: fix, Message: fmt.Sprintf(format, args...)})
 	}
@@ -141,7 +143,7 @@ func (l *look) diagnose(s *site) (found []finding.Finding) {
 
 // isBareVolume reports whether stray files are what a pod wrote in place of its volume.
 // They may instead be a driver's own at a staging path, or those of a newer kubelet.
-func (l *look) isBareVolume(s *site, path string) bool {
+func (l *snapshot) isBareVolume(s *site, path string) bool {
 	if s.pod != "" {
 		return fspath.Contains(s.path+"/volumes", path)
 	}
@@ -163,7 +165,7 @@ func countMounts(s *site) string {
 }
 
 // compareAttachments returns the findings that only the cluster can clear.
-func (l *look) compareAttachments(attachments []attachment) (found []finding.Finding) {
+func (l *snapshot) compareAttachments(attachments []attachment) (found []finding.Finding) {
 	needed := map[string]bool{}
 	// A staged volume is reported at its staging path.
 	for _, s := range slices.Backward(l.sites) {

@@ -22,8 +22,8 @@ import (
 
 // These are variables so that tests need not wait for them.
 var (
-	greetingBound = 10 * time.Second
-	callBound     = 2 * time.Minute
+	handshakeTimeout = 10 * time.Second
+	callTimeout      = 2 * time.Minute
 )
 
 // drivers reaches the CSI drivers that are registered with a kubelet.
@@ -61,7 +61,7 @@ func (d *drivers) find(ctx context.Context, name string) (*nodeService, error) {
 		// A registrar exits when kubelet does; most drivers are at this path.
 		path := cmp.Or(d.endpoints[name], d.root+"/plugins/"+name+"/csi.sock")
 		service := &nodeService{}
-		if err := service.greet(ctx, name, path); err != nil {
+		if err := service.handshake(ctx, name, path); err != nil {
 			service.err = fmt.Errorf("driver %s does not answer at %s (%w); start it, and run again", name, path, err)
 		}
 		d.byName[name] = service
@@ -71,7 +71,7 @@ func (d *drivers) find(ctx context.Context, name string) (*nodeService, error) {
 
 // registered returns the socket of each driver, by name.
 func registered(ctx context.Context, dir string) map[string]string {
-	ctx, cancel := context.WithTimeout(ctx, greetingBound)
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	entries, _ := os.ReadDir(dir) // then no driver is registered
 	endpoints := map[string]string{}
@@ -117,8 +117,8 @@ func pluginInfo(ctx context.Context, socket string) map[protowire.Number]string 
 	return fields
 }
 
-func (n *nodeService) greet(ctx context.Context, name, path string) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, greetingBound)
+func (n *nodeService) handshake(ctx context.Context, name, path string) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	n.conn, err = dialGRPC(path)
 	if err != nil {
@@ -141,7 +141,7 @@ func (n *nodeService) greet(ctx context.Context, name, path string) (err error) 
 // undo unpublishes or unstages. NOT_FOUND passes, since the next look decides by
 // the mount table whether the volume has gone.
 func (n *nodeService) undo(ctx context.Context, what verb, v volume, path string) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, callBound)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if node := csi.NewNodeClient(n.conn); what == unpublish {
 		_, err = node.NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: v.handle, TargetPath: path})
@@ -152,7 +152,7 @@ func (n *nodeService) undo(ctx context.Context, what verb, v volume, path string
 	case codes.NotFound:
 		return nil
 	case codes.DeadlineExceeded:
-		n.err = fmt.Errorf("driver %s did not answer in %s; see its log", v.driver, callBound)
+		n.err = fmt.Errorf("driver %s did not answer in %s; see its log", v.driver, callTimeout)
 		return n.err
 	default:
 		return quoted(err)

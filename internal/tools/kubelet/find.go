@@ -152,9 +152,9 @@ func startOf(pid int) (time.Time, bool) {
 	return time.Now().Add(time.Duration(ticks)*clockTick - time.Duration(uptime.Nano())), err == nil
 }
 
-// confined reports whether this is a container's PID namespace and not the node's.
-// From there, kubelet and every running pod would look stopped.
-func confined() bool {
+// inOwnPIDNamespace reports whether this is a container's PID namespace and not the
+// node's. From there, kubelet and every running pod would look stopped.
+func inOwnPIDNamespace() bool {
 	// PID 1 of a node is never belay, whose doctor works in a child.
 	if os.Getpid() == 1 || os.Args[0] == doctorName && os.Getppid() == 1 {
 		return true
@@ -163,7 +163,8 @@ func confined() bool {
 	return os.Getenv("KUBERNETES_SERVICE_HOST") != "" && pids != firstPIDNamespace && sameFile("/proc/1/ns/mnt", "/proc/self/ns/mnt")
 }
 
-// listener returns the process behind a socket, or zero if it is out of sight.
+// listener returns the process behind a socket. Its PID is zero if it is outside this PID
+// namespace.
 func listener(path string) (pid int, listens bool) {
 	conn, err := dialUnix(path)
 	if err != nil {

@@ -72,7 +72,7 @@ func newClient(config *rest.Config) (*client, error) {
 		return nil, err
 	}
 	return &client{base: base, http: &http.Client{
-		Transport: transport, Timeout: requestBound,
+		Transport: transport, Timeout: requestTimeout,
 		// The transport would present the credentials to whatever server a redirect named.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}, nil

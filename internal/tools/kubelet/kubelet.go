@@ -1,9 +1,9 @@
 // Package kubelet finds what is left over on a Kubernetes node, and repairs what
 // it can prove safe.
 //
-// A look rebuilds the sites from the kubelet root and the mount table, and then
-// asks the API server. The decisions are pure functions of a look, and a repair
-// takes a new look before each step.
+// A snapshot is built from the kubelet's root and the mount table, and then from the API
+// server. The decisions are pure functions of a snapshot, and a repair takes a new one
+// before each step.
 package kubelet
 
 import (
@@ -49,7 +49,7 @@ func Examine(ctx context.Context, o Options) ([]finding.Finding, error) {
 		return nil, err
 	}
 	defer e.close()
-	l, err := e.lookAtDisk()
+	l, err := e.readDisk()
 	if err != nil {
 		return nil, err
 	}
@@ -66,15 +66,15 @@ func Examine(ctx context.Context, o Options) ([]finding.Finding, error) {
 			continue
 		}
 		// Whether its pods have gone is asked again when a volume's turn comes.
-		r := &repair{first: s, stopped: l.hold(s, pods)}
+		r := &repair{first: s, stopped: l.checkRepairable(s, pods)}
 		if r.stopped == nil {
-			r.patience, pods = l.patience(s), append(pods, s.path)
+			r.kubeletWait, pods = l.kubeletWait(s), append(pods, s.path)
 		}
 		repairs = append(repairs, r)
 	}
 	switch {
 	case o.Fix && o.DryRun:
-		e.foresee(ctx, l, repairs)
+		e.dryRun(ctx, l, repairs)
 	case o.Fix:
 		e.fix(ctx, l, repairs)
 	}
@@ -168,16 +168,16 @@ func (e *examiner) askKubeletsCluster(ctx context.Context, kubeconfig string) er
 	return err
 }
 
-func (e *examiner) lookAtDisk() (*look, error) {
+func (e *examiner) readDisk() (*snapshot, error) {
 	sites, err := scan(e.root)
 	k := kubeletOf(e.Root)
-	k.unseen = k.unseen || k.PID == 0 && confined()
-	return &look{sites: sites, kubelet: k, staticPods: k.staticPods(), node: e.Node, now: time.Now(), grace: e.Grace}, err
+	k.unseen = k.unseen || k.PID == 0 && inOwnPIDNamespace()
+	return &snapshot{sites: sites, kubelet: k, staticPods: k.staticPods(), node: e.Node, now: time.Now(), grace: e.Grace}, err
 }
 
 // askCluster must follow the scan: a pod is in the cluster before it is on disk,
 // so one that is on disk and then not in the list has gone.
-func (e *examiner) askCluster(ctx context.Context, l *look) {
+func (e *examiner) askCluster(ctx context.Context, l *snapshot) {
 	l.unknown = e.noAPI
 	if l.unknown != nil {
 		return
@@ -192,7 +192,7 @@ func (e *examiner) askCluster(ctx context.Context, l *look) {
 	}
 }
 
-func (e *examiner) compare(ctx context.Context, l *look) []finding.Finding {
+func (e *examiner) compare(ctx context.Context, l *snapshot) []finding.Finding {
 	err, what := l.unknown, "the node with its cluster, so orphans are unknown and nothing can be fixed"
 	if err == nil {
 		var attachments []attachment

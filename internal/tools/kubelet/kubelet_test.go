@@ -212,13 +212,13 @@ func TestUnmountDoesNotSpreadToTheHostsOwnMount(t *testing.T) {
 }
 
 func TestFailingDriverCostsNoMetadata(t *testing.T) {
-	defer func(bound time.Duration) { callBound = bound }(callBound)
+	defer func(bound time.Duration) { callTimeout = bound }(callTimeout)
 	for reason, fault := range map[string]testdriver.Fault{
 		"did not answer": {Stall: true}, "Internal": {Code: codes.Internal}, "is still mounted": {Code: codes.NotFound},
 	} {
-		callBound = time.Minute
+		callTimeout = time.Minute
 		if fault.Stall {
-			callBound = 100 * time.Millisecond
+			callTimeout = 100 * time.Millisecond
 		}
 		n := newFakeNode(t)
 		n.driver.Inject(fault)
@@ -228,15 +228,15 @@ func TestFailingDriverCostsNoMetadata(t *testing.T) {
 		n.wantUntouched()
 
 		n.driver.Clear()
-		callBound = time.Minute
+		callTimeout = time.Minute
 		n.fix()
 		n.wantClear()
 	}
 }
 
 func TestMuteDriverIsGivenUp(t *testing.T) {
-	defer func(bound time.Duration) { greetingBound = bound }(greetingBound)
-	greetingBound = 100 * time.Millisecond
+	defer func(bound time.Duration) { handshakeTimeout = bound }(handshakeTimeout)
+	handshakeTimeout = 100 * time.Millisecond
 	n := newFakeNode(t)
 	tt.Must(t, unix.Kill(n.driver.PID(), unix.SIGSTOP))
 	tt.Must(t, unix.Waitid(unix.P_PID, n.driver.PID(), nil, unix.WSTOPPED, nil))

@@ -8,18 +8,18 @@ import (
 	"time"
 )
 
-const mostSteps = 1000
+const maxSteps = 1000
 
 // errReplaced is a site that kubelet has set up anew since it was first seen.
 var errReplaced = errors.New("it has been set up again meanwhile")
 
 // repair is the work on one site.
 type repair struct {
-	// first is the site as it was reported. Its age is judged then, since each
-	// step makes it young again.
-	first    *site
-	patience time.Duration
-	done     []step
+	// first is the site as it was first reported. Its age is judged from that, since each step
+	// of the repair changes it.
+	first       *site
+	kubeletWait time.Duration
+	done        []step
 	// log is what was done, or would be.
 	log      []string
 	finished bool
@@ -28,16 +28,16 @@ type repair struct {
 
 func (r *repair) active() bool { return !r.finished && r.stopped == nil }
 
-// foresee is fix for a dry run.
-func (e *examiner) foresee(ctx context.Context, l *look, repairs []*repair) {
+// dryRun records the steps that fix would take, or why it would stop.
+func (e *examiner) dryRun(ctx context.Context, l *snapshot, repairs []*repair) {
 	var cleared []string
 	for _, r := range repairs {
 		if !r.active() {
 			continue
 		}
-		r.stopped = l.hold(r.first, cleared)
+		r.stopped = l.checkRepairable(r.first, cleared)
 		if r.stopped == nil {
-			_, r.stopped = seeUnused(ctx, r.first, l.sites, cleared)
+			_, r.stopped = checkUnused(ctx, r.first, l.sites, cleared)
 		}
 		if r.stopped == nil {
 			r.stopped = checkNothingHidden(e.root, r.first)
@@ -46,7 +46,7 @@ func (e *examiner) foresee(ctx context.Context, l *look, repairs []*repair) {
 			r.stopped = l.checkCordon(r.first)
 		}
 		if r.stopped == nil && r.first.pod == "" && len(l.publishers(r.first.points[0])) == 0 {
-			r.stopped = l.remembered(r.first)
+			r.stopped = l.checkForgotten(r.first)
 		}
 		if r.stopped == nil {
 			r.stopped = e.reachDrivers(ctx, r.first)
@@ -62,26 +62,26 @@ func (e *examiner) foresee(ctx context.Context, l *look, repairs []*repair) {
 
 // fix takes the pods before the volumes that they have published. For each it
 // first removes what blocks a running kubelet, and lets that finish if it will.
-func (e *examiner) fix(ctx context.Context, l *look, repairs []*repair) {
+func (e *examiner) fix(ctx context.Context, l *snapshot, repairs []*repair) {
 	if l.kubelet.PID != 0 {
 		// The pod may have been deleted a moment ago.
-		e.yield(ctx, repairs, func(*repair) time.Duration { return settling })
+		e.waitForKubelet(ctx, repairs, func(*repair) time.Duration { return reactionTime })
 	}
 	for _, pods := range []bool{true, false} {
 		group := slices.DeleteFunc(slices.Clone(repairs), func(r *repair) bool { return (r.first.pod != "") != pods })
 		for _, r := range group {
 			e.advance(ctx, r, false)
 		}
-		e.yield(ctx, group, func(r *repair) time.Duration { return r.patience })
+		e.waitForKubelet(ctx, group, func(r *repair) time.Duration { return r.kubeletWait })
 		for _, r := range group {
 			e.advance(ctx, r, true)
 		}
 	}
 }
 
-// yield waits until kubelet has removed the sites, or has had its time.
-func (e *examiner) yield(ctx context.Context, repairs []*repair, patience func(*repair) time.Duration) {
-	for start := time.Now(); slices.ContainsFunc(repairs, func(r *repair) bool { return r.active() && time.Since(start) < patience(r) }); {
+// waitForKubelet waits until kubelet has removed the sites, or its time for that is up.
+func (e *examiner) waitForKubelet(ctx context.Context, repairs []*repair, kubeletWait func(*repair) time.Duration) {
+	for start := time.Now(); slices.ContainsFunc(repairs, func(r *repair) bool { return r.active() && time.Since(start) < kubeletWait(r) }); {
 		select {
 		case <-ctx.Done():
 			return
@@ -97,7 +97,7 @@ func (e *examiner) noteVanished(repairs ...*repair) {
 	if err != nil {
 		return // The next step meets the same error, and reports it.
 	}
-	now := look{sites: sites}
+	now := snapshot{sites: sites}
 	for _, r := range repairs {
 		if now.site(r.first.path) == nil {
 			r.finished, r.stopped, r.log = true, nil, append(r.log, "kubelet removed "+r.first.path)
@@ -121,11 +121,11 @@ func (e *examiner) advance(ctx context.Context, r *repair, final bool) {
 			})
 		})
 		switch {
-		case len(r.done) >= mostSteps:
+		case len(r.done) >= maxSteps:
 			r.stopped = errors.New("it keeps changing while it is being repaired; find what writes there, and run again")
 		case steps[0].final() && !final:
 			if s.pod == "" {
-				r.patience = l.patience(s)
+				r.kubeletWait = l.kubeletWait(s)
 			}
 			return
 		case steps[0].final() && l.checkUnstage(s) != nil:
@@ -142,8 +142,8 @@ func (e *examiner) advance(ctx context.Context, r *repair, final bool) {
 
 // recheck proves again that a site may be repaired. The slow searches come
 // first, so that the list of pods is the last thing read before a step.
-func (e *examiner) recheck(ctx context.Context, r *repair) (*look, *site, *sight, error) {
-	l, err := e.lookAtDisk()
+func (e *examiner) recheck(ctx context.Context, r *repair) (*snapshot, *site, *userScan, error) {
+	l, err := e.readDisk()
 	if err != nil {
 		return nil, nil, nil, err
 	}
@@ -154,7 +154,7 @@ func (e *examiner) recheck(ctx context.Context, r *repair) (*look, *site, *sight
 	if s.pod == "" && s.points[0].written.After(r.first.points[0].written) && r.first.points[0].damage == "" {
 		return nil, nil, nil, errReplaced
 	}
-	v, err := seeUnused(ctx, s, l.sites, nil)
+	v, err := checkUnused(ctx, s, l.sites, nil)
 	if err == nil {
 		err = checkNothingHidden(e.root, s)
 	}
@@ -164,7 +164,7 @@ func (e *examiner) recheck(ctx context.Context, r *repair) (*look, *site, *sight
 	if err == nil {
 		e.askCluster(ctx, l)
 		l.grace = 0
-		err = l.hold(s, nil)
+		err = l.checkRepairable(s, nil)
 	}
 	return l, s, v, err
 }
@@ -181,7 +181,7 @@ func (e *examiner) reachDrivers(ctx context.Context, s *site) error {
 	return nil
 }
 
-func (e *examiner) take(ctx context.Context, r *repair, l *look, s *site, v *sight, next step) (err error) {
+func (e *examiner) take(ctx context.Context, r *repair, l *snapshot, s *site, v *userScan, next step) (err error) {
 	line := next.String()
 	switch next.verb {
 	case unpin:

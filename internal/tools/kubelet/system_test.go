@@ -51,8 +51,8 @@ func TestBusyMountThatAnswersIsNotForced(t *testing.T) {
 
 func TestBusyHungMountIsDetachedUnlessItIsOfACSIVolume(t *testing.T) {
 	sandbox.NeedRoot(t)
-	defer func(bound time.Duration) { answerBound = bound }(answerBound)
-	answerBound = 100 * time.Millisecond
+	defer func(bound time.Duration) { answerTimeout = bound }(answerTimeout)
+	answerTimeout = 100 * time.Millisecond
 	for volume, reason := range map[string]string{"local": "", "pv": "could hide a writer"} {
 		n := newFakeNode(t)
 		source, subPath := sandbox.Dir(t), n.pod+"/volume-subpaths/"+volume+"/c/0"
@@ -72,8 +72,8 @@ func TestBusyHungMountIsDetachedUnlessItIsOfACSIVolume(t *testing.T) {
 
 func TestBusyHungMountThatIsAloneIsForced(t *testing.T) {
 	sandbox.NeedRoot(t)
-	defer func(bound time.Duration) { answerBound = bound }(answerBound)
-	answerBound = 100 * time.Millisecond
+	defer func(bound time.Duration) { answerTimeout = bound }(answerTimeout)
+	answerTimeout = 100 * time.Millisecond
 	n := newFakeNode(t)
 	share := n.pod + "/volumes/kubernetes.io~nfs/share"
 	tt.Make(t, share+"/")
@@ -86,8 +86,8 @@ func TestBusyHungMountThatIsAloneIsForced(t *testing.T) {
 
 func TestUnmountBehindAHungMountIsGivenUp(t *testing.T) {
 	sandbox.NeedRoot(t)
-	defer func(bound time.Duration) { unmountBound = bound }(unmountBound)
-	unmountBound = time.Second
+	defer func(bound time.Duration) { unmountTimeout = bound }(unmountTimeout)
+	unmountTimeout = time.Second
 	n := newFakeNode(t)
 	share := n.pod + "/volumes/kubernetes.io~nfs/share"
 	tt.Make(t, share+"/")

@@ -21,8 +21,8 @@ import (
 )
 
 var (
-	unmountBound = 30 * time.Second
-	answerBound  = 3 * time.Second
+	unmountTimeout = 30 * time.Second
+	answerTimeout  = 3 * time.Second
 	// servedTypes are the filesystems that wait on a server.
 	servedTypes = []string{"fuse", "nfs", "nfs4", "cifs", "smb3", "ceph", "9p"}
 )
@@ -52,20 +52,20 @@ func runUnmounter(_ *net.UnixConn, args []string) int {
 }
 
 // unmountOther takes off a mount that is no CSI driver's, and that nothing uses.
-func unmountOther(ctx context.Context, s *site, sites []*site, m mounts.Mount, v *sight) error {
+func unmountOther(ctx context.Context, s *site, sites []*site, m mounts.Mount, v *userScan) error {
 	// A mount inside a bind of a host's directory may be the host's own, and an
 	// unmount would spread back to that.
-	var shield string
+	var slaveFirst string
 	for _, top := range s.mounts {
 		isPeer := func(other mounts.Mount) bool { return other.Shared == top.Shared || other.Master == top.Shared }
 		if top.ID == m.Parent && top.Shared != 0 && !v.isAlone(isPeer) {
 			if top.Path == m.Path {
 				return errors.New("it is stacked on a bind, and an unmount would spread to the source of that; unmount it yourself")
 			}
-			shield = top.Path
+			slaveFirst = top.Path
 		}
 	}
-	err := unmountAside(ctx, m.Path, shield, gentle)
+	err := unmountInWorker(ctx, m.Path, slaveFirst, gentle)
 	kind, _, _ := strings.Cut(m.Type, ".")
 	if !errors.Is(err, unix.EBUSY) || !slices.Contains(servedTypes, kind) {
 		return err
@@ -77,7 +77,7 @@ func unmountOther(ctx context.Context, s *site, sites []*site, m mounts.Mount, v
 	}
 	// Force would fail the requests of the filesystem's other mounts.
 	if v.isAlone(func(other mounts.Mount) bool { return other.Device == m.Device }) {
-		err = unmountAside(ctx, m.Path, "", forced)
+		err = unmountInWorker(ctx, m.Path, "", forced)
 	}
 	switch {
 	case !errors.Is(err, unix.EBUSY):
@@ -86,7 +86,7 @@ func unmountOther(ctx context.Context, s *site, sites []*site, m mounts.Mount, v
 		return fmt.Errorf("%w, and a lazy unmount could hide a writer from the steps that follow; bring its server back, or reboot", err)
 	default:
 		// A killed process keeps its descriptors while any thread is stuck on another mount.
-		return unmountAside(ctx, m.Path, "", lazy)
+		return unmountInWorker(ctx, m.Path, "", lazy)
 	}
 }
 
@@ -97,7 +97,7 @@ func answers(path string) bool {
 	select {
 	case err := <-result:
 		return !errors.Is(err, unix.ENOTCONN) && !errors.Is(err, unix.ESTALE)
-	case <-time.After(answerBound):
+	case <-time.After(answerTimeout):
 		return false
 	}
 }
@@ -115,14 +115,14 @@ func (s *site) mayDetach(m mounts.Mount, sites []*site) bool {
 	return slices.Contains(s.bare, m.Path) && !slices.ContainsFunc(sites, ofVolume)
 }
 
-// unmountAside unmounts in a process of its own.
-func unmountAside(ctx context.Context, path, shield string, how strength) error {
-	process, err := unmounter.Start(path, shield, string(how))
+// unmountInWorker unmounts in a process of its own.
+func unmountInWorker(ctx context.Context, path, slaveFirst string, how strength) error {
+	process, err := unmounter.Start(path, slaveFirst, string(how))
 	if err != nil {
 		return err
 	}
 	defer process.Close()
-	ctx, cancel := context.WithTimeout(ctx, unmountBound)
+	ctx, cancel := context.WithTimeout(ctx, unmountTimeout)
 	defer cancel()
 	select {
 	case <-process.Done():
@@ -139,9 +139,9 @@ func unmountAside(ctx context.Context, path, shield string, how strength) error 
 	}
 }
 
-func unmountHere(path, shield string, how strength) error {
-	if shield != "" {
-		if err := mount.OwnProc.MakeSlave(shield, 0); err != nil {
+func unmountHere(path, slaveFirst string, how strength) error {
+	if slaveFirst != "" {
+		if err := mount.OwnProc.MakeSlave(slaveFirst, 0); err != nil {
 			return err
 		}
 	}

@@ -98,8 +98,8 @@ func TestDriverIsNotCalledWhileItsMountHidesFiles(t *testing.T) {
 }
 
 func TestNothingIsUnstagedUnderARunningKubeletUntilTheNodeIsCordoned(t *testing.T) {
-	defer func(was time.Duration) { settling = was }(settling)
-	settling = 0
+	defer func(was time.Duration) { reactionTime = was }(reactionTime)
+	reactionTime = 0
 	n := newFakeNode(t)
 	tt.Must(t, os.Chtimes(beside(n.staging), time.Time{}, time.Unix(1, 0))) // An earlier kubelet staged it.
 	n.driver.Inject(testdriver.Fault{Method: testdriver.Unstage, Code: codes.Internal, Times: 1})

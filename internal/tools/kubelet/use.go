@@ -14,8 +14,8 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// sight is what uses files on the machine.
-type sight struct {
+// userScan is what uses files on the machine.
+type userScan struct {
 	// namespaces has the caller's first.
 	namespaces []mounts.Namespace
 	usage      *mounts.Usage
@@ -25,12 +25,12 @@ type sight struct {
 	devices map[int]uint64
 }
 
-// seeUnused fails if a site is in use, or may be. It looks more than once, since
-// kubelet opens the files of a volume each time that it fails to tear it down.
-func seeUnused(ctx context.Context, s *site, sites []*site, cleared []string) (v *sight, err error) {
+// checkUnused fails if a site is in use, or may be. It scans more than once, since kubelet
+// opens the files of a volume each time that it fails to tear it down.
+func checkUnused(ctx context.Context, s *site, sites []*site, cleared []string) (v *userScan, err error) {
 	for try := range 3 {
 		time.Sleep(time.Duration(try) * 70 * time.Millisecond)
-		v, err = see(ctx, s)
+		v, err = scanUsers(ctx, s)
 		if err == nil {
 			err = v.user(s, sites, cleared)
 		}
@@ -41,8 +41,8 @@ func seeUnused(ctx context.Context, s *site, sites []*site, cleared []string) (v
 	return v, err
 }
 
-// see fails unless it has seen every process.
-func see(ctx context.Context, s *site) (*sight, error) {
+// scanUsers fails unless it could inspect every process.
+func scanUsers(ctx context.Context, s *site) (*userScan, error) {
 	usage, err := mounts.ScanUsage(ctx)
 	if err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ func see(ctx context.Context, s *site) (*sight, error) {
 	if err := cmp.Or(usage.Incomplete, scan.Incomplete); err != nil {
 		return nil, fmt.Errorf("cannot tell whether it is in use: %w", err)
 	}
-	v := &sight{namespaces: scan.Namespaces, usage: usage, loops: loop.Files(), devices: map[int]uint64{}}
+	v := &userScan{namespaces: scan.Namespaces, usage: usage, loops: loop.Files(), devices: map[int]uint64{}}
 	for _, m := range s.mounts {
 		var stat unix.Stat_t
 		// A stat cannot hang on these filesystems, unless the path leads through another mount.
@@ -75,7 +75,7 @@ type located struct {
 	host bool
 }
 
-func (v *sight) locate() (all []located) {
+func (v *userScan) locate() (all []located) {
 	for i := range v.namespaces {
 		ns := &v.namespaces[i]
 		host := ns.Self || slices.ContainsFunc(ns.Processes, func(p mounts.Process) bool { return p.PID == 1 })
@@ -106,7 +106,7 @@ func anyContains(places []mounts.Place, p mounts.Place) bool {
 }
 
 // placesOf returns where a site's trees are, beneath whatever is mounted on them.
-func (v *sight) placesOf(s *site) (places []mounts.Place) {
+func (v *userScan) placesOf(s *site) (places []mounts.Place) {
 	for _, tree := range s.trees {
 		holder, _ := v.namespaces[0].Mounts.Holding(filepath.Dir(tree))
 		if place, ok := holder.Place(tree); ok {
@@ -118,7 +118,7 @@ func (v *sight) placesOf(s *site) (places []mounts.Place) {
 
 // user returns what keeps a site in use, or nil. It does no I/O. The mounts of the
 // sites in cleared count as gone, for a dry run.
-func (v *sight) user(s *site, sites []*site, cleared []string) error {
+func (v *userScan) user(s *site, sites []*site, cleared []string) error {
 	trees, all := v.placesOf(s), v.locate()
 	if len(trees) < len(s.trees) {
 		return fmt.Errorf("cannot tell which mount holds %s", s.path)
@@ -191,14 +191,15 @@ func (v *sight) user(s *site, sites []*site, cleared []string) error {
 	return nil
 }
 
-// isProbe recognises the doctor's own look at a mount, which lasts while that hangs.
+// isProbe recognises the doctor's own probe of a mount, which lasts for as long as the
+// mount hangs.
 func (s *site) isProbe(use mounts.Use) bool {
 	return use.Process.Command == doctorName && use.Kind == mounts.OpenFile &&
 		slices.ContainsFunc(s.mounts, func(m mounts.Mount) bool { return m.Device == use.Place.Device })
 }
 
 // isAlone reports whether the mounts that match are one mount and its copies.
-func (v *sight) isAlone(match func(mounts.Mount) bool) bool {
+func (v *userScan) isAlone(match func(mounts.Mount) bool) bool {
 	places := map[mounts.Place]bool{}
 	for _, m := range v.locate() {
 		if match(m.Mount) {

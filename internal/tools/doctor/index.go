@@ -10,15 +10,15 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// view indexes one namespace. A mounts.Table answers each question with a pass
-// over all its mounts, and the checks ask one or more for every mount.
-type view struct {
+// mountIndex indexes the mounts of one namespace. A mounts.Table answers each question
+// with a pass over all its mounts, and the checks ask one or more for every mount.
+type mountIndex struct {
 	*mounts.Namespace
 	byID     map[int]*mounts.Mount
 	byOrigin map[mounts.Place][]*mounts.Mount
 	devices  map[uint64]bool
-	// tops and floors skip over a stack, which can be tens of thousands deep:
-	// up to its top from where it sits, and down from any of it to that mount.
+	// A stack of mounts at one path can be tens of thousands deep. tops gives the topmost
+	// mount of each stack, and floors the mount that the stack sits on.
 	tops   map[seat]*mounts.Mount
 	floors map[int]*mounts.Mount
 }
@@ -29,9 +29,9 @@ type seat struct {
 	path   string
 }
 
-func newView(ns *mounts.Namespace) *view {
+func indexMounts(ns *mounts.Namespace) *mountIndex {
 	size := len(ns.Mounts)
-	v := &view{
+	v := &mountIndex{
 		Namespace: ns, byID: make(map[int]*mounts.Mount, size), byOrigin: make(map[mounts.Place][]*mounts.Mount, size),
 		devices: map[uint64]bool{}, tops: make(map[seat]*mounts.Mount, size), floors: make(map[int]*mounts.Mount, size),
 	}
@@ -63,7 +63,7 @@ func newView(ns *mounts.Namespace) *view {
 	return v
 }
 
-func (v *view) all() iter.Seq[*mounts.Mount] {
+func (v *mountIndex) all() iter.Seq[*mounts.Mount] {
 	return func(yield func(*mounts.Mount) bool) {
 		for i := range v.Mounts {
 			if !yield(&v.Mounts[i]) {
@@ -73,7 +73,7 @@ func (v *view) all() iter.Seq[*mounts.Mount] {
 	}
 }
 
-func (v *view) parent(m *mounts.Mount) *mounts.Mount {
+func (v *mountIndex) parent(m *mounts.Mount) *mounts.Mount {
 	if m.Parent == m.ID {
 		return nil
 	}
@@ -82,7 +82,7 @@ func (v *view) parent(m *mounts.Mount) *mounts.Mount {
 
 // ancestors starts at m's parent. IDs that were reused during the read can form
 // a cycle, hence the bound.
-func (v *view) ancestors(m *mounts.Mount) iter.Seq[*mounts.Mount] {
+func (v *mountIndex) ancestors(m *mounts.Mount) iter.Seq[*mounts.Mount] {
 	return func(yield func(*mounts.Mount) bool) {
 		for range v.Mounts {
 			m = v.parent(m)
@@ -94,7 +94,7 @@ func (v *view) ancestors(m *mounts.Mount) iter.Seq[*mounts.Mount] {
 }
 
 // holding returns the mount that a lookup of name ends on. In a chroot that can be nil.
-func (v *view) holding(name string) *mounts.Mount {
+func (v *mountIndex) holding(name string) *mounts.Mount {
 	holder, id := v.tops[seat{0, "/"}], 0
 	if holder != nil {
 		id = holder.ID
@@ -110,10 +110,10 @@ func (v *view) holding(name string) *mounts.Mount {
 	return holder
 }
 
-func (v *view) visible(m *mounts.Mount) bool { return v.holding(m.Path) == m }
+func (v *mountIndex) visible(m *mounts.Mount) bool { return v.holding(m.Path) == m }
 
 // stack returns m and the mounts that it covers at the same path, m first.
-func (v *view) stack(m *mounts.Mount) []*mounts.Mount {
+func (v *mountIndex) stack(m *mounts.Mount) []*mounts.Mount {
 	stack := []*mounts.Mount{m}
 	for below := range v.ancestors(m) {
 		if below.Path != m.Path {
@@ -125,7 +125,7 @@ func (v *view) stack(m *mounts.Mount) []*mounts.Mount {
 }
 
 // point returns the directory that m's stack covers, and the mount which has it.
-func (v *view) point(m *mounts.Mount) (mounts.Place, *mounts.Mount) {
+func (v *mountIndex) point(m *mounts.Mount) (mounts.Place, *mounts.Mount) {
 	floor := v.floors[m.ID]
 	if floor == nil {
 		return mounts.Place{}, nil
@@ -135,7 +135,7 @@ func (v *view) point(m *mounts.Mount) (mounts.Place, *mounts.Mount) {
 }
 
 // paths yields each path that leads to a place, with the mount that it is on.
-func (v *view) paths(place mounts.Place) iter.Seq2[string, *mounts.Mount] {
+func (v *mountIndex) paths(place mounts.Place) iter.Seq2[string, *mounts.Mount] {
 	return func(yield func(string, *mounts.Mount) bool) {
 		for root := range upward(place.Path) {
 			for _, m := range v.byOrigin[mounts.Place{Device: place.Device, Path: root}] {
@@ -170,9 +170,9 @@ func onDisk(m *mounts.Mount) bool {
 	return strings.HasPrefix(m.Source, "/dev/") && !inMemory(m) || m.Type == "zfs"
 }
 
-// plumbing reports a mount that is a part of the system or of a container, and
-// no place for data. These are stacked, masked and kept private on purpose.
-func plumbing(m *mounts.Mount) bool {
+// isSystemMount reports whether a mount is a part of the system or of a container, and
+// holds no user's data. Such mounts are stacked, masked and kept private on purpose.
+func isSystemMount(m *mounts.Mount) bool {
 	switch {
 	case slices.Contains(kernelTypes, m.Type), m.Type == "overlay", m.Type == "squashfs", m.Type == "erofs":
 		return true

@@ -27,8 +27,8 @@ func (a *app) withRoot(work func(*root.Root) error) error {
 func (a *app) movedCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "moved",
-		Short: "Give your word that this root was moved here from another machine",
-		Long: `Give your word that this root was moved here from another machine, which will not run it again.
+		Short: "Declare that this root was moved here from another machine",
+		Long: `Declare that this root was moved here from another machine, which will not run it again.
 
 The root keeps its name, objects and volumes. Each CSI volume is detached from the old machine and
 attached to this one. Run this while belay serve is stopped.`,
@@ -54,8 +54,8 @@ func (a *app) copiedCommand() *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
 		Use:   "copied",
-		Short: "Make a new root of one that was copied, as in a machine image",
-		Long: `Make a new root of one that was copied, as in a machine image.
+		Short: "Turn a copied root, such as one from a machine image, into a new one",
+		Long: `Turn a copied root, such as one from a machine image, into a new one.
 
 Its name, sources, objects and records are set aside, so it cannot reach the original's CSI volumes.
 It keeps its own copy of the data of dir and disk volumes. Run this while belay serve is stopped.`,
@@ -72,6 +72,6 @@ It keeps its own copy of the data of dir and disk volumes. Run this while belay 
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "also if belay cannot tell that it is a copy, or to prepare an image")
+	cmd.Flags().BoolVar(&force, "force", false, "do it even if the root does not look like a copy, as when preparing an image")
 	return cmd
 }

@@ -8,16 +8,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/loop"
 	"github.com/belay-storage/belay/internal/linux/treeuse"
 	"github.com/belay-storage/belay/mounts"
 )
 
-// viewLifetime is how long sandboxes share one look at the machine.
-const viewLifetime = time.Second
+// snapshotLifetime is how long sandboxes share one snapshot.
+const snapshotLifetime = time.Second
 
-// view is one look at what uses files on the machine.
-type view struct {
+// snapshot is what used files on the machine at one moment.
+type snapshot struct {
 	scan  *mounts.Scan
 	usage *mounts.Usage
 	// loops holds the file behind each loop device.
@@ -26,17 +27,18 @@ type view struct {
 	taken time.Time
 }
 
-// sight shares each view among the sandboxes, since a scan of every process is slow.
-type sight struct {
+// snapshotCache shares each snapshot among the sandboxes, since a scan of every process is
+// slow.
+type snapshotCache struct {
 	mu         sync.Mutex
-	latest     *view
+	latest     *snapshot
 	incomplete error
 }
 
-func (s *sight) look(ctx context.Context) (*view, error) {
+func (s *snapshotCache) currentUse(ctx context.Context) (*snapshot, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.latest != nil && time.Since(s.latest.taken) < viewLifetime {
+	if s.latest != nil && time.Since(s.latest.taken) < snapshotLifetime {
 		return s.latest, nil
 	}
 	usage, err := mounts.ScanUsage(ctx)
@@ -50,11 +52,11 @@ func (s *sight) look(ctx context.Context) (*view, error) {
 	if usage.Incomplete != nil {
 		s.incomplete = usage.Incomplete
 	}
-	s.latest = &view{scan: scan, usage: usage, loops: loop.Files(), swaps: swapFiles(), taken: time.Now()}
+	s.latest = &snapshot{scan: scan, usage: usage, loops: loop.Files(), swaps: swapFiles(), taken: time.Now()}
 	return s.latest, nil
 }
 
-func (s *sight) unseen() string {
+func (s *snapshotCache) unseen() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.incomplete == nil {
@@ -79,7 +81,7 @@ func swapFiles() (files []string) {
 }
 
 // user names a process, loop device or swap area that has a file of the tree.
-func (v *view) user(tree *treeuse.Tree, shown string) *Kept {
+func (v *snapshot) user(tree *treeuse.Tree, shown string) *Kept {
 	for _, use := range v.usage.Of(tree.Place) {
 		if !isOwn(use) {
 			return new(keep(shown, InUse, use.Process, fmt.Sprintf("it is in use by %s", use)))
@@ -90,12 +92,12 @@ func (v *view) user(tree *treeuse.Tree, shown string) *Kept {
 	}
 	for _, path := range tree.Home.Mounts.Paths(tree.Place) {
 		for _, file := range v.swaps {
-			if contains(path, file) {
+			if fspath.Contains(path, file) {
 				return new(keep(shown, InUse, mounts.Process{}, file+" is a swap file; run swapoff on it first"))
 			}
 		}
 		for device, file := range v.loops {
-			if contains(path, file) {
+			if fspath.Contains(path, file) {
 				return new(keep(shown, InUse, mounts.Process{}, fmt.Sprintf("%s is the file of the loop device %s; unmount and detach that first", file, device)))
 			}
 		}

@@ -6,13 +6,13 @@ import (
 	"time"
 )
 
-// patience is how long a filesystem has to answer one question.
-const patience = 3 * time.Second
+// answerTimeout is how long a filesystem has to answer one call.
+const answerTimeout = 3 * time.Second
 
-var errSilent = errors.New("its filesystem does not answer")
+var errNoAnswer = errors.New("its filesystem does not answer")
 
-// overdue holds the keys of the calls that were given up and have not returned.
-// It outlasts a run, so that a hung mount costs one thread and not one per run.
+// overdue holds the keys of the calls that timed out and have not returned. It outlasts a
+// run, so that a hung mount costs one thread and not one per run.
 var overdue sync.Map
 
 // bounded gives up on a call after limit, and does not make it again under the
@@ -20,7 +20,7 @@ var overdue sync.Map
 func bounded[T any](key string, limit time.Duration, call func() (T, error)) (T, error) {
 	var none T
 	if _, stuck := overdue.Load(key); stuck {
-		return none, errSilent
+		return none, errNoAnswer
 	}
 	var value T
 	var err error
@@ -40,6 +40,6 @@ func bounded[T any](key string, limit time.Duration, call func() (T, error)) (T,
 			<-done
 			overdue.Delete(key)
 		}()
-		return none, errSilent
+		return none, errNoAnswer
 	}
 }

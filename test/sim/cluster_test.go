@@ -76,7 +76,7 @@ func TestNodeAheadOfRestoredStoreChangesNothingUntilNewEpoch(t *testing.T) {
 		s.up(s.a, s.db)
 		s.rewind(s.store.backup.clone())
 		s.settle()
-		s.require(s.a.process.node.Behind() && s.a.says(s.db, "belay cluster restored"), "the node names the command")
+		s.require(s.a.process.node.StoreIsOlder() && s.a.says(s.db, "belay cluster restored"), "the node names the command")
 		s.newEpoch()
 		s.user.apply(s.second, s.b)
 		s.settle()

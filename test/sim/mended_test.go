@@ -94,7 +94,7 @@ func TestMarkerFromBeforeRestoreDoesNotFreezeTheNode(t *testing.T) {
 		s.a.loseJournal(true)
 		s.a.start()
 		s.settle()
-		s.require(!s.a.process.node.Behind(), "one epoch is enough")
+		s.require(!s.a.process.node.StoreIsOlder(), "one epoch is enough")
 	})
 }
 

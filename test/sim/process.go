@@ -116,7 +116,7 @@ func (p *process) join() {
 	p.watch = w.store.follow(p, p.name+"'s node", model.NodePrefix(p.name), func(batch store.Batch) { p.node.Hear(storeID, batch) })
 	if w.sole() {
 		p.watch.deliver()
-		if p.node.Behind() || p.seen > w.store.revision {
+		if p.node.StoreIsOlder() || p.seen > w.store.revision {
 			w.newEpoch()
 		}
 		p.seen = 0

@@ -54,11 +54,11 @@ func (u *user) supply() {
 	}
 }
 
-// answerBehind runs the command that a node asks for. A marker whose removal a
+// answerOlderStore runs the command that a node asks for. A marker whose removal a
 // power cut has undone looks, once the journal is lost too, like a hold that
 // the store has forgotten.
-func (w *world) answerBehind() {
-	if slices.ContainsFunc(w.machines, func(m *machine) bool { return m.journal.everLost && m.everCut && m.process.node.Behind() }) {
+func (w *world) answerOlderStore() {
+	if slices.ContainsFunc(w.machines, func(m *machine) bool { return m.journal.everLost && m.everCut && m.process.node.StoreIsOlder() }) {
 		w.depose()
 		w.store.rewound = true
 		w.newEpoch()
@@ -70,7 +70,7 @@ func (w *world) answerBehind() {
 // unless the world itself gives a reason why it cannot be.
 func (w *world) requireConvergence() {
 	w.settle()
-	w.answerBehind()
+	w.answerOlderStore()
 	w.user.supply()
 	rests := w.runFor(0)
 	promise := converges

@@ -74,9 +74,9 @@ func (n *Node) unreadable(err error) {
 	n.markAll()
 }
 
-// Behind reports whether the store lacks what this node has already acted on.
+// StoreIsOlder reports whether the store lacks what this node has already acted on.
 // The node then changes nothing until it is given a new epoch.
-func (n *Node) Behind() bool { return n.storeOlder }
+func (n *Node) StoreIsOlder() bool { return n.storeOlder }
 
 // journalIsNewer reports whether a record rests on a hold, a revision or a term
 // that this store, listed at that revision, does not have.

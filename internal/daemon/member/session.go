@@ -114,7 +114,7 @@ func (m *Member) session() error {
 		m.Loop.Do(func() {
 			m.stopStandby()
 			m.HearAsNode(batch)
-			restored = m.Node.Behind()
+			restored = m.Node.StoreIsOlder()
 			if !restored {
 				m.see(batch.Revision)
 			}

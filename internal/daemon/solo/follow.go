@@ -55,7 +55,7 @@ func (s *Solo) startNode(ctx context.Context) (model.Revision, error) {
 	var restored bool
 	s.Loop.Do(func() {
 		s.HearAsNode(store.Batch{Reset: true, Revision: revision, Entries: entries})
-		restored = s.Node.Behind()
+		restored = s.Node.StoreIsOlder()
 	})
 	if last := s.ReadSeen(); restored || last.Store == s.Identity.Store && last.Revision > revision {
 		s.Findings = append(s.Findings, "the store is older than what this root has done, as after a restore from a backup")

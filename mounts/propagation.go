@@ -39,7 +39,7 @@ func (e *PropagationError) Error() string {
 	case e.Reason == OneWay:
 		why = "is a slave, which sends nothing to its master; bind it again with shared propagation"
 	case e.Reason == MasterUnseen:
-		why = fmt.Sprintf("is a slave of peer group %d, which is out of sight; look from the host, as root", m.Master)
+		why = fmt.Sprintf("is a slave of peer group %d, which cannot be seen from here; look from the host, as root", m.Master)
 	case m.Shared == 0:
 		why = "is private, so it receives no mounts; bind it again with slave or shared propagation"
 	default:

@@ -129,7 +129,7 @@ func scanBeside(table Table, whole bool) (*Scan, error) {
 		pid, _ := strconv.Atoi(link)
 		s.passOver[pid] = true
 	}
-	own := s.sight(id)
+	own := s.namespace(id)
 	own.Mounts, own.whole = table, true
 	if err := s.visitAll(); err != nil {
 		return nil, err
@@ -207,7 +207,7 @@ func (s *scanner) visit(pid int) {
 			s.fail(err)
 			continue
 		}
-		ns := s.sight(id)
+		ns := s.namespace(id)
 		ns.admit(process)
 		if !ns.whole {
 			s.read(ns, member{thread, process})
@@ -224,7 +224,7 @@ func (s *scanner) fail(err error) {
 	}
 }
 
-func (s *scanner) sight(id uint64) *foundNamespace {
+func (s *scanner) namespace(id uint64) *foundNamespace {
 	ns := s.byID[id]
 	if ns == nil {
 		ns = &foundNamespace{Namespace: Namespace{ID: id}}
@@ -289,7 +289,7 @@ func (s *scanner) readPinned(own Table) {
 			continue
 		}
 		if table, err := readBound(m.Path, id); err == nil {
-			ns := s.sight(id)
+			ns := s.namespace(id)
 			ns.Mounts, ns.whole = table, true
 		}
 	}

@@ -51,7 +51,8 @@ type scheduler struct {
 func main() {
 	root := flag.String("root", "/var/lib/belay", "belay's root")
 	namespace := flag.String("namespace", "scheduler", "a namespace in which nobody else has workloads")
-	if flag.Parse(); flag.NArg() != 1 || *namespace == "" {
+	flag.Parse()
+	if flag.NArg() != 1 || *namespace == "" {
 		log.Fatal("usage: scheduler [-root DIR] [-namespace NAME] DIR")
 	}
 	queue := filepath.Join(flag.Arg(0), "queue")
@@ -66,7 +67,8 @@ func main() {
 	s := scheduler{client.New(*root), *namespace, queue, filepath.Join(flag.Arg(0), "sandboxes"), lock}
 	// An error, such as a belay that is restarting, is handled as a crash is.
 	for ctx := context.Background(); ; time.Sleep(time.Second) {
-		if err = s.drain(ctx); err == nil {
+		err = s.drain(ctx)
+		if err == nil {
 			return
 		}
 		log.Printf("%v; trying again", err)
@@ -132,7 +134,8 @@ func (s scheduler) run(ctx context.Context, name string) error {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Pdeathsig: unix.SIGKILL}
 	// The task shares the lock, so the next scheduler waits until it has gone.
 	cmd.ExtraFiles = []*os.File{s.lock}
-	if err = cmd.Run(); errors.As(err, new(*exec.ExitError)) {
+	err = cmd.Run()
+	if errors.As(err, new(*exec.ExitError)) {
 		return fmt.Errorf("%w: %w", errFailed, err)
 	}
 	return err

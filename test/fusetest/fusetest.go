@@ -76,7 +76,8 @@ func Mount(tb testing.TB, dir string) *FS {
 		}
 	})
 	f.Resume()
-	if mounted, _, err = mounts.At(dir); err != nil {
+	mounted, _, err = mounts.At(dir)
+	if err != nil {
 		tb.Fatal(err)
 	}
 	return f

@@ -63,7 +63,8 @@ func (p *process) readNote(key string) {
 		}
 		uses := w.user.workload(model.Parse(key).Name).uses
 		r := readiness{key, find(uses, func(u *use) bool { return u.name == volume.Name }), p.atPath(volume.Path)}
-		if p.ready = append(p.ready, r); r.point.disturbed || !r.holds() {
+		p.ready = append(p.ready, r)
+		if r.point.disturbed || !r.holds() {
 			continue
 		}
 		r.point.mount.handed, r.point.mount.volume.used = true, true

@@ -198,7 +198,8 @@ func (m *machine) partition(cut bool) {
 	w.announcePresence()
 	if p != nil && cut {
 		p.watch.interrupt()
-		if p.node.Lose("the store cannot be reached"); p.term != nil && p.term == w.store.leader {
+		p.node.Lose("the store cannot be reached")
+		if p.term != nil && p.term == w.store.leader {
 			w.depose()
 		}
 	}
@@ -239,7 +240,8 @@ func (w *world) restore() {
 			t.severed = true
 		}
 	}
-	if w.rewind(backup); !w.sole() {
+	w.rewind(backup)
+	if !w.sole() {
 		w.newEpoch()
 	}
 }
@@ -262,7 +264,8 @@ func (w *world) rewind(to contents) {
 			m.process.node.Lose("the store is down")
 		}
 		for _, v := range w.backend.volumes {
-			if v.disowned = true; m.journal.records[v.id] == nil {
+			v.disowned = true
+			if m.journal.records[v.id] == nil {
 				v.unrecorded = append(v.unrecorded, m)
 			}
 		}

@@ -48,12 +48,14 @@ func (t *term) powerOff(_ context.Context, name string) error {
 	}
 	// The machine may be the caller's own, so it goes off between two steps.
 	off := &deferred{what: "the power goes", do: func() {
-		if m.powerOff(true); w.healed || w.oneIn(2) {
+		m.powerOff(true)
+		if w.healed || w.oneIn(2) {
 			w.postpone(deferred{what: "the power returns", do: m.start})
 		}
 	}}
 	w.later = append(w.later, off)
-	if w.current.awaits = off; !w.pause("inside PowerOff", nil) {
+	w.current.awaits = off
+	if !w.pause("inside PowerOff", nil) {
 		return errKilled
 	}
 	if fate == failsAfter {

@@ -109,7 +109,8 @@ func (w *world) reinstall(m *machine) (heir *machine) {
 	if slices.ContainsFunc(w.backend.kinds, func(k *kind) bool { return k.MaxVolumes > 0 }) {
 		return nil
 	}
-	if heir = w.addLate(fmt.Sprint("heir", w.unique())); heir != nil {
+	heir = w.addLate(fmt.Sprint("heir", w.unique()))
+	if heir != nil {
 		m.leave(heir)
 		heir.start()
 	}

@@ -40,7 +40,8 @@ func (j *journal) Write(changes map[string][]byte) error {
 			w.say("%s: journal %s%v = %s", j.machine.name, short(id), fate, short(string(changes[id])))
 		}
 		w.checkNoSecret("the journal", changes[id])
-		if j.records[id] = changes[id]; changes[id] == nil {
+		j.records[id] = changes[id]
+		if changes[id] == nil {
 			delete(j.records, id)
 		}
 	}

@@ -123,7 +123,8 @@ func dead(f *filesystem) bool  { return f.dead }
 func anyway(*filesystem) bool  { return true }
 
 func (m *machine) setMount(p *point, f *filesystem) {
-	if p.mount = nil; f != nil {
+	p.mount = nil
+	if f != nil {
 		p.mount = &mount{filesystem: f}
 	}
 }

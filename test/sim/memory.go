@@ -14,7 +14,8 @@ func (w *world) checkNothingRemembered() {
 		if t := m.process.term; t != nil && t == w.store.leader {
 			found = append(found, w.remembered("controller", reflect.ValueOf(t.controller))...)
 		}
-		if slices.Sort(found); len(found) > 0 {
+		slices.Sort(found)
+		if len(found) > 0 {
 			w.violate(nothingLeaks, "%s still has in memory %s", m.name, strings.Join(found, ", "))
 		}
 	}
@@ -22,7 +23,8 @@ func (w *world) checkNothingRemembered() {
 
 // remembered lists the keys, in the maps of a planner's fields, of things that are gone.
 func (w *world) remembered(path string, v reflect.Value) (found []string) {
-	switch v = reflect.Indirect(v); v.Kind() {
+	v = reflect.Indirect(v)
+	switch v.Kind() {
 	case reflect.Struct:
 		for i := range v.NumField() {
 			// These lead to what the planner shares with others.

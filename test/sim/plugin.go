@@ -56,7 +56,8 @@ func (d plugin) call(name string, v *volume, check func(), do func() error) (err
 		d.landLate(name, v, do)
 		return errTimeout
 	}
-	switch err = do(); {
+	err = do()
+	switch {
 	case err == nil && fate == failsAfter:
 		return errInjected
 	case err == nil && fate == forgets:

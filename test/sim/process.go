@@ -81,7 +81,8 @@ func (m *machine) start() {
 		Records: maps.Clone(m.journal.records), Lost: m.journal.lost, Found: m.survey(),
 		Marker: func(where layout.Point) []byte { return m.at(where).marker },
 	}
-	if m.journal.lost = false; w.amnesia {
+	m.journal.lost = false
+	if w.amnesia {
 		from.Records = nil
 	}
 	must(p.node.Recover(from))
@@ -139,7 +140,8 @@ var silence = slog.New(slog.DiscardHandler)
 func (p *process) newBoard() (board *status.Board) {
 	board = status.NewBoard(silence, func(key string) {
 		note, _ := board.Get(key)
-		if p.world.checkNote(p, key, note); board == p.board {
+		p.world.checkNote(p, key, note)
+		if board == p.board {
 			p.renoted = append(p.renoted, key)
 		}
 	})
@@ -161,7 +163,8 @@ func (m *machine) setDriver(k *kind, running bool) {
 		return
 	}
 	m.world.say("%s: driver %s runs: %t", m.name, k.Name, running)
-	if m.absent[k.Name] = !running; p == nil {
+	m.absent[k.Name] = !running
+	if p == nil {
 		return
 	}
 	connection := func(t *term) *driver.Connected {
@@ -170,7 +173,8 @@ func (m *machine) setDriver(k *kind, running bool) {
 		}
 		return p.connect(k, t)
 	}
-	if p.node.SetDriver(k.Name, connection(nil)); p.term != nil {
+	p.node.SetDriver(k.Name, connection(nil))
+	if p.term != nil {
 		p.term.controller.SetDriver(k.Name, connection(p.term))
 	}
 }
@@ -221,7 +225,8 @@ func (t *term) resign() {
 func (t *term) end() {
 	s := t.process.world.store
 	t.controller.Stop()
-	if s.watches = without(s.watches, t.watch); s.leader == t {
+	s.watches = without(s.watches, t.watch)
+	if s.leader == t {
 		s.leader, t.deposed = nil, t.process.world.now
 	}
 	if t.process.term == t {
@@ -254,7 +259,8 @@ func (m *machine) crash() {
 			w.kill(t)
 		}
 	}
-	if w.store.watches = without(w.store.watches, p.watch); p.term != nil {
+	w.store.watches = without(w.store.watches, p.watch)
+	if p.term != nil {
 		p.term.end()
 	}
 	// The embedded store's commits end with its process.
@@ -285,7 +291,8 @@ func (m *machine) powerOff(cut bool) {
 	m.off, m.foreign, m.everCut = true, nil, m.everCut || cut
 	w.random.Shuffle(len(m.devices), func(i, j int) { m.devices[i], m.devices[j] = m.devices[j], m.devices[i] })
 	for _, p := range m.points {
-		if p.mount = nil; p.called == done {
+		p.mount = nil
+		if p.called == done {
 			p.called = begun
 		}
 		switch {
@@ -301,7 +308,8 @@ func (m *machine) powerOff(cut bool) {
 // audit is what the daemon does about once a minute.
 func (p *process) audit() {
 	p.world.say("%s: audit", p.name)
-	if p.node.Audit(nil); p.term != nil {
+	p.node.Audit(nil)
+	if p.term != nil {
 		p.term.controller.Audit()
 	}
 	var points []layout.Point

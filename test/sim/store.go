@@ -78,7 +78,8 @@ func (s *fakeStore) commit(txn store.Txn) (model.Revision, error) {
 			s.world.say("    store@%d %s = %s", s.revision, short(key), short(string(entry.Value)))
 		}
 		s.world.checkWrite(entry)
-		if s.entries[key] = entry; entry.Value == nil {
+		s.entries[key] = entry
+		if entry.Value == nil {
 			delete(s.entries, key)
 		}
 		for _, each := range s.watches {

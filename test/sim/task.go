@@ -49,7 +49,8 @@ func (w *world) advance(t *task) {
 	outer := w.current
 	w.current = t
 	t.worker.resume()
-	if w.current = outer; t.returned {
+	w.current = outer
+	if t.returned {
 		t.worker, w.idle = nil, append(w.idle, t.worker)
 	}
 }

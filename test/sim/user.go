@@ -84,7 +84,8 @@ func (u *user) addWorkload(uses ...use) *workload {
 	w := &workload{name: fmt.Sprint("w", len(u.workloads))}
 	for i, each := range uses {
 		each.name = fmt.Sprint("v", i)
-		if each.target = layout.TargetID(api.DefaultNamespace, w.name, each.name); each.claim != nil {
+		each.target = layout.TargetID(api.DefaultNamespace, w.name, each.name)
+		if each.claim != nil {
 			each.kind = each.claim.kind
 		}
 		w.uses = append(w.uses, &each)
@@ -158,7 +159,8 @@ func (u *user) manifest(w *workload, node string) api.Objects {
 		}
 		class := c.kind.Name
 		if c.kind.csi {
-			if class = c.name; !u.world.store.has(model.Key(ref(api.KindClass, class))) {
+			class = c.name
+			if !u.world.store.has(model.Key(ref(api.KindClass, class))) {
 				objects.Classes = append(objects.Classes, c.class())
 			}
 		}

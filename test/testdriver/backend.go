@@ -227,8 +227,11 @@ func (b backend) allocate(v *volume, k kind, size int64) error {
 	var err error
 	if k == directory {
 		err = os.MkdirAll(path, 0o755)
-	} else if err = os.WriteFile(path, nil, 0o600); err == nil {
-		err = os.Truncate(path, size)
+	} else {
+		err = os.WriteFile(path, nil, 0o600)
+		if err == nil {
+			err = os.Truncate(path, size)
+		}
 	}
 	if err != nil {
 		return err

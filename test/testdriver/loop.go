@@ -48,11 +48,13 @@ func attachLoop(device *string, image string, readOnly bool) error {
 	// Another process may take the free device first.
 	for range 100 {
 		var number int
-		if number, err = unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE); err != nil {
+		number, err = unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
+		if err != nil {
 			break
 		}
 		free := fmt.Sprint("/dev/loop", number)
-		if err = configureLoop(free, backing, access); err == nil {
+		err = configureLoop(free, backing, access)
+		if err == nil {
 			*device = free
 			return nil
 		} else if !errors.Is(err, unix.EBUSY) {

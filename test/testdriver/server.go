@@ -93,7 +93,8 @@ func serve(config Config) error {
 	if err != nil {
 		return err
 	}
-	if s.record, err = s.backend.openRecord(); err != nil {
+	s.record, err = s.backend.openRecord()
+	if err != nil {
 		return err
 	}
 	rpc := grpc.NewServer(grpc.UnaryInterceptor(s.intercept))
@@ -137,7 +138,8 @@ func atSocket[T any](socket string, open func(network, address string) (T, error
 		return result, err
 	}
 	defer dir.Close()
-	if result, err = open("unix", fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(socket))); err != nil {
+	result, err = open("unix", fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(socket)))
+	if err != nil {
 		err = fmt.Errorf("%s: %w", socket, err)
 	}
 	return result, err

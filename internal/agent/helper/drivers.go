@@ -51,7 +51,7 @@ func (s *server) callDriver(ctx context.Context, message request) (json.RawMessa
 	}
 	// A driver looks for a volume's users in /proc, and trusts it to show them all.
 	if call.Destroys {
-		if err := s.host.CheckSight(); err != nil {
+		if err := s.host.CheckUsersVisible(); err != nil {
 			return nil, err
 		}
 	}

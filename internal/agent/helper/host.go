@@ -83,7 +83,7 @@ func (h remoteHost) StandIn(ctx context.Context, point layout.Point) (node.Vacan
 
 // These calls change nothing, so they wait for no other, and none waits for them.
 var (
-	screen          = define("screen", (*points.Host).Screen)
+	probeAll        = define("probeAll", (*points.Host).ProbeAll)
 	countQuarantine = define("count quarantine", (*points.Host).CountQuarantine)
 	measureMount    = define("measure mount", (*points.Host).MeasureMount)
 	measureDir      = define("measure dir", func(host *points.Host, ctx context.Context, r dirRequest) (api.Usage, error) {
@@ -98,9 +98,9 @@ type dirRequest struct {
 	Budget time.Duration
 }
 
-// Screen calls points.Host.Screen in the helper.
-func (c *Client) Screen(ctx context.Context, all []node.Expectation) ([]bool, error) {
-	return screen.ask(ctx, route{client: c}, all)
+// ProbeAll calls points.Host.ProbeAll in the helper.
+func (c *Client) ProbeAll(ctx context.Context, all []node.Expectation) ([]bool, error) {
+	return probeAll.ask(ctx, route{client: c}, all)
 }
 
 // CountQuarantine calls points.Host.CountQuarantine in the helper.

@@ -292,8 +292,8 @@ func TestScreenPassesOnlyWhatItSawHealthy(t *testing.T) {
 	right, wrong, missing := node.Expectation{Point: target}, node.Expectation{Point: target, ReadOnly: true}, node.Expectation{Point: staging}
 	// A busy machine can make any mount seem slow.
 	sandbox.Eventually(t, func() error {
-		if got, err := f.Screen(t.Context(), []node.Expectation{wrong, missing, right}); !slices.Equal(got, []bool{false, false, true}) {
-			return fmt.Errorf("the screen gives %v, %w", got, err)
+		if got, err := f.ProbeAll(t.Context(), []node.Expectation{wrong, missing, right}); !slices.Equal(got, []bool{false, false, true}) {
+			return fmt.Errorf("the probeAll gives %v, %w", got, err)
 		}
 		return nil
 	})

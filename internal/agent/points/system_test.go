@@ -114,7 +114,7 @@ func TestFreeFindsUsersThatNoTableShows(t *testing.T) {
 	defer unix.Close(pair[1])
 	must(t, unix.Sendmsg(pair[0], []byte{0}, unix.UnixRights(tree), nil, 0))
 	unix.Close(tree)
-	f.wantBusy(f.isFree(filesystems, false), "out of sight")
+	f.wantBusy(f.isFree(filesystems, false), "that belay cannot see")
 }
 
 func TestBlockVolumeIsVerifiedFreedAndCleared(t *testing.T) {
@@ -238,7 +238,7 @@ func TestScreenGivesUpAtAHungMount(t *testing.T) {
 	f := setUp(t)
 	f.tmpfs(f.target)
 	fusetest.Mount(t, f.staging).Stop()
-	if got, err := f.Screen(t.Context(), []node.Expectation{{Point: staging}, {Point: target}}); err != nil || got[0] || got[1] {
-		t.Errorf("the screen gives %v, %v", got, err)
+	if got, err := f.ProbeAll(t.Context(), []node.Expectation{{Point: staging}, {Point: target}}); err != nil || got[0] || got[1] {
+		t.Errorf("the probeAll gives %v, %v", got, err)
 	}
 }

@@ -32,7 +32,7 @@ func (h *Host) mountsAt(ctx context.Context, point layout.Point) (mounts.Table, 
 // Loosen implements node.Host.
 func (h *Host) Loosen(ctx context.Context, point layout.Point) ([]node.Filesystem, error) {
 	return await(ctx, h, call{"loosen", point}, func() ([]node.Filesystem, error) {
-		if err := h.CheckSight(); err != nil {
+		if err := h.CheckUsersVisible(); err != nil {
 			return nil, err
 		}
 		if err := errors.Join(dropStandIn(ctx, point.Mount(h.root)), h.dropReadOnlyLoop(ctx, point)); err != nil {

@@ -103,7 +103,7 @@ func TestFullDiskStopsNeitherPrepareNorClear(t *testing.T) {
 	dir := sandbox.Dir(t)
 	must(t, unix.Mount("full", dir, "tmpfs", 0, "size=64k,nr_inodes=32"))
 	f := setUpIn(t, dir)
-	must(t, f.CheckSight()) // as at every start
+	must(t, f.CheckUsersVisible()) // as at every start
 	f.write(f.target + "/file")
 	for i := 0; os.Mkdir(dir+"/"+strconv.Itoa(i), 0o700) == nil; i++ {
 		continue

@@ -13,12 +13,12 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// CheckSight is Busy while processes that belay cannot see may be using the volumes.
-func (h *Host) CheckSight() error {
+// CheckUsersVisible is Busy while processes that belay cannot see may be using the volumes.
+func (h *Host) CheckUsersVisible() error {
 	if h.usersVisible.Load() {
 		return nil
 	}
-	if err := container.CheckUsersVisible(h.root); err != nil {
+	if err := container.CheckUsersVisible(h.root, pointParents); err != nil {
 		return busy(err.Error())
 	}
 	h.usersVisible.Store(true)
@@ -35,7 +35,7 @@ func (h *Host) conclusive(result *mounts.Scan, err error) (*mounts.Scan, error) 
 	if result.Incomplete != nil && !errors.Is(result.Incomplete, fs.ErrPermission) {
 		return nil, busy("cannot tell what is mounted in other namespaces: " + result.Incomplete.Error())
 	}
-	return result, h.CheckSight()
+	return result, h.CheckUsersVisible()
 }
 
 // mountedIn tells a user where a mount is, and how to be rid of it.
@@ -67,3 +67,7 @@ func unmountTop(ctx context.Context, m mounts.Mount) error {
 	}
 	return busy(fmt.Sprintf("%s is in use by a process or holds another mount; see belay mounts %[1]s", m.Path))
 }
+
+// ContainerLacks returns a message for each option that belay needs to work on a
+// root, and that its container was started without.
+func ContainerLacks(root string) []string { return container.Lacks(root, pointParents) }

@@ -102,9 +102,6 @@ func (r *Root) SetIdentity(identity Identity) error {
 	return err
 }
 
-// WriteFile is durable.WriteFile.
-func WriteFile(path string, data []byte) error { return durable.WriteFile(path, data) }
-
 // BootID identifies the running kernel's boot.
 func BootID() (string, error) {
 	data, err := os.ReadFile("/proc/sys/kernel/random/boot_id")

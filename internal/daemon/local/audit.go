@@ -33,7 +33,7 @@ func (m *Machine) StartAudits(interval time.Duration) {
 }
 
 func (m *Machine) audit() {
-	healthy := m.screen()
+	healthy := m.probeAll()
 	m.Loop.Do(func() {
 		m.Node.Audit(healthy)
 		if m.Controller != nil {
@@ -42,9 +42,9 @@ func (m *Machine) audit() {
 	})
 }
 
-// screen returns the volumes that need no probe of their own. Whatever goes
+// probeAll returns the volumes that need no probe of their own. Whatever goes
 // wrong here only leaves more that do.
-func (m *Machine) screen() map[string]bool {
+func (m *Machine) probeAll() map[string]bool {
 	var all []node.Expectation
 	m.Loop.Do(func() { all = m.Node.Checklist() })
 	if len(all) == 0 {
@@ -52,7 +52,7 @@ func (m *Machine) screen() map[string]bool {
 	}
 	ctx, cancel := context.WithTimeout(m.Ctx, auditCallLimit)
 	defer cancel()
-	passed, _ := m.Helper.Screen(ctx, all)
+	passed, _ := m.Helper.ProbeAll(ctx, all)
 	healthy := make(map[string]bool, len(passed))
 	for i, ok := range passed {
 		others, seen := healthy[all[i].Point.Volume]

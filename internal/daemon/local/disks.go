@@ -73,7 +73,7 @@ func (m *Machine) Refresh(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, measurePatience)
 	defer cancel()
-	healthy, _ := m.Helper.Screen(ctx, pooled) // without an answer, the mount table is believed
+	healthy, _ := m.Helper.ProbeAll(ctx, pooled) // without an answer, the mount table is believed
 	for i, ok := range healthy {
 		if ok {
 			continue

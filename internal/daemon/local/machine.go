@@ -13,6 +13,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/agent/helper"
 	"github.com/belay-storage/belay/internal/agent/journal"
+	"github.com/belay-storage/belay/internal/agent/points"
 	"github.com/belay-storage/belay/internal/agent/root"
 	"github.com/belay-storage/belay/internal/apiserver"
 	"github.com/belay-storage/belay/internal/core/controller"
@@ -24,7 +25,6 @@ import (
 	"github.com/belay-storage/belay/internal/daemon/flight"
 	"github.com/belay-storage/belay/internal/daemon/metrics"
 	"github.com/belay-storage/belay/internal/driver/csi"
-	"github.com/belay-storage/belay/internal/linux/container"
 )
 
 // Config says which root a Machine works on.
@@ -95,7 +95,7 @@ func New(ctx context.Context, config Config, given Names) (*Machine, error) {
 		if err := m.Root.Prepare(); err != nil {
 			return nil, err
 		}
-		m.Findings = append(m.Findings, container.Lacks(m.Path)...)
+		m.Findings = append(m.Findings, points.ContainerLacks(m.Path)...)
 	}
 	m.Loop = engine.NewLoop()
 	m.Ctx, m.Stop = context.WithCancelCause(context.WithoutCancel(ctx))

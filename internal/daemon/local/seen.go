@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/belay-storage/belay/internal/agent/root"
 	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/linux/durable"
 )
 
 const (
@@ -45,5 +45,5 @@ func (m *Machine) ReadSeen() Seen {
 
 // SaveSeen replaces the file.
 func (m *Machine) SaveSeen(seen Seen) error {
-	return root.WriteFile(filepath.Join(m.Path, seenFile), model.Encode(savedSeen{seenFormat, seen}))
+	return durable.WriteFile(filepath.Join(m.Path, seenFile), model.Encode(savedSeen{seenFormat, seen}))
 }

@@ -49,7 +49,8 @@ func (s *Source) recall() error {
 // remember goes on from memory if the disk is full, so that removing a file
 // still releases its workloads.
 func (s *Source) remember(next memory) error {
-	if next.Format = format; len(next.Inodes) == 0 {
+	next.Format = format
+	if len(next.Inodes) == 0 {
 		next.Inodes = nil
 	}
 	if s.saved && reflect.DeepEqual(next, s.known) {

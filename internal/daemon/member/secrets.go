@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/belay-storage/belay/internal/agent/nodekey"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/store/nodekey"
 	"github.com/belay-storage/belay/internal/store/seal"
 )
 

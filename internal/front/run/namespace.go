@@ -186,7 +186,7 @@ func (n *namespace) attach(tree *os.File, path string) error {
 	}
 	n.volumes = append(n.volumes, resolved)
 	n.asked = append(n.asked, path)
-	// A hostPath can bring another view of the root with it.
+	// A hostPath can show the root at another path.
 	return n.hide()
 }
 

@@ -15,10 +15,10 @@ import (
 const hostPIDNamespace = "pid:[4026531836]"
 
 // Lacks returns a message for each option that belay needs and that its container was
-// started without, as far as can be told. The root must have no symlinks, and be shared.
-func Lacks(root string) []string {
+// started without, as far as can be told. Its arguments are those of CheckUsersVisible.
+func Lacks(root string, mountDirs []string) []string {
 	var lacks []string
-	if err := CheckUsersVisible(root); err != nil {
+	if err := CheckUsersVisible(root, mountDirs); err != nil {
 		lacks = append(lacks, err.Error())
 	}
 	host := hostTable()

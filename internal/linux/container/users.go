@@ -9,7 +9,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
 	"github.com/belay-storage/belay/mounts"
 )
@@ -34,7 +33,8 @@ var checking sync.Mutex
 // holds all users of its own root. Users can be outside only if the root was set up from
 // outside, or if its mounts propagate there. The root must have no symlinks, and be
 // shared.
-func CheckUsersVisible(root string) error {
+// Its volumes are mounted in the subdirectories that mountDirs names.
+func CheckUsersVisible(root string, mountDirs []string) error {
 	checking.Lock()
 	defer checking.Unlock()
 	here, err := locateSelf()
@@ -55,7 +55,7 @@ func CheckUsersVisible(root string) error {
 		remember(file, here)
 		return nil
 	// A container that has started again is as deep as before, and has lost its mounts.
-	case last.Format != 0 && (last.Depth < here.Depth || last.Depth == here.Depth && hasVolumesMounted(root)):
+	case last.Format != 0 && (last.Depth < here.Depth || last.Depth == here.Depth && hasVolumesMounted(root, mountDirs)):
 		return errHiddenUsers("the root has been used from another PID namespace since the machine started",
 			"if nothing out there uses it any more, run: rm "+hostconf.Quote(file))
 	}
@@ -92,9 +92,9 @@ func holderOf(path string) string {
 }
 
 // hasVolumesMounted assumes that there are some if the table cannot be read.
-func hasVolumesMounted(root string) bool {
+func hasVolumesMounted(root string, mountDirs []string) bool {
 	table, err := mounts.Read()
-	return err != nil || slices.ContainsFunc([]string{layout.Staging, layout.Workloads}, func(name string) bool {
+	return err != nil || slices.ContainsFunc(mountDirs, func(name string) bool {
 		dir := filepath.Join(root, name)
 		return slices.ContainsFunc(table.Under(dir), func(m mounts.Mount) bool { return m.Path != dir })
 	})

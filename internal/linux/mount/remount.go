@@ -18,7 +18,7 @@ func (t *Tree) changeByRemount(attr unix.MountAttr) error {
 	if err != nil {
 		return err
 	}
-	// Any existing point of the right kind will do, if /proc stays in view.
+	// Any existing point of the right kind will do, if it does not cover /proc.
 	point := "/dev/null"
 	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
 		point = "/dev"

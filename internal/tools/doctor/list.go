@@ -94,7 +94,7 @@ func list(options ListOptions) ([]Item, error) {
 	return items, nil
 }
 
-// owners returns a function that finds the owners of a view's mounts. Its
+// owners returns a function that finds the owners of a namespace's mounts. Its
 // files are beneath top.
 func owners(v *mountIndex, top string) func(*mounts.Mount) Owner {
 	configured := map[string]Owner{}

@@ -11,7 +11,7 @@ import (
 // unmountPlan is how to unmount a tree and nothing outside it.
 //
 // An unmount spreads to the peers and slaves of the mount's parent. Where the
-// parent is the tree's own filesystem, that reaches other views of the same
+// parent is the tree's own filesystem, that reaches other mounts of the same
 // directory. In other namespaces that is wanted; in this one it is refused,
 // since /chroot/dev/pts would take /dev/pts along. A parent inside the tree may
 // be a bind of something outside, so it is made a slave first. That also stops
@@ -25,7 +25,7 @@ type unmountPlan struct {
 	// steps has each mount after those that sit on it or hide it.
 	steps []mounts.Entry
 	// copies holds, by the ID of a step, what propagation made of it in other
-	// views of the tree.
+	// mounts of the tree.
 	copies map[int][]mounts.Entry
 	// going holds the IDs of the steps and their copies.
 	going map[int]bool

@@ -11,10 +11,10 @@ import (
 // for it.
 const batchProbeTimeout = 50 * time.Millisecond
 
-// Screen probes points one after the other, at a fraction of the cost of a call
-// for each. It says for each whether it is healthy, and gives up on the rest at
-// the first that is slow.
-func (h *Host) Screen(ctx context.Context, all []node.Expectation) ([]bool, error) {
+// ProbeAll probes points one after the other, at a fraction of the cost of a call for
+// each. It reports which are healthy. At the first that is slow it stops, and reports the
+// rest as not healthy.
+func (h *Host) ProbeAll(ctx context.Context, all []node.Expectation) ([]bool, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	slow := time.AfterFunc(batchProbeTimeout, cancel)

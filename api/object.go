@@ -4,37 +4,8 @@ package api
 
 import "time"
 
-// Kind names a type of object.
-type Kind string
-
-// The kinds of object. Attachments and nodes are made by belay alone.
-const (
-	KindWorkload   Kind = "workload"
-	KindClaim      Kind = "claim"
-	KindVolume     Kind = "volume"
-	KindClass      Kind = "class"
-	KindDriver     Kind = "driver"
-	KindSecret     Kind = "secret"
-	KindConfigMap  Kind = "configmap"
-	KindAttachment Kind = "attachment"
-	KindNode       Kind = "node"
-)
-
 // DefaultNamespace holds the namespaced objects that name no other.
 const DefaultNamespace = "default"
-
-// Namespaced reports whether objects of this kind live in a namespace.
-func (k Kind) Namespaced() bool {
-	return k == KindWorkload || k == KindClaim || k == KindSecret || k == KindConfigMap
-}
-
-// Plural is the kind's name in routes.
-func (k Kind) Plural() string {
-	if k == KindClass {
-		return "classes"
-	}
-	return string(k) + "s"
-}
 
 // Ref names one object.
 type Ref struct {
@@ -102,35 +73,6 @@ type Status struct {
 type Event struct {
 	Time    time.Time `json:"time"`
 	Message string    `json:"message"`
-}
-
-// Objects is a set of objects that is applied whole or not at all.
-type Objects struct {
-	Drivers    []Driver   `json:"drivers,omitempty"`
-	Classes    []Class    `json:"classes,omitempty"`
-	Secrets    []Data     `json:"secrets,omitempty"`
-	ConfigMaps []Data     `json:"configMaps,omitempty"`
-	Volumes    []Volume   `json:"volumes,omitempty"`
-	Claims     []Claim    `json:"claims,omitempty"`
-	Workloads  []Workload `json:"workloads,omitempty"`
-}
-
-// Refs names every object in the set, each before those that may use it.
-func (o Objects) Refs() []Ref {
-	refs := appendRefs(nil, KindDriver, o.Drivers)
-	refs = appendRefs(refs, KindClass, o.Classes)
-	refs = appendRefs(refs, KindSecret, o.Secrets)
-	refs = appendRefs(refs, KindConfigMap, o.ConfigMaps)
-	refs = appendRefs(refs, KindVolume, o.Volumes)
-	refs = appendRefs(refs, KindClaim, o.Claims)
-	return appendRefs(refs, KindWorkload, o.Workloads)
-}
-
-func appendRefs[T interface{ Ref(Kind) Ref }](refs []Ref, kind Kind, objects []T) []Ref {
-	for _, object := range objects {
-		refs = append(refs, object.Ref(kind))
-	}
-	return refs
 }
 
 // Data is a secret or a config map. belay never returns a secret's values.

@@ -74,33 +74,25 @@ func (s *Service) Apply(ctx context.Context, given api.Objects, options ApplyOpt
 	return changes, nil
 }
 
-func (a *application) plan(o api.Objects) error {
-	for _, step := range []func() error{
-		each(o.Drivers, a.driver),
-		each(o.Classes, a.class),
-		func() error { return a.checkOneDefault(o.Classes) },
-		each(o.Secrets, func(d api.Data) error { return a.data(api.KindSecret, d) }),
-		each(o.ConfigMaps, func(d api.Data) error { return a.data(api.KindConfigMap, d) }),
-		each(o.Volumes, a.volume),
-		each(o.Claims, a.claim),
-		each(o.Workloads, a.workload),
-	} {
-		if err := step(); err != nil {
+func (a *application) plan(objects api.Objects) error {
+	for _, kind := range a.kinds() {
+		if kind.apply == nil {
+			continue
+		}
+		if err := kind.apply(a, objects); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func each[T any](objects []T, apply func(T) error) func() error {
-	return func() error {
-		for _, object := range objects {
-			if err := apply(object); err != nil {
-				return err
-			}
+func each[T any](objects []T, apply func(T) error) error {
+	for _, object := range objects {
+		if err := apply(object); err != nil {
+			return err
 		}
-		return nil
 	}
+	return nil
 }
 
 // upsert plans the write of one object. Object and meta are the stored form of
@@ -108,7 +100,7 @@ func each[T any](objects []T, apply func(T) error) func() error {
 // the changes that are allowed, or refuses; so all that belay set is kept.
 func upsert[T any](a *application, kind api.Kind, object *T, meta *api.Meta, update func() error) (api.Action, error) {
 	ref := meta.Ref(kind)
-	old, err := load[T](a.view, model.Key(ref))
+	old, err := load[T](a.reader, model.Key(ref))
 	if err != nil {
 		return "", err
 	}

@@ -27,55 +27,10 @@ func (q Query) matches(ref api.Ref) bool {
 type Collection[T interface{ Ref(api.Kind) api.Ref }] struct {
 	service *Service
 	kind    api.Kind
-	read    func(view, Query) ([]T, error)
+	read    func(reader, Query) ([]T, error)
 	status  func(*T) *api.Status
-}
-
-// Workloads reads workloads, and those mounts that no source explains.
-func (s *Service) Workloads() Collection[api.Workload] {
-	return Collection[api.Workload]{s, api.KindWorkload, view.workloads, func(o *api.Workload) *api.Status { return &o.Status.Status }}
-}
-
-// Claims reads claims.
-func (s *Service) Claims() Collection[api.Claim] {
-	return Collection[api.Claim]{s, api.KindClaim, view.claims, func(o *api.Claim) *api.Status { return &o.Status.Status }}
-}
-
-// Volumes reads persistent volumes, with sensitive mount options masked.
-func (s *Service) Volumes() Collection[api.Volume] {
-	return Collection[api.Volume]{s, api.KindVolume, view.volumes, func(o *api.Volume) *api.Status { return &o.Status.Status }}
-}
-
-// Classes reads classes, with sensitive mount options masked.
-func (s *Service) Classes() Collection[api.Class] {
-	return Collection[api.Class]{s, api.KindClass, view.classes, func(o *api.Class) *api.Status { return &o.Status }}
-}
-
-// Drivers reads the drivers that have settings or that this node knows of.
-func (s *Service) Drivers() Collection[api.Driver] {
-	return Collection[api.Driver]{s, api.KindDriver, view.drivers, func(o *api.Driver) *api.Status { return &o.Status.Status }}
-}
-
-// Secrets reads secrets, with their keys and without their values.
-func (s *Service) Secrets() Collection[api.Data] {
-	return Collection[api.Data]{s, api.KindSecret, view.secrets, dataStatus}
-}
-
-// ConfigMaps reads config maps.
-func (s *Service) ConfigMaps() Collection[api.Data] {
-	return Collection[api.Data]{s, api.KindConfigMap, view.configMaps, dataStatus}
-}
-
-func dataStatus(o *api.Data) *api.Status { return &o.Status }
-
-// Attachments reads attachments.
-func (s *Service) Attachments() Collection[api.Attachment] {
-	return Collection[api.Attachment]{s, api.KindAttachment, view.attachments, func(o *api.Attachment) *api.Status { return &o.Status }}
-}
-
-// Nodes reads nodes.
-func (s *Service) Nodes() Collection[api.Node] {
-	return Collection[api.Node]{s, api.KindNode, view.nodes, func(o *api.Node) *api.Status { return &o.Status }}
+	// volume is set for the kinds that stand for a volume, and show its usage and condition.
+	volume func(*T) shownVolume
 }
 
 // List returns the objects, sorted. A name that matches none is an error.
@@ -83,10 +38,10 @@ func (c Collection[T]) List(ctx context.Context, q Query) (api.List[T], error) {
 	if disks, ok := c.service.config.Local.(Disks); ok && c.kind == api.KindWorkload {
 		disks.Refresh(ctx)
 	}
-	v := c.service.view(ctx)
-	list, err := c.list(v, q)
+	r := c.service.reader(ctx)
+	list, err := c.list(r, q)
 	if err == nil && q.Usage {
-		err = c.measure(v, list.Items)
+		err = c.measure(r, list.Items)
 	}
 	if err == nil && q.Name != "" && len(list.Items) == 0 {
 		if !c.kind.Namespaced() {
@@ -129,16 +84,16 @@ func (c Collection[T]) Watch(ctx context.Context, q Query, send func(api.List[T]
 	}
 }
 
-func (c Collection[T]) list(v view, q Query) (api.List[T], error) {
+func (c Collection[T]) list(r reader, q Query) (api.List[T], error) {
 	if !c.kind.Namespaced() {
 		q.Namespace = ""
 	}
 	if err := checkQuery(c.kind, q); err != nil {
 		return api.List[T]{}, err
 	}
-	items, err := c.read(v, q)
+	items, err := c.read(r, q)
 	if err == nil {
-		err = c.addConditions(v, items)
+		err = c.addConditions(r, items)
 	}
 	if err != nil {
 		return api.List[T]{}, err
@@ -150,9 +105,9 @@ func (c Collection[T]) list(v view, q Query) (api.List[T], error) {
 	for i := 0; q.Name == "" && i < len(items); i++ {
 		c.status(&items[i]).Events = nil
 	}
-	warnings := v.config.Local.Warnings()
-	if v.config.Cluster != nil {
-		warnings = append(warnings, v.config.Cluster.UpgradeWarnings()...)
+	warnings := r.config.Local.Warnings()
+	if r.config.Cluster != nil {
+		warnings = append(warnings, r.config.Cluster.UpgradeWarnings()...)
 	}
 	return listOf(items, warnings...), nil
 }
@@ -165,8 +120,8 @@ func listOf[T any](items []T, warnings ...string) api.List[T] {
 }
 
 // collect presents each stored object of a kind that a query matches.
-func collect[S, T any](v view, kind api.Kind, q Query, present func(stored[S]) (T, error)) ([]T, error) {
-	entries, err := v.candidates(kind, q)
+func collect[S, T any](r reader, kind api.Kind, q Query, present func(stored[S]) (T, error)) ([]T, error) {
+	entries, err := r.candidates(kind, q)
 	if err != nil {
 		return nil, err
 	}
@@ -188,14 +143,14 @@ func collect[S, T any](v view, kind api.Kind, q Query, present func(stored[S]) (
 	return items, nil
 }
 
-func (v view) candidates(kind api.Kind, q Query) ([]store.Entry, error) {
+func (r reader) candidates(kind api.Kind, q Query) ([]store.Entry, error) {
 	switch {
 	case q.Name != "" && (q.Namespace != "" || !kind.Namespaced()):
-		entry, err := v.get(keyOf(api.Ref{Kind: kind, Namespace: q.Namespace, Name: q.Name}))
+		entry, err := r.get(keyOf(api.Ref{Kind: kind, Namespace: q.Namespace, Name: q.Name}))
 		return []store.Entry{entry}, err
 	case kind == api.KindNode || kind == api.KindAttachment:
-		return v.list(model.NodesPrefix)
+		return r.list(model.NodesPrefix)
 	default:
-		return v.list(model.Prefix(kind, q.Namespace))
+		return r.list(model.Prefix(kind, q.Namespace))
 	}
 }

@@ -3,7 +3,6 @@ package apiserver
 import (
 	"cmp"
 	"context"
-	"slices"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/model"
@@ -58,8 +57,8 @@ func (t *txn) checkNoData(ref api.Ref, entry store.Entry) error {
 		model.VolumeCommand("destroy", ref.Name, volume.Claim.Namespace), model.VolumeCommand("forget", ref.Name, volume.Claim.Namespace))
 }
 
-// abandon takes the operator's word that a detach which cannot be made is not
-// needed. The node has let go of the volume by then, so no writer is at stake.
+// abandon gives up a detach that keeps failing, because the operator asks for that.
+// The node has let go of the volume by then, so it cannot get a second writer.
 func (t *txn) abandon(ref api.Ref, entry store.Entry) (api.Action, error) {
 	found, err := decode[model.Attachment](entry)
 	if err != nil || !found.exists() {
@@ -93,7 +92,7 @@ func (s *Service) Disown(ctx context.Context, manifest string, refs ...api.Ref) 
 func (s *Service) DeclaredBy(ctx context.Context) (map[string][]api.Ref, error) {
 	files := map[string][]api.Ref{}
 	for _, kind := range model.Declared {
-		all, err := loadAll[api.Meta](s.view(ctx), model.Prefix(kind, ""))
+		all, err := loadAll[api.Meta](s.reader(ctx), model.Prefix(kind, ""))
 		if err != nil {
 			return nil, err
 		}
@@ -113,10 +112,10 @@ func (s *Service) editEach(ctx context.Context, refs []api.Ref, edit func(*txn, 
 	}
 	return s.transact(ctx, false, func(t *txn) error {
 		for _, ref := range refs {
-			if !slices.Contains(model.Declared, ref.Kind) && ref.Kind != api.KindAttachment {
+			if !ref.Kind.Declared() && ref.Kind != api.KindAttachment {
 				return refuse(api.CodeInvalid, ref, "is made and removed by belay alone")
 			}
-			old, err := load[api.Meta](t.view, keyOf(ref))
+			old, err := load[api.Meta](t.reader, keyOf(ref))
 			if err != nil {
 				return err
 			}

@@ -41,10 +41,11 @@ func (s *Service) ReleaseVolume(ctx context.Context, namespace, nameOrPath strin
 // findVolume resolves a name to one volume and its claim. Either may be absent;
 // the claim has no key if its name now belongs with another volume.
 func (t *txn) findVolume(named api.Ref) (claim stored[model.Claim], volume stored[model.Volume], err error) {
-	if claim, err = load[model.Claim](t.view, model.Key(named)); err != nil {
+	claim, err = load[model.Claim](t.reader, model.Key(named))
+	if err != nil {
 		return claim, volume, err
 	}
-	volumes, err := loadAll[model.Volume](t.view, model.Prefix(api.KindVolume, ""))
+	volumes, err := loadAll[model.Volume](t.reader, model.Prefix(api.KindVolume, ""))
 	if err != nil {
 		return claim, volume, err
 	}
@@ -77,7 +78,7 @@ func (t *txn) findVolume(named api.Ref) (claim stored[model.Claim], volume store
 	case volume.object.Claim == api.Ref{}:
 		claim = stored[model.Claim]{}
 	default:
-		claim, err = load[model.Claim](t.view, model.Key(volume.object.Claim))
+		claim, err = load[model.Claim](t.reader, model.Key(volume.object.Claim))
 		if bound := claim.object.Volume; bound != "" && bound != volume.object.Name {
 			claim = stored[model.Claim]{}
 		}
@@ -121,7 +122,7 @@ func (t *txn) destroy(claim stored[model.Claim], volume stored[model.Volume]) er
 }
 
 func (t *txn) checkUnused(claim api.Ref, counts func(api.Workload) bool) error {
-	workloads, err := loadAll[api.Workload](t.view, model.Prefix(api.KindWorkload, claim.Namespace))
+	workloads, err := loadAll[api.Workload](t.reader, model.Prefix(api.KindWorkload, claim.Namespace))
 	if err != nil {
 		return err
 	}

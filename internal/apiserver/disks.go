@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/builtin"
@@ -25,52 +24,38 @@ type Disks interface {
 
 func isDisk(spec api.VolumeSpec) bool { return spec.CSI != nil && spec.CSI.Driver == builtin.Disk }
 
-// conditionFields is where a claim or a volume shows its condition.
-type conditionFields struct {
-	status     *api.Status
-	thin       *bool
-	lostWrites *time.Time
-}
-
 // addConditions says of each claim or volume what this node's pool shows of it.
-func (c Collection[T]) addConditions(v view, items []T) error {
-	disks, ok := v.config.Local.(Disks)
-	if !ok || c.kind != api.KindClaim && c.kind != api.KindVolume {
+func (c Collection[T]) addConditions(r reader, items []T) error {
+	disks, ok := r.config.Local.(Disks)
+	if !ok || c.volume == nil {
 		return nil
 	}
 	var handles []string
-	var fields []conditionFields
-	add := func(spec api.VolumeSpec, node string, to conditionFields) {
-		if isDisk(spec) && spec.CSI.Handle != "" && cmp.Or(node, v.config.Node) == v.config.Node {
-			handles, fields = append(handles, spec.CSI.Handle), append(fields, to)
-		}
-	}
+	var fields []shownVolume
 	for i := range items {
-		switch item := any(&items[i]).(type) {
-		case *api.Volume:
-			add(item.Spec, item.Status.Node, conditionFields{&item.Status.Status, &item.Status.Thin, &item.Status.LostWrites})
-		case *api.Claim:
-			if item.Status.Volume == "" || item.Status.Class == api.ClassDir {
-				continue
-			}
-			volume, err := load[model.Volume](v, model.Key(api.Ref{Kind: api.KindVolume, Name: item.Status.Volume}))
-			if err != nil {
-				return err
-			}
-			add(volume.object.Spec, volume.object.Node, conditionFields{&item.Status.Status, &item.Status.Thin, &item.Status.LostWrites})
+		shown := c.volume(&items[i])
+		if shown.isDir {
+			continue
+		}
+		volume, err := shown.load(r)
+		if err != nil {
+			return err
+		}
+		if isDisk(volume.Spec) && volume.Spec.CSI.Handle != "" && cmp.Or(volume.Node, r.config.Node) == r.config.Node {
+			handles, fields = append(handles, volume.Spec.CSI.Handle), append(fields, shown)
 		}
 	}
 	if len(handles) == 0 {
 		return nil
 	}
-	conditions, err := disks.DiskConditions(v.ctx, handles...)
+	conditions, err := disks.DiskConditions(r.ctx, handles...)
 	for i, to := range fields {
 		to.show(conditions[handles[i]], err)
 	}
 	return nil
 }
 
-func (f conditionFields) show(condition disk.Condition, unknown error) {
+func (f shownVolume) show(condition disk.Condition, unknown error) {
 	*f.thin, *f.lostWrites = condition.Thin, condition.LostWrites
 	reasons := []string{f.status.Reason}
 	for _, trouble := range condition.Troubles {
@@ -103,7 +88,7 @@ func (s *Service) CheckVolume(ctx context.Context, namespace, name string, repai
 	if err != nil {
 		return api.Check{}, err
 	}
-	volume, err := s.view(ctx).findChecked(named)
+	volume, err := s.reader(ctx).findChecked(named)
 	if err != nil {
 		return api.Check{}, err
 	}
@@ -124,8 +109,8 @@ func (s *Service) CheckVolume(ctx context.Context, namespace, name string, repai
 
 // findChecked also knows a disk volume by its handle, which is all that its
 // driver can name in a message.
-func (v view) findChecked(named api.Ref) (model.Volume, error) {
-	volumes, err := loadAll[model.Volume](v, model.Prefix(api.KindVolume, ""))
+func (r reader) findChecked(named api.Ref) (model.Volume, error) {
+	volumes, err := loadAll[model.Volume](r, model.Prefix(api.KindVolume, ""))
 	if err != nil {
 		return model.Volume{}, err
 	}

@@ -73,7 +73,8 @@ func (x *exchange) read(route route) (err error) {
 		return refuse(api.CodeInvalid, api.Ref{}, "the request's body cannot be read: %v", err)
 	}
 	_ = http.NewResponseController(x.w).SetReadDeadline(time.Time{})
-	if x.query, err = url.ParseQuery(x.r.URL.RawQuery); err != nil {
+	x.query, err = url.ParseQuery(x.r.URL.RawQuery)
+	if err != nil {
 		return refuse(api.CodeInvalid, api.Ref{}, "the query %.64q cannot be read: %v", x.r.URL.RawQuery, err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(x.query)) {

@@ -65,14 +65,14 @@ func (t *txn) forget(claim stored[model.Claim], volume stored[model.Volume]) err
 	volume.object.Destroy, volume.object.Spec.Reclaim = false, api.Retain
 	t.write(volume.Entry, encode(volume.object))
 	t.report(refOf(volume.Key), api.Marked)
-	return t.forgetUses(func(source model.Source) bool { return source.Name == volume.object.Name })
+	return t.forgetUses(refOf(volume.Key), func(source model.Source) bool { return source.Name == volume.object.Name })
 }
 
 func isLive(workload api.Workload) bool { return workload.Deleted.IsZero() }
 
 // forgetInline returns notFound unless there is such a workload.
 func (t *txn) forgetInline(ref api.Ref, notFound error) error {
-	workload, err := load[api.Workload](t.view, model.Key(ref))
+	workload, err := load[api.Workload](t.reader, model.Key(ref))
 	switch {
 	case err != nil:
 		return err
@@ -81,23 +81,24 @@ func (t *txn) forgetInline(ref api.Ref, notFound error) error {
 	case isLive(workload.object):
 		return refuse(api.CodeConflict, ref, "still wants its volumes; delete it first")
 	}
-	assignment, err := load[model.Assignment](t.view, model.AssignmentKey(workload.object.Spec.Node, ref))
+	assignment, err := load[model.Assignment](t.reader, model.AssignmentKey(workload.object.Spec.Node, ref))
 	if err != nil {
 		return err
 	}
 	t.report(ref, api.Marked)
-	return t.forgetUses(func(source model.Source) bool {
+	return t.forgetUses(ref, func(source model.Source) bool {
 		return source.Inline() && slices.ContainsFunc(assignment.object.Uses, func(use model.Use) bool { return use.Source.ID() == source.ID() })
 	})
 }
 
 // forgetUses lets the nodes unmount the chosen volumes, and the controller give
 // up their detaches, without their drivers.
-func (t *txn) forgetUses(chosen func(model.Source) bool) error {
+func (t *txn) forgetUses(about api.Ref, chosen func(model.Source) bool) error {
 	entries, err := t.list(model.NodesPrefix)
 	if err != nil {
 		return err
 	}
+	marked := false
 	for _, entry := range entries {
 		switch model.Parse(entry.Key).Kind {
 		case model.KindAssignment:
@@ -109,6 +110,7 @@ func (t *txn) forgetUses(chosen func(model.Source) bool) error {
 				if chosen(use.Source) {
 					assignment.object.Uses[i].Forgotten = true
 					t.write(entry, encode(assignment.object))
+					marked = true
 				}
 			}
 		case api.KindAttachment:
@@ -119,15 +121,19 @@ func (t *txn) forgetUses(chosen func(model.Source) bool) error {
 			if chosen(attachment.object.Source) {
 				attachment.object.Forgotten = true
 				t.write(entry, encode(attachment.object))
+				marked = true
 			}
 		}
 	}
-	return nil
+	if !marked {
+		return nil
+	}
+	return t.need(model.ForgottenDrivers, about)
 }
 
 // nodeIsGone reports whether a node is fenced, forgotten or unknown, and makes the commit rest on that.
 func (t *txn) nodeIsGone(name string) (bool, error) {
-	node, err := load[model.Node](t.view, model.NodeKey(name))
+	node, err := load[model.Node](t.reader, model.NodeKey(name))
 	if err != nil {
 		return false, err
 	}

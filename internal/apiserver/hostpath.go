@@ -18,7 +18,7 @@ func propagationOf(spec api.WorkloadSpec, volume string) (most api.Propagation) 
 }
 
 // checkHostPaths refuses at once what a new workload would otherwise wait for.
-// The publish has the last word, so nothing here is a condition of the commit.
+// The publish checks the path again, so nothing here is a condition of the commit.
 // A watched file's workload is left to wait, since nobody is there to try again.
 func (a *application) checkHostPaths(workload api.Workload) error {
 	for i, volume := range workload.Spec.Volumes {
@@ -31,7 +31,7 @@ func (a *application) checkHostPaths(workload api.Workload) error {
 			fault = a.config.VetPath(path, propagation)
 		}
 		if fault == nil && propagation == api.Bidirectional {
-			stored, err := loadAll[api.Workload](a.view, model.Prefix(api.KindWorkload, ""))
+			stored, err := loadAll[api.Workload](a.reader, model.Prefix(api.KindWorkload, ""))
 			if err != nil {
 				return err
 			}

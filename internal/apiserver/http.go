@@ -31,42 +31,6 @@ func (all routes) post(path string, limit int64, serve func(*exchange) error, pa
 	all["/v1/"+path] = route{http.MethodPost, parameters, limit, serve}
 }
 
-// Handler serves the routes of docs/api.md.
-//
-// A request whose context ends has its connection dropped, so that the client
-// tries again with whoever serves the root next.
-func (s *Service) Handler() http.Handler {
-	all := routes{}
-	all.post("apply", maxJSON, s.serveApply, "dryRun")
-	all.post("delete", maxJSON, s.serveDelete)
-	all.post("manifests/apply", maxManifest, s.serveApplyManifest, "namespace", "file", "dryRun")
-	all.post("manifests/delete", maxManifest, s.serveDeleteManifest, "namespace", "file")
-	all.post("wait/ready", maxJSON, serveWait(s.WaitReady))
-	all.post("wait/gone", maxJSON, serveWait(s.WaitGone))
-	all.post("wait/drained", maxJSON, serveWait(s.WaitDrained))
-	all.post("volumes/destroy", 0, serveVolume(s.DestroyVolume), "namespace", "name")
-	all.post("volumes/forget", 0, serveVolume(s.ForgetVolume), "namespace", "name")
-	all.post("volumes/release", 0, serveVolume(s.ReleaseVolume), "namespace", "name")
-	all.post("volumes/accept", 0, serveVolume(s.acceptVolume), "namespace", "name")
-	all.post("volumes/check", 0, s.serveCheck, "namespace", "name", "repair")
-	all.post("nodes/drain", 0, s.serveNode(drainNode), "name")
-	all.post("nodes/resume", 0, s.serveNode(resumeNode), "name")
-	all.post("nodes/fence", 0, s.serveNode(fenceNode), "name", "by")
-	all.post("nodes/forget", 0, s.serveNode(forgetNode), "name")
-	all.post("cluster/restored", 0, func(x *exchange) error { return answer(x, struct{}{}, s.Restored(x.r.Context())) })
-	all.get("path", s.servePath, "namespace", "workload", "volume")
-	s.Workloads().register(all)
-	s.Claims().register(all)
-	s.Volumes().register(all)
-	s.Classes().register(all)
-	s.Drivers().register(all)
-	s.Secrets().register(all)
-	s.ConfigMaps().register(all)
-	s.Attachments().register(all)
-	s.Nodes().register(all)
-	return all
-}
-
 func (all routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := begin(w, r)
 	var err error
@@ -77,7 +41,8 @@ func (all routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Allow", route.method)
 		err = x.invalid(http.StatusMethodNotAllowed, "%s takes the method %s, not %.64q", r.URL.Path, route.method, r.Method)
 	default:
-		if err = x.read(route); err == nil {
+		err = x.read(route)
+		if err == nil {
 			err = route.serve(x)
 		}
 	}
@@ -153,7 +118,8 @@ func (c Collection[T]) register(all routes) {
 		if err != nil {
 			return err
 		}
-		if q.Usage, err = x.flag("usage"); err != nil {
+		q.Usage, err = x.flag("usage")
+		if err != nil {
 			return err
 		}
 		if watch {

@@ -37,7 +37,7 @@ func TestBadRequestIsNamedAndChangesNothing(t *testing.T) {
 		{"POST", "/v1/apply", "", http.StatusBadRequest, "body is empty"},
 		{"POST", "/v1/apply", `"` + strings.Repeat("a", 64<<20), http.StatusRequestEntityTooLarge, "larger than 64 MiB"},
 		{"POST", "/v1/delete", ` [{"name":"db"}]`, http.StatusBadRequest, "is not an object with any of items"},
-		{"POST", "/v1/wait/gone", `{"items":[{"kind":"pod","name":"db"}]}`, http.StatusBadRequest, `"pod" is not a kind of object; use workload`},
+		{"POST", "/v1/wait/gone", `{"items":[{"kind":"pod","name":"db"}]}`, http.StatusBadRequest, `"pod" is not a kind of object; use one of driver, class`},
 		{"POST", "/v1/manifests/apply", strings.Repeat("#", 4<<20+1), http.StatusRequestEntityTooLarge, "larger than 4 MiB"},
 		{"POST", "/v1/manifests/apply", "", http.StatusBadRequest, "holds no manifest"},
 		{"POST", "/v1/manifests/apply?file=a.yaml", "a: b\n\tc: d", http.StatusBadRequest, "a.yaml:2: not valid YAML"},

@@ -15,7 +15,7 @@ type waiter struct {
 	stale map[*interest]struct{}
 }
 
-// interest is the keys behind one answer of a waiter.
+// interest is the set of keys that were read for one answer of a waiter.
 type interest struct {
 	waiter *waiter
 	index  int
@@ -41,7 +41,8 @@ func (h *hub) forget(in *interest) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, key := range in.keys {
-		if delete(h.interests[key], in); len(h.interests[key]) == 0 {
+		delete(h.interests[key], in)
+		if len(h.interests[key]) == 0 {
 			delete(h.interests, key)
 		}
 	}

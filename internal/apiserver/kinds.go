@@ -1,191 +1,94 @@
 package apiserver
 
-import (
-	"cmp"
-	"maps"
-	"slices"
+import "github.com/belay-storage/belay/api"
 
-	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/manifest/validate"
-)
-
-func blame(ref api.Ref, refusal *api.Error) error {
-	if refusal == nil {
-		return nil
-	}
-	refusal.Ref = ref
-	return refusal
+// kind is how the API reads and applies one kind of object.
+type kind struct {
+	collection interface{ register(routes) }
+	// apply plans the writes for the objects of this kind in a set. It is nil for a
+	// kind that belay alone makes.
+	apply func(*application, api.Objects) error
 }
 
-func (a *application) driver(next api.Driver) error {
-	driver := api.Driver{Meta: next.Meta, Spec: next.Spec}
-	_, err := upsert(a, api.KindDriver, &driver, &driver.Meta, func() error {
-		driver.Spec = next.Spec
-		return nil
-	})
-	return err
+// kinds has a row for each of api.Kinds, in the same order.
+func (s *Service) kinds() []kind {
+	return []kind{
+		{s.Drivers(), func(a *application, o api.Objects) error { return each(o.Drivers, a.driver) }},
+		{s.Classes(), func(a *application, o api.Objects) error { return a.classes(o.Classes) }},
+		{s.Secrets(), func(a *application, o api.Objects) error { return each(o.Secrets, a.secret) }},
+		{s.ConfigMaps(), func(a *application, o api.Objects) error { return each(o.ConfigMaps, a.configMap) }},
+		{s.Volumes(), func(a *application, o api.Objects) error { return each(o.Volumes, a.volume) }},
+		{s.Claims(), func(a *application, o api.Objects) error { return each(o.Claims, a.claim) }},
+		{s.Workloads(), func(a *application, o api.Objects) error { return each(o.Workloads, a.workload) }},
+		{s.Attachments(), nil},
+		{s.Nodes(), nil},
+	}
 }
 
-func (a *application) class(next api.Class) error {
-	ref := next.Ref(api.KindClass)
-	class := api.Class{Meta: next.Meta, Spec: next.Spec}
-	_, err := upsert(a, api.KindClass, &class, &class.Meta, func() error {
-		class.Spec.Default, class.Spec.HideNames = next.Spec.Default, next.Spec.HideNames
-		return blame(ref, validate.ClassChange(class.Spec, next.Spec))
-	})
-	return err
+// Workloads reads workloads, and those mounts that no source explains.
+func (s *Service) Workloads() Collection[api.Workload] {
+	return Collection[api.Workload]{
+		service: s, kind: api.KindWorkload, read: reader.workloads,
+		status: func(o *api.Workload) *api.Status { return &o.Status.Status },
+	}
 }
 
-func isDefault(class api.Class) bool { return class.Spec.Default }
-
-// checkOneDefault lets one apply move the default from one class to another.
-func (a *application) checkOneDefault(applied []api.Class) error {
-	first := slices.IndexFunc(applied, isDefault)
-	if first < 0 {
-		return nil
+// Claims reads claims.
+func (s *Service) Claims() Collection[api.Claim] {
+	return Collection[api.Claim]{
+		service: s, kind: api.KindClaim, read: reader.claims,
+		status: func(o *api.Claim) *api.Status { return &o.Status.Status }, volume: volumeOfClaim,
 	}
-	classes, err := loadAll[api.Class](a.view, model.Prefix(api.KindClass, ""))
-	if err != nil {
-		return err
-	}
-	others := slices.Clone(applied[first+1:])
-	for _, class := range classes {
-		a.relyOn(class.Entry)
-		if !slices.ContainsFunc(applied, func(c api.Class) bool { return c.Name == class.object.Name }) {
-			others = append(others, class.object)
-		}
-	}
-	if second := slices.IndexFunc(others, isDefault); second >= 0 {
-		return refuse(api.CodeConflict, applied[first].Ref(api.KindClass),
-			"cannot be the default while class %s is; apply that one without its default annotation", others[second].Name)
-	}
-	return nil
 }
 
-func (a *application) data(kind api.Kind, next api.Data) error {
-	next.Values = maps.Clone(next.Values)
-	for key, value := range next.Values {
-		if value == nil {
-			next.Values[key] = []byte{} // JSON would tell the two apart
-		}
+// Volumes reads persistent volumes, with sensitive mount options masked.
+func (s *Service) Volumes() Collection[api.Volume] {
+	return Collection[api.Volume]{
+		service: s, kind: api.KindVolume, read: reader.volumes,
+		status: func(o *api.Volume) *api.Status { return &o.Status.Status }, volume: volumeItself,
 	}
-	data := api.Data{Meta: next.Meta, Values: next.Values, Immutable: next.Immutable}
-	_, err := upsert(a, kind, &data, &data.Meta, func() error {
-		refusal := validate.DataChange(data, next)
-		data.Values, data.Immutable = next.Values, next.Immutable
-		return blame(next.Ref(kind), refusal)
-	})
-	return err
 }
 
-func (a *application) volume(next api.Volume) error {
-	volume := model.Volume{Meta: next.Meta, Labels: next.Labels, Spec: next.Spec}
-	_, err := upsert(a, api.KindVolume, &volume, &volume.Meta, func() error {
-		volume.Labels, volume.Spec.Reclaim = next.Labels, next.Spec.Reclaim
-		return blame(next.Ref(api.KindVolume), validate.VolumeChange(volume.Spec, next.Spec))
-	})
-	return err
+// Classes reads classes, with sensitive mount options masked.
+func (s *Service) Classes() Collection[api.Class] {
+	return Collection[api.Class]{
+		service: s, kind: api.KindClass, read: reader.classes,
+		status: func(o *api.Class) *api.Status { return &o.Status },
+	}
 }
 
-func (a *application) claim(next api.Claim) error {
-	claim := model.Claim{Meta: next.Meta, Spec: next.Spec, Node: a.config.Node}
-	_, err := upsert(a, api.KindClaim, &claim, &claim.Meta, func() error {
-		if next.Spec.Class != nil && claim.Spec.Class == nil {
-			given, err := a.classGiven(claim)
-			if err != nil {
-				return err
-			}
-			if *next.Spec.Class == given {
-				next.Spec.Class = nil
-			}
-		}
-		next.Spec.Class = cmp.Or(next.Spec.Class, claim.Spec.Class)
-		if claim.Spec.Volume == "" && next.Spec.Volume == claim.Volume {
-			next.Spec.Volume = ""
-		}
-		return blame(next.Ref(api.KindClaim), validate.ClaimChange(claim.Spec, next.Spec))
-	})
-	return err
+// Drivers reads the drivers that have settings or that this node knows of.
+func (s *Service) Drivers() Collection[api.Driver] {
+	return Collection[api.Driver]{
+		service: s, kind: api.KindDriver, read: reader.drivers,
+		status: func(o *api.Driver) *api.Status { return &o.Status.Status },
+	}
 }
 
-// classGiven is the class that a claim which named none has, or is about to get.
-func (v view) classGiven(claim model.Claim) (string, error) {
-	if claim.Volume != "" {
-		volume, err := load[model.Volume](v, model.Key(api.Ref{Kind: api.KindVolume, Name: claim.Volume}))
-		return volume.object.Spec.Class, err
-	}
-	classes, err := loadAll[api.Class](v, model.Prefix(api.KindClass, ""))
-	for _, class := range classes {
-		if isDefault(class.object) {
-			return class.object.Name, err
-		}
-	}
-	return api.ClassDir, err
+// Secrets reads secrets, with their keys and without their values.
+func (s *Service) Secrets() Collection[api.Data] {
+	return Collection[api.Data]{service: s, kind: api.KindSecret, read: reader.secrets, status: dataStatus}
 }
 
-func (a *application) workload(next api.Workload) error {
-	ref := next.Ref(api.KindWorkload)
-	workload := api.Workload{Meta: next.Meta, Spec: next.Spec}
-	workload.Spec.Node = cmp.Or(next.Spec.Node, a.config.Node)
-	var was string
-	var edited bool
-	action, err := upsert(a, api.KindWorkload, &workload, &workload.Meta, func() error {
-		was = workload.Spec.Node
-		next.Spec.Node = cmp.Or(next.Spec.Node, was)
-		refusal := validate.WorkloadChange(workload.Spec, next.Spec)
-		workload.Spec.Node = next.Spec.Node
-		if uid := a.UIDs[ref]; refusal != nil && uid != "" && uid != workload.UID {
-			workload.Spec, workload.UID, edited = next.Spec, uid, true
-			return nil
-		}
-		return blame(ref, refusal)
-	})
-	switch node := workload.Spec.Node; {
-	case err != nil:
-	case node == was && node == a.config.Node:
-		a.kept = append(a.kept, ref)
-	case node != was && node != a.config.Node:
-		err = a.checkNode(ref, node)
-	}
-	if err == nil && was != "" && was != workload.Spec.Node {
-		err = a.checkMove(workload)
-	}
-	if err == nil && (action == api.Created || edited) {
-		err = cmp.Or(a.checkSources(workload), a.checkHostPaths(workload))
-	}
-	return err
+// ConfigMaps reads config maps.
+func (s *Service) ConfigMaps() Collection[api.Data] {
+	return Collection[api.Data]{service: s, kind: api.KindConfigMap, read: reader.configMaps, status: dataStatus}
 }
 
-func (a *application) checkNode(workload api.Ref, name string) error {
-	node, err := load[api.Meta](a.view, model.NodeKey(name))
-	if err != nil {
-		return err
+// Attachments reads attachments.
+func (s *Service) Attachments() Collection[api.Attachment] {
+	return Collection[api.Attachment]{
+		service: s, kind: api.KindAttachment, read: reader.attachments,
+		status: func(o *api.Attachment) *api.Status { return &o.Status },
 	}
-	if a.relyOn(node.Entry); !node.exists() || !node.object.Deleted.IsZero() {
-		refusal := refuse(api.CodeConflict, workload, "there is no node %s; `belay get nodes` lists them, and with none named it is this one, %s", name, a.config.Node)
-		refusal.Field = "spec.nodeName"
-		return refusal
-	}
-	return nil
 }
 
-// checkSources keeps a deletion from being put off for ever by new users.
-func (a *application) checkSources(workload api.Workload) error {
-	for _, volume := range workload.Spec.Volumes {
-		ref, ok := sourceOf(workload.Namespace, volume)
-		if !ok {
-			continue
-		}
-		source, err := load[api.Meta](a.view, model.Key(ref))
-		if err != nil {
-			return err
-		}
-		a.relyOn(source.Entry)
-		if takenBack := a.Put[source.Key] != nil; !source.object.Deleted.IsZero() && !takenBack {
-			return refuse(api.CodeConflict, workload.Ref(api.KindWorkload),
-				"volume %s: %s is being deleted; apply that again to keep it", volume.Name, ref)
-		}
+// Nodes reads nodes.
+func (s *Service) Nodes() Collection[api.Node] {
+	return Collection[api.Node]{
+		service: s, kind: api.KindNode, read: reader.nodes,
+		status: func(o *api.Node) *api.Status { return &o.Status },
 	}
-	return nil
 }
+
+func dataStatus(o *api.Data) *api.Status { return &o.Status }

@@ -9,7 +9,7 @@ import (
 // checkMove refuses a node that can never have one of the workload's volumes,
 // before the node that has them lets go.
 func (a *application) checkMove(workload api.Workload) error {
-	node, err := load[model.Node](a.view, model.NodeKey(workload.Spec.Node))
+	node, err := load[model.Node](a.reader, model.NodeKey(workload.Spec.Node))
 	if err != nil || !node.exists() {
 		return err
 	}
@@ -17,7 +17,7 @@ func (a *application) checkMove(workload api.Workload) error {
 		if wanted.Claim == "" {
 			continue
 		}
-		claim, err := load[model.Claim](a.view, model.Key(api.Ref{Kind: api.KindClaim, Namespace: workload.Namespace, Name: wanted.Claim}))
+		claim, err := load[model.Claim](a.reader, model.Key(api.Ref{Kind: api.KindClaim, Namespace: workload.Namespace, Name: wanted.Claim}))
 		if err != nil {
 			return err
 		}
@@ -38,9 +38,9 @@ func (a *application) checkMove(workload api.Workload) error {
 }
 
 // volumeOf returns the volume that a claim is bound to, which need not exist.
-func (v view) volumeOf(claim model.Claim) (stored[model.Volume], error) {
+func (r reader) volumeOf(claim model.Claim) (stored[model.Volume], error) {
 	if claim.Volume == "" {
 		return stored[model.Volume]{}, nil
 	}
-	return load[model.Volume](v, model.Key(api.Ref{Kind: api.KindVolume, Name: claim.Volume}))
+	return load[model.Volume](r, model.Key(api.Ref{Kind: api.KindVolume, Name: claim.Volume}))
 }

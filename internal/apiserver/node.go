@@ -38,14 +38,14 @@ const (
 )
 
 // changeNode acts on the named node, or else on this one, and returns which.
-// A fence is recorded as the word of by.
+// By names the person who fences.
 func (s *Service) changeNode(ctx context.Context, action nodeAction, name, by string) (api.Ref, error) {
 	ref, err := checkRef(api.Ref{Kind: api.KindNode, Name: cmp.Or(name, s.config.Node)})
 	by = cmp.Or(by, "an operator") + " on node " + s.config.Node
 	switch now := s.config.Now().UTC(); {
 	case err != nil:
 	case action == drainNode:
-		err = cluster.Drain(ctx, s.config.Store, ref.Name)
+		err = s.drain(ctx, ref)
 	case action == resumeNode:
 		err = cluster.Resume(ctx, s.config.Store, ref.Name)
 	case ref.Name == s.config.Node:
@@ -60,6 +60,13 @@ func (s *Service) changeNode(ctx context.Context, action nodeAction, name, by st
 	return ref, classify(ctx, err, api.CodeUnavailable, "the change may or may not have been stored, and is safe to repeat")
 }
 
+func (s *Service) drain(ctx context.Context, node api.Ref) error {
+	if err := s.reader(ctx).checkDrain(node); err != nil {
+		return err
+	}
+	return cluster.Drain(ctx, s.config.Store, node.Name)
+}
+
 // Restored says that the cluster's store was restored from a backup, or lost.
 func (s *Service) Restored(ctx context.Context) error {
 	if s.config.Cluster == nil {
@@ -70,10 +77,10 @@ func (s *Service) Restored(ctx context.Context) error {
 
 // WaitDrained returns once the nodes have no volumes. It reports as WaitReady does.
 func (s *Service) WaitDrained(ctx context.Context, refs []api.Ref, report func(api.Progress) error) error {
-	return s.wait(ctx, refs, report, view.untilDrained)
+	return s.wait(ctx, refs, report, reader.untilDrained)
 }
 
-func (v view) untilDrained(ref api.Ref, found stored[api.Meta], _ bool) ([]api.Pending, error) {
+func (r reader) untilDrained(ref api.Ref, found stored[api.Meta], _ bool) ([]api.Pending, error) {
 	if ref.Kind != api.KindNode || !found.exists() {
 		return nil, notFound(ref)
 	}
@@ -84,8 +91,8 @@ func (v view) untilDrained(ref api.Ref, found stored[api.Meta], _ bool) ([]api.P
 	if !node.object.Drained && !node.object.Off() {
 		return nil, refuse(api.CodeConflict, ref, "is neither drained nor fenced; it may have been resumed meanwhile")
 	}
-	entries, err := v.list(model.NodePrefix(ref.Name))
-	notes := v.config.Notes.List(model.NodePrefix(ref.Name))
+	entries, err := r.list(model.NodePrefix(ref.Name))
+	notes := r.config.Notes.List(model.NodePrefix(ref.Name))
 	var pending []api.Pending
 	for _, entry := range entries {
 		switch at, note := model.Parse(entry.Key), notes[entry.Key]; at.Kind {
@@ -107,27 +114,28 @@ func (v view) untilDrained(ref api.Ref, found stored[api.Meta], _ bool) ([]api.P
 }
 
 // silent reports whether a node is known to be out of touch with the store.
-func (v view) silent(node string) bool {
-	if v.config.Cluster == nil || node == v.config.Node {
+func (r reader) silent(node string) bool {
+	if r.config.Cluster == nil || node == r.config.Node {
 		return false
 	}
-	present, err := v.present()
+	present, err := r.present()
 	return err == nil && !present[node]
 }
 
-func (v view) nodes(q Query) ([]api.Node, error) {
-	leader := v.config.Node
-	if v.config.Cluster != nil {
+func (r reader) nodes(q Query) ([]api.Node, error) {
+	leader := r.config.Node
+	if r.config.Cluster != nil {
 		var err error
-		if leader, err = v.config.Cluster.Leader(v.ctx); err != nil {
-			return nil, classify(v.ctx, err, api.CodeUnavailable, "the store cannot be read")
+		leader, err = r.config.Cluster.Leader(r.ctx)
+		if err != nil {
+			return nil, classify(r.ctx, err, api.CodeUnavailable, "the store cannot be read")
 		}
 	}
-	nodes, err := collect(v, api.KindNode, q, func(found stored[model.Node]) (api.Node, error) {
+	nodes, err := collect(r, api.KindNode, q, func(found stored[model.Node]) (api.Node, error) {
 		n := found.object
 		node := api.Node{Meta: n.Meta, Drivers: slices.Sorted(maps.Keys(n.Drivers))}
 		node.Name = refOf(found.Key).Name
-		node.Controller, node.Status = node.Name == leader, v.status(found.Entry, n.Meta, api.StateReady)
+		node.Controller, node.Status = node.Name == leader, r.status(found.Entry, n.Meta, api.StateReady)
 		now := &node.Status
 		switch {
 		case n.Off():
@@ -136,11 +144,11 @@ func (v view) nodes(q Query) ([]api.Node, error) {
 			now.State, now.Reason = api.StateUnknown, cmp.Or(now.Reason, "it is being fenced by "+n.Fence.By)
 		case n.Drained:
 			now.State = api.StateDrained
-		case v.tooOld(node.Name):
+		case r.tooOld(node.Name):
 			now.State, now.Reason = api.StateUnknown, "its belay is too old for the store; upgrade it; it keeps its volumes"
-		case v.silent(node.Name) && n.Stopped:
+		case r.silent(node.Name) && n.Stopped:
 			now.State, now.Reason = api.StateUnknown, "belay was stopped there; it keeps its volumes"
-		case v.silent(node.Name):
+		case r.silent(node.Name):
 			now.State, now.Reason = api.StateUnknown, "it is silent, and keeps its volumes until it returns or is fenced"
 		case n.Reporting():
 			now.State, now.Reason = api.StateWaiting, "it has yet to report its holds in the new epoch"

@@ -11,9 +11,9 @@ import (
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
-// status is the controller's word on an entry, or else the derived state.
-func (v view) status(entry store.Entry, meta api.Meta, derived api.State) api.Status {
-	note, _ := v.note(entry.Key)
+// status is what the controller's note says of an entry, or else the derived state.
+func (r reader) status(entry store.Entry, meta api.Meta, derived api.State) api.Status {
+	note, _ := r.note(entry.Key)
 	if note.State == "" || note.Revision < entry.Revision {
 		note.State, note.Reason = derived, ""
 		if !meta.Deleted.IsZero() {
@@ -23,14 +23,14 @@ func (v view) status(entry store.Entry, meta api.Meta, derived api.State) api.St
 	return note.Status
 }
 
-func (v view) claim(found stored[model.Claim]) (api.Claim, error) {
+func (r reader) claim(found stored[model.Claim]) (api.Claim, error) {
 	claim := api.Claim{Meta: found.object.Meta, Spec: found.object.Spec}
 	derived := api.StateWaiting
 	if claim.Spec.Class != nil {
 		claim.Status.Class = *claim.Spec.Class
 	}
 	if name := found.object.Volume; name != "" {
-		volume, err := load[model.Volume](v, model.Key(api.Ref{Kind: api.KindVolume, Name: name}))
+		volume, err := load[model.Volume](r, model.Key(api.Ref{Kind: api.KindVolume, Name: name}))
 		if err != nil {
 			return claim, err
 		}
@@ -40,14 +40,14 @@ func (v view) claim(found stored[model.Claim]) (api.Claim, error) {
 			derived = api.StateBound
 		}
 	}
-	claim.Status.Status = v.status(found.Entry, claim.Meta, derived)
+	claim.Status.Status = r.status(found.Entry, claim.Meta, derived)
 	return claim, nil
 }
 
-func (v view) claims(q Query) ([]api.Claim, error) { return collect(v, api.KindClaim, q, v.claim) }
+func (r reader) claims(q Query) ([]api.Claim, error) { return collect(r, api.KindClaim, q, r.claim) }
 
-func (v view) volumes(q Query) ([]api.Volume, error) {
-	return collect(v, api.KindVolume, q, func(found stored[model.Volume]) (api.Volume, error) {
+func (r reader) volumes(q Query) ([]api.Volume, error) {
+	return collect(r, api.KindVolume, q, func(found stored[model.Volume]) (api.Volume, error) {
 		volume := found.object
 		derived := api.StateAvailable
 		switch {
@@ -62,7 +62,7 @@ func (v view) volumes(q Query) ([]api.Volume, error) {
 		if volume.Spec.CSI != nil {
 			scrub.MaskSettings(volume.Spec.CSI.Attributes)
 		}
-		now := v.status(found.Entry, volume.Meta, derived)
+		now := r.status(found.Entry, volume.Meta, derived)
 		if volume.Claim.Name != "" && !volume.Retained {
 			now.UsedBy = []api.Ref{volume.Claim}
 		}
@@ -73,18 +73,18 @@ func (v view) volumes(q Query) ([]api.Volume, error) {
 	})
 }
 
-func (v view) classes(q Query) ([]api.Class, error) {
+func (r reader) classes(q Query) ([]api.Class, error) {
 	// Whether dir is the default depends on all of the others.
-	classes, err := collect(v, api.KindClass, Query{}, func(found stored[api.Class]) (api.Class, error) {
+	classes, err := collect(r, api.KindClass, Query{}, func(found stored[api.Class]) (api.Class, error) {
 		class := found.object
 		scrub.MaskOptions(class.Spec.MountOptions)
 		scrub.MaskSettings(class.Spec.Parameters)
-		class.Status = v.status(found.Entry, class.Meta, api.StateReady)
+		class.Status = r.status(found.Entry, class.Meta, api.StateReady)
 		return class, nil
 	})
 	for _, class := range builtin.Classes {
 		class.Spec.Default = class.Name == api.ClassDir && !slices.ContainsFunc(classes, isDefault)
-		class.Status = v.status(store.Entry{Key: model.Key(class.Ref(api.KindClass))}, class.Meta, api.StateReady)
+		class.Status = r.status(store.Entry{Key: model.Key(class.Ref(api.KindClass))}, class.Meta, api.StateReady)
 		classes = append(classes, class)
 	}
 	return slices.DeleteFunc(classes, func(class api.Class) bool { return !q.matches(class.Ref(api.KindClass)) }), err
@@ -94,17 +94,17 @@ func isBuiltInClass(ref api.Ref) bool {
 	return slices.ContainsFunc(builtin.Classes, func(class api.Class) bool { return class.Ref(api.KindClass) == ref })
 }
 
-func (v view) drivers(q Query) ([]api.Driver, error) {
+func (r reader) drivers(q Query) ([]api.Driver, error) {
 	// The node's key changes when a driver comes or goes.
-	v.follow(model.NodeKey(v.config.Node))
-	drivers, err := collect(v, api.KindDriver, q, func(found stored[api.Driver]) (api.Driver, error) {
+	r.follow(model.NodeKey(r.config.Node))
+	drivers, err := collect(r, api.KindDriver, q, func(found stored[api.Driver]) (api.Driver, error) {
 		settings := found.object
 		settings.Status.State = api.StateWaiting
 		settings.Status.Reason = "no socket of this driver is in the root's drivers directory"
 		return settings, nil
 	})
 	withSettings := len(drivers)
-	for _, local := range v.config.Local.Drivers() {
+	for _, local := range r.config.Local.Drivers() {
 		if i := slices.IndexFunc(drivers[:withSettings], func(d api.Driver) bool { return d.Name == local.Name }); i >= 0 {
 			drivers[i].Status = local.Status
 		} else if q.matches(local.Ref(api.KindDriver)) {
@@ -114,8 +114,8 @@ func (v view) drivers(q Query) ([]api.Driver, error) {
 	return drivers, err
 }
 
-func (v view) data(kind api.Kind, q Query) ([]api.Data, error) {
-	return collect(v, kind, q, func(found stored[api.Data]) (api.Data, error) {
+func (r reader) data(kind api.Kind, q Query) ([]api.Data, error) {
+	return collect(r, kind, q, func(found stored[api.Data]) (api.Data, error) {
 		data := found.object
 		if kind == api.KindSecret {
 			for key := range data.Values {
@@ -124,24 +124,24 @@ func (v view) data(kind api.Kind, q Query) ([]api.Data, error) {
 		}
 		// The store gives a reason with a secret that this node cannot open.
 		if data.Status.Reason == "" || !data.Deleted.IsZero() {
-			data.Status = v.status(found.Entry, data.Meta, api.StateReady)
+			data.Status = r.status(found.Entry, data.Meta, api.StateReady)
 		}
 		return data, nil
 	})
 }
 
-func (v view) secrets(q Query) ([]api.Data, error)    { return v.data(api.KindSecret, q) }
-func (v view) configMaps(q Query) ([]api.Data, error) { return v.data(api.KindConfigMap, q) }
+func (r reader) secrets(q Query) ([]api.Data, error)    { return r.data(api.KindSecret, q) }
+func (r reader) configMaps(q Query) ([]api.Data, error) { return r.data(api.KindConfigMap, q) }
 
 var phaseStates = map[model.Phase]api.State{model.Attached: api.StateReady, model.Detaching: api.StateDeleting}
 
-func (v view) attachments(q Query) ([]api.Attachment, error) {
-	return collect(v, api.KindAttachment, q, func(found stored[model.Attachment]) (api.Attachment, error) {
+func (r reader) attachments(q Query) ([]api.Attachment, error) {
+	return collect(r, api.KindAttachment, q, func(found stored[model.Attachment]) (api.Attachment, error) {
 		a := found.object
 		return api.Attachment{
 			Meta: api.Meta{Name: refOf(found.Key).Name},
 			Node: a.Node, Volume: a.Source.Name, Driver: a.Source.Driver, Handle: a.Source.Handle, Held: a.Held,
-			Status: v.status(found.Entry, api.Meta{}, cmp.Or(phaseStates[a.Phase], api.StateWaiting)),
+			Status: r.status(found.Entry, api.Meta{}, cmp.Or(phaseStates[a.Phase], api.StateWaiting)),
 		}, nil
 	})
 }

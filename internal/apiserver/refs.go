@@ -9,7 +9,8 @@ import (
 
 // checkRef makes a reference safe to build a key from.
 func checkRef(ref api.Ref) (api.Ref, error) {
-	if ref.Namespace = cmp.Or(ref.Namespace, api.DefaultNamespace); !ref.Kind.Namespaced() {
+	ref.Namespace = cmp.Or(ref.Namespace, api.DefaultNamespace)
+	if !ref.Kind.Namespaced() {
 		ref.Namespace = ""
 	}
 	return ref, validate.Ref(ref)

@@ -13,7 +13,7 @@ import (
 
 // txn is one attempt at a change.
 type txn struct {
-	view
+	reader
 	store.Txn
 	now     time.Time
 	changes []api.Change
@@ -23,9 +23,9 @@ type txn struct {
 func (s *Service) transact(ctx context.Context, dryRun bool, plan func(*txn) error) ([]api.Change, error) {
 	for {
 		t := &txn{
-			view: s.view(ctx),
-			Txn:  store.Txn{If: map[string]model.Revision{}, Put: map[string][]byte{}},
-			now:  s.config.Now().UTC(),
+			reader: s.reader(ctx),
+			Txn:    store.Txn{If: map[string]model.Revision{}, Put: map[string][]byte{}},
+			now:    s.config.Now().UTC(),
 		}
 		if err := plan(t); err != nil {
 			return nil, err

@@ -35,17 +35,17 @@ type awaited struct {
 // only a workload, and the secrets and config maps show in their volumes. It
 // calls report, which may be nil, at once and after each change.
 func (s *Service) WaitReady(ctx context.Context, refs []api.Ref, report func(api.Progress) error) error {
-	return s.wait(ctx, refs, report, view.untilReady)
+	return s.wait(ctx, refs, report, reader.untilReady)
 }
 
 // WaitGone returns once the objects no longer exist. It reports as WaitReady does.
 func (s *Service) WaitGone(ctx context.Context, refs []api.Ref, report func(api.Progress) error) error {
-	return s.wait(ctx, refs, report, view.untilGone)
+	return s.wait(ctx, refs, report, reader.untilGone)
 }
 
 // until says what an object still waits for. It is told whether the object that
 // the wait began with has gone.
-type until func(v view, ref api.Ref, found stored[api.Meta], gone bool) ([]api.Pending, error)
+type until func(r reader, ref api.Ref, found stored[api.Meta], gone bool) ([]api.Pending, error)
 
 func (s *Service) wait(ctx context.Context, refs []api.Ref, report func(api.Progress) error, lacks until) error {
 	refs, err := checkRefs(refs)
@@ -69,7 +69,8 @@ func (s *Service) wait(ctx context.Context, refs []api.Ref, report func(api.Prog
 		// Until a report is due, one object that is pending is all there is to know.
 		pending = pending[:0]
 		for n, from := 0, first; n < len(all) && (gap == nil || len(pending) == 0); n++ {
-			if first = (from + n) % len(all); gap == nil {
+			first = (from + n) % len(all)
+			if gap == nil {
 				first = n
 			}
 			if err := s.assess(ctx, &all[first], lacks); err != nil {
@@ -110,19 +111,19 @@ func (s *Service) assess(ctx context.Context, a *awaited, lacks until) error {
 		return nil
 	}
 	a.current = true
-	v := s.following(ctx, &a.interest)
-	found, err := load[api.Meta](v, keyOf(a.ref))
+	r := s.following(ctx, &a.interest)
+	found, err := load[api.Meta](r, keyOf(a.ref))
 	if err != nil {
 		return err
 	}
 	if !a.begun {
 		a.begun, a.uid = true, found.object.UID
 	}
-	a.pending, err = lacks(v, a.ref, found, !found.exists() || found.object.UID != a.uid)
+	a.pending, err = lacks(r, a.ref, found, !found.exists() || found.object.UID != a.uid)
 	return err
 }
 
-func (v view) untilReady(ref api.Ref, found stored[api.Meta], gone bool) ([]api.Pending, error) {
+func (r reader) untilReady(ref api.Ref, found stored[api.Meta], gone bool) ([]api.Pending, error) {
 	switch {
 	case !ref.Kind.Namespaced():
 		return nil, nil // classes, drivers and volumes have nothing to set up
@@ -131,37 +132,37 @@ func (v view) untilReady(ref api.Ref, found stored[api.Meta], gone bool) ([]api.
 	case !found.object.Deleted.IsZero():
 		return nil, refuse(api.CodeConflict, ref, "is being deleted, so it will not become ready")
 	case ref.Kind == api.KindWorkload:
-		return unlessOversized(v.pendingWorkload(found.Entry, api.StepReady))
+		return unlessOversized(r.pendingWorkload(found.Entry, api.StepReady))
 	case ref.Kind == api.KindClaim:
-		return unlessOversized(v.pendingClaim(ref, found.Entry))
+		return unlessOversized(r.pendingClaim(ref, found.Entry))
 	default:
-		return v.pendingContent(ref, found.Entry)
+		return r.pendingContent(ref, found.Entry)
 	}
 }
 
-func (v view) untilGone(ref api.Ref, found stored[api.Meta], gone bool) ([]api.Pending, error) {
+func (r reader) untilGone(ref api.Ref, found stored[api.Meta], gone bool) ([]api.Pending, error) {
 	switch {
 	case gone:
-		if workload, mounted := v.unexplained(ref); mounted {
+		if workload, mounted := r.unexplained(ref); mounted {
 			return pendingVolumes(workload, api.StepReleased), nil
 		}
 		return nil, nil
 	case ref.Kind == api.KindWorkload:
-		return v.pendingWorkload(found.Entry, api.StepReleased)
+		return r.pendingWorkload(found.Entry, api.StepReleased)
 	}
-	now := v.status(found.Entry, found.object, "")
+	now := r.status(found.Entry, found.object, "")
 	if now.Reason == "" && len(now.UsedBy) > 0 {
 		now.Reason = "it is still used by " + model.Enumerate(now.UsedBy)
 	}
 	return []api.Pending{{Ref: ref, Reason: now.Reason}}, nil
 }
 
-func (v view) pendingWorkload(entry store.Entry, goal api.Step) ([]api.Pending, error) {
+func (r reader) pendingWorkload(entry store.Entry, goal api.Step) ([]api.Pending, error) {
 	found, err := decode[api.Workload](entry)
 	if err != nil {
 		return nil, err
 	}
-	workload := v.workload(found)
+	workload := r.workload(found)
 	if goal == api.StepReady && workload.Status.State == api.StateReady {
 		return nil, nil
 	}
@@ -188,12 +189,12 @@ func pendingVolumes(workload api.Workload, goal api.Step) []api.Pending {
 	return pending
 }
 
-func (v view) pendingClaim(ref api.Ref, entry store.Entry) ([]api.Pending, error) {
+func (r reader) pendingClaim(ref api.Ref, entry store.Entry) ([]api.Pending, error) {
 	found, err := decode[model.Claim](entry)
 	if err != nil {
 		return nil, err
 	}
-	claim, err := v.claim(found)
+	claim, err := r.claim(found)
 	now := claim.Status
 	if err != nil || now.State == api.StateBound || (now.State == api.StateWaiting && now.Reason == model.NoConsumer) {
 		return nil, err
@@ -203,8 +204,8 @@ func (v view) pendingClaim(ref api.Ref, entry store.Entry) ([]api.Pending, error
 
 // pendingContent gives the ready volumes that still show an older revision of
 // a secret or config map.
-func (v view) pendingContent(ref api.Ref, entry store.Entry) ([]api.Pending, error) {
-	note, _ := v.note(entry.Key)
+func (r reader) pendingContent(ref api.Ref, entry store.Entry) ([]api.Pending, error) {
+	note, _ := r.note(entry.Key)
 	if note.Revision < entry.Revision {
 		return []api.Pending{{Ref: ref}}, nil
 	}
@@ -213,14 +214,14 @@ func (v view) pendingContent(ref api.Ref, entry store.Entry) ([]api.Pending, err
 		if user.Kind != api.KindWorkload {
 			continue
 		}
-		workload, err := load[api.Workload](v, model.Key(user))
+		workload, err := load[api.Workload](r, model.Key(user))
 		if err != nil {
 			return nil, err
 		}
 		if !workload.exists() || !workload.object.Deleted.IsZero() {
 			continue
 		}
-		node, _ := v.nodeNote(workload.object)
+		node, _ := r.nodeNote(workload.object)
 		for _, wanted := range workload.object.Spec.Volumes {
 			volume, _ := findVolume(node.Volumes, wanted.Name)
 			source, _ := sourceOf(user.Namespace, wanted)

@@ -18,28 +18,28 @@ func (s *Service) Path(ctx context.Context, workload api.Ref, volume string) (ap
 	if err != nil {
 		return api.WorkloadVolumeStatus{}, err
 	}
-	if _, err := s.view(ctx).localVolume(workload, volume); err != nil {
+	if _, err := s.reader(ctx).localVolume(workload, volume); err != nil {
 		return api.WorkloadVolumeStatus{}, err
 	}
 	if err := s.config.Local.Check(ctx, workload); err != nil {
 		return api.WorkloadVolumeStatus{}, classify(ctx, err, api.CodeNotReady, "the mounts of "+workload.String()+" cannot be verified")
 	}
-	found, err := s.view(ctx).localVolume(workload, volume)
+	found, err := s.reader(ctx).localVolume(workload, volume)
 	if err == nil && found.Step != api.StepReady {
 		return api.WorkloadVolumeStatus{}, refuse(api.CodeNotReady, workload, "not ready: %s", describe(found))
 	}
 	return found, err
 }
 
-func (v view) localVolume(ref api.Ref, name string) (none api.WorkloadVolumeStatus, err error) {
-	found, err := load[api.Workload](v, model.Key(ref))
-	workload, mounted := v.unexplained(ref)
+func (r reader) localVolume(ref api.Ref, name string) (none api.WorkloadVolumeStatus, err error) {
+	found, err := load[api.Workload](r, model.Key(ref))
+	workload, mounted := r.unexplained(ref)
 	if err != nil && !mounted {
 		return none, err
 	}
 	switch {
-	case found.object.Spec.Node == v.config.Node:
-		workload = v.workload(found)
+	case found.object.Spec.Node == r.config.Node:
+		workload = r.workload(found)
 	case mounted:
 	case found.exists():
 		return none, refuse(api.CodeNotReady, ref, "is on node %s; ask there", found.object.Spec.Node)
@@ -61,8 +61,8 @@ func (v view) localVolume(ref api.Ref, name string) (none api.WorkloadVolumeStat
 }
 
 // nodeNote leaves out a note on an earlier workload of the same name.
-func (v view) nodeNote(workload api.Workload) (model.Note, bool) {
-	note, ok := v.note(model.AssignmentKey(workload.Spec.Node, workload.Ref(api.KindWorkload)))
+func (r reader) nodeNote(workload api.Workload) (model.Note, bool) {
+	note, ok := r.note(model.AssignmentKey(workload.Spec.Node, workload.Ref(api.KindWorkload)))
 	if !ok || note.UID != workload.UID {
 		return model.Note{}, false
 	}
@@ -70,11 +70,11 @@ func (v view) nodeNote(workload api.Workload) (model.Note, bool) {
 }
 
 // workload joins what the node and the controller say.
-func (v view) workload(found stored[api.Workload]) api.Workload {
+func (r reader) workload(found stored[api.Workload]) api.Workload {
 	workload := found.object
 	deleting := !workload.Deleted.IsZero()
-	node, seen := v.nodeNote(workload)
-	controller, _ := v.note(found.Key)
+	node, seen := r.nodeNote(workload)
+	controller, _ := r.note(found.Key)
 	if controller.Revision < found.Revision {
 		controller.Volumes, controller.Reason = nil, ""
 	}
@@ -99,7 +99,7 @@ func (v view) workload(found stored[api.Workload]) api.Workload {
 			volume.Step, volume.Reason, volume.Path, volume.SubPaths = api.StepUnpublish, "", "", nil
 		}
 		if volume.ID != "" && (volume.Step == api.StepAttach || volume.Step == api.StepDetach) {
-			attachment, _ := v.note(model.AttachmentKey(workload.Spec.Node, volume.ID))
+			attachment, _ := r.note(model.AttachmentKey(workload.Spec.Node, volume.ID))
 			volume.Reason = cmp.Or(attachment.Reason, volume.Reason)
 		}
 		switch {
@@ -115,7 +115,7 @@ func (v view) workload(found stored[api.Workload]) api.Workload {
 		workload.Status.State, workload.Status.Reason = api.StateReady, cmp.Or(remark, node.Reason)
 	case deleting:
 		workload.Status.State, workload.Status.Reason = api.StateDeleting, cmp.Or(node.Reason, controller.Reason, pending)
-	case !seen && controller.Reason == "" && v.silent(workload.Spec.Node):
+	case !seen && controller.Reason == "" && r.silent(workload.Spec.Node):
 		workload.Status.State, workload.Status.Reason = api.StateUnknown, "node "+workload.Spec.Node+" is silent; what it has mounted stays so"
 		for i := range workload.Status.Volumes {
 			workload.Status.Volumes[i].Step = api.StepUnknown
@@ -160,12 +160,12 @@ func describe(volume api.WorkloadVolumeStatus) string {
 
 // unexplained returns the workload of this name that this node has mounts for
 // and no assignment.
-func (v view) unexplained(ref api.Ref) (api.Workload, bool) {
+func (r reader) unexplained(ref api.Ref) (api.Workload, bool) {
 	if ref.Kind != api.KindWorkload {
 		return api.Workload{}, false
 	}
-	key := model.AssignmentKey(v.config.Node, ref)
-	note, _ := v.note(key)
+	key := model.AssignmentKey(r.config.Node, ref)
+	note, _ := r.note(key)
 	return fromNote(model.Parse(key), note), note.State == api.StateUnknown
 }
 
@@ -181,13 +181,14 @@ func fromNote(at model.Address, note model.Note) api.Workload {
 	return workload
 }
 
-func (v view) workloads(q Query) ([]api.Workload, error) {
-	workloads, err := collect(v, api.KindWorkload, q, func(found stored[api.Workload]) (api.Workload, error) {
-		return v.workload(found), nil
+func (r reader) workloads(q Query) ([]api.Workload, error) {
+	workloads, err := collect(r, api.KindWorkload, q, func(found stored[api.Workload]) (api.Workload, error) {
+		return r.workload(found), nil
 	})
 	if err != nil {
 		// Without the store, this node still knows what it has mounted.
-		if workloads = unexplainedIn(v.config.Notes.List(model.NodePrefix(v.config.Node)), q, nil); len(workloads) > 0 {
+		workloads = unexplainedIn(r.config.Notes.List(model.NodePrefix(r.config.Node)), q, nil)
+		if len(workloads) > 0 {
 			err = nil
 		}
 		return workloads, err
@@ -198,12 +199,12 @@ func (v view) workloads(q Query) ([]api.Workload, error) {
 	}
 	var notes map[string]model.Note
 	if q.Name != "" && len(workloads) > 0 {
-		key := model.AssignmentKey(v.config.Node, workloads[0].Ref(api.KindWorkload))
-		note, _ := v.note(key)
+		key := model.AssignmentKey(r.config.Node, workloads[0].Ref(api.KindWorkload))
+		note, _ := r.note(key)
 		notes = map[string]model.Note{key: note}
 	} else {
-		v.follow(model.NodesPrefix)
-		notes = v.config.Notes.List(model.NodesPrefix)
+		r.follow(model.NodesPrefix)
+		notes = r.config.Notes.List(model.NodesPrefix)
 	}
 	workloads = append(workloads, unexplainedIn(notes, q, explained)...)
 	// Mounts of one name may be on several nodes, and a watch needs a fixed order.

@@ -91,14 +91,7 @@ func (s *Set) addObject(v value, t translator) error {
 		s.sources = map[api.Ref][]*source{}
 	}
 	s.sources[v.ref] = append(s.sources[v.ref], v.source)
-	all := &s.Objects
-	all.Drivers = append(all.Drivers, one.Drivers...)
-	all.Classes = append(all.Classes, one.Classes...)
-	all.Secrets = append(all.Secrets, one.Secrets...)
-	all.ConfigMaps = append(all.ConfigMaps, one.ConfigMaps...)
-	all.Volumes = append(all.Volumes, one.Volumes...)
-	all.Claims = append(all.Claims, one.Claims...)
-	all.Workloads = append(all.Workloads, one.Workloads...)
+	s.Objects.Add(one)
 	return nil
 }
 

@@ -218,14 +218,16 @@ func (s *storm) checkRecords(workload string) {
 	s.wantOneWriter(workload)
 	kept := map[string]bool{}
 	for n, record := range s.records(workload) {
-		if kept[record] = true; !strings.HasPrefix(record, strconv.Itoa(n)+" ") {
+		kept[record] = true
+		if !strings.HasPrefix(record, strconv.Itoa(n)+" ") {
 			s.t.Fatalf("workload %s: record %d is %q", workload, n, record)
 		}
 	}
 	acknowledged := 0
 	for _, writer := range s.writers[workload] {
 		for record := range strings.Lines(writer.Result().Stdout) {
-			if acknowledged++; !kept[record] {
+			acknowledged++
+			if !kept[record] {
 				s.t.Fatalf("workload %s: record %q was acknowledged, and is lost", workload, record)
 			}
 		}

@@ -89,7 +89,8 @@ func (m *machine) forking(start func()) {
 			return
 		}
 		defer namespace.Close()
-		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWPID); err == nil {
+		err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWPID)
+		if err == nil {
 			start()
 		}
 	}()

@@ -79,7 +79,7 @@ func TestUpgradeWaitsForANodeThatWasPutBackAndForOneThatIsSilent(t *testing.T) {
 	b.upgrade()
 	s.wantFormat(1)
 	a.ok("node", "fence", "c")
-	sandbox.Eventually(t, func() error { return wantPart(s.value(clusterKey), `"format":2`) })
+	s.awaitFormat2()
 	c.launch()
 	c.server.Await(tooOld)
 }

@@ -27,6 +27,8 @@ type site struct {
 	t    *testing.T
 	dir  string
 	etcd *etcdtest.Cluster
+	// capacity, if set, is the size of every volume that the storage system makes.
+	capacity int64
 }
 
 func newCluster(t *testing.T) *site {
@@ -128,7 +130,7 @@ func (s *site) host(name string) *harness.Host {
 // node returns one that is not serving.
 func (s *site) node(name string) *node {
 	n := &node{Host: s.host(name), site: s, name: name}
-	n.driver = n.Driver(testdriver.Config{Backend: filepath.Join(s.dir, "backend"), NodeID: name})
+	n.driver = n.Driver(testdriver.Config{Backend: filepath.Join(s.dir, "backend"), NodeID: name, Capacity: s.capacity})
 	return n
 }
 

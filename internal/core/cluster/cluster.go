@@ -69,7 +69,7 @@ func Resume(ctx context.Context, s store.Store, name string) error {
 	})
 }
 
-// Fence takes somebody's word that a node is off, which voids its holds.
+// Fence records that a node is off, and who said so. That voids its holds.
 func Fence(ctx context.Context, s store.Store, name, by string, now time.Time) error {
 	return updateMember(ctx, s, name, func(node *model.Node) error {
 		*node = node.Fenced(by, now)

@@ -21,7 +21,7 @@ func Identify(ctx context.Context, s store.Store) (*model.Cluster, error) {
 	return Decode(entry)
 }
 
-// Decode is Identify for the entry of state.ClusterKey.
+// Decode is Identify for the entry of model.ClusterKey.
 func Decode(entry store.Entry) (*model.Cluster, error) {
 	cluster, err := store.Decode[model.Cluster](entry)
 	if cluster != nil && cluster.Format > model.Format {

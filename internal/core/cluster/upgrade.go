@@ -15,8 +15,8 @@ import (
 
 // A cluster is upgraded one node at a time. Each node announces the latest format
 // that it knows, and the controller raises the store's format once all know it.
-// A feature that an older belay could harm is used only from its format on, and
-// until then Awaited says what it waits for.
+// A model.Feature is used only from its format on, and until then Awaited says
+// what it waits for.
 
 // Announce records what a node's belay knows. With again it does so even if that
 // is unchanged, which shows that the process now present is the one that says it.
@@ -109,18 +109,45 @@ func Awaited(versions []Version, format int) string {
 	return strings.Join(steps, "; ")
 }
 
-// Raise brings a store to this belay's format, and makes the other writes with
-// that. An older belay refuses the store from then on.
+// Raise brings a store to this belay's format, or finishes a rise that was
+// interrupted. An older belay refuses the store from then on. If the format
+// changes, the other writes are made in the same commit.
 func Raise(ctx context.Context, s store.Store, with map[string][]byte) error {
 	cluster, revision, err := store.Read[model.Cluster](ctx, s, model.ClusterKey)
-	if err != nil || cluster == nil || cluster.Format >= model.Format {
+	if err != nil || cluster == nil {
 		return err
 	}
-	cluster.Format = model.Format
-	txn := store.Txn{If: map[string]model.Revision{model.ClusterKey: revision}, Put: map[string][]byte{model.ClusterKey: model.Encode(cluster)}}
-	maps.Copy(txn.Put, with)
-	if _, err := s.Commit(ctx, txn); err != nil {
-		return fmt.Errorf("raise the store to format %d: %w", model.Format, err)
+	if cluster.Format < model.Format {
+		cluster.Format, cluster.Relisting = model.Format, true
+		txn := store.Txn{If: map[string]model.Revision{model.ClusterKey: revision}, Put: map[string][]byte{model.ClusterKey: model.Encode(cluster)}}
+		maps.Copy(txn.Put, with)
+		if _, err := s.Commit(ctx, txn); err != nil {
+			return fmt.Errorf("raise the store to format %d: %w", model.Format, err)
+		}
+	}
+	if !cluster.Relisting {
+		return nil
+	}
+	if err := relistAll(ctx, s); err != nil {
+		return err
+	}
+	return updateCluster(ctx, s, func(cluster *model.Cluster) { cluster.Relisting = false })
+}
+
+// relistAll has each node compare its data with the store again, since some
+// volumes were not listed while an older belay could misread them.
+func relistAll(ctx context.Context, s store.Store) error {
+	entries, _, err := s.List(ctx, model.NodesPrefix)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if model.Parse(entry.Key).Kind != api.KindNode {
+			continue
+		}
+		if err := edit(ctx, s, entry.Key, func(node *model.Node) { node.Unlisted++ }); err != nil {
+			return err
+		}
 	}
 	return nil
 }

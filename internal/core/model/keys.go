@@ -8,13 +8,11 @@ package model
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/belay-storage/belay/api"
 )
-
-// Format is the version of the keys and values that this package describes.
-const Format = 2
 
 // ClusterKey holds the Cluster.
 const ClusterKey = "cluster"
@@ -93,22 +91,27 @@ func Parse(key string) Address {
 }
 
 // Declared lists the kinds of object that users apply.
-var Declared = []api.Kind{
-	api.KindDriver, api.KindClass, api.KindSecret, api.KindConfigMap,
-	api.KindVolume, api.KindClaim, api.KindWorkload,
-}
+var Declared = slices.DeleteFunc(api.Kinds(), func(kind api.Kind) bool { return !kind.Declared() })
+
+// declaredByPlural finds a kind by the first part of its keys.
+var declaredByPlural = func() map[string]api.Kind {
+	kinds := map[string]api.Kind{}
+	for _, kind := range Declared {
+		kinds[kind.Plural()] = kind
+	}
+	return kinds
+}()
 
 func parseDeclared(parts []string) api.Ref {
-	for _, kind := range Declared {
-		switch {
-		case parts[0] != kind.Plural():
-		case kind.Namespaced() && len(parts) == 3:
-			return api.Ref{Kind: kind, Namespace: parts[1], Name: parts[2]}
-		case !kind.Namespaced() && len(parts) == 2:
-			return api.Ref{Kind: kind, Name: parts[1]}
-		}
+	kind, known := declaredByPlural[parts[0]]
+	switch {
+	case known && len(parts) == 3 && kind.Namespaced():
+		return api.Ref{Kind: kind, Namespace: parts[1], Name: parts[2]}
+	case known && len(parts) == 2 && !kind.Namespaced():
+		return api.Ref{Kind: kind, Name: parts[1]}
+	default:
+		return api.Ref{}
 	}
-	return api.Ref{}
 }
 
 // CompareRefs orders references by kind, namespace and name.

@@ -10,9 +10,6 @@ const (
 	PlainSecretsKey = ClusterKey + "/plain-secrets"
 )
 
-// FormatSealed is the first format in which a cluster's secrets are sealed.
-const FormatSealed = 2
-
 // MemberKey holds a node's Member.
 func MemberKey(node string) string { return MembersPrefix + node }
 
@@ -33,7 +30,7 @@ type PublicKey struct {
 	Sealing []byte `json:"sealing"`
 }
 
-// PlainSecrets exists from when a store rises to FormatSealed until the secrets
+// PlainSecrets exists from when a store allows SealedSecrets until the secrets
 // that it held before are sealed, and gone from etcd's history.
 type PlainSecrets struct {
 	// InHistory is set once only the history is left, if belay may not compact it.

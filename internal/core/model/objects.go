@@ -23,6 +23,8 @@ type Cluster struct {
 	Paused bool   `json:"paused,omitempty"`
 	// Importer is the root that is still copying its own store into this one.
 	Importer string `json:"importer,omitempty"`
+	// Relisting is set from when the format rises until every node has the mark Unlisted.
+	Relisting bool `json:"relisting,omitempty"`
 }
 
 // Node is a node's standing in the cluster.

@@ -131,7 +131,8 @@ func (c comparison) lost(listing Listing, inUse []model.Source) map[string]model
 	}
 	lost := map[string]model.Volume{}
 	for key, volume := range found {
-		if !c.keys[key] && !c.names[volume.Name] {
+		mayList := !volume.Unrecorded || c.cluster.Allows(model.UnrecordedVolumes)
+		if mayList && !c.keys[key] && !c.names[volume.Name] {
 			lost[volume.Name] = volume
 		}
 	}

@@ -114,7 +114,8 @@ func TestWatcherThatNeverReadsIsDroppedAndDelaysNobody(t *testing.T) {
 		fmt.Fprint(deaf, "GET /v1/claims?watch=true HTTP/1.1\r\nHost: belay\r\n\r\n")
 		want := func(claims, streams int32) {
 			t.Helper()
-			if synctest.Wait(); seen.Load() != claims || s.streams.Load() != streams {
+			synctest.Wait()
+			if seen.Load() != claims || s.streams.Load() != streams {
 				t.Fatalf("%d claims seen and %d watches, want %d and %d", seen.Load(), s.streams.Load(), claims, streams)
 			}
 		}

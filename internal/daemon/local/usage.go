@@ -51,7 +51,8 @@ func (m *Machine) Measure(ctx context.Context, volumes []*model.Volume) []api.Us
 			defer turn.Stop()
 			defer leave()
 			var err error
-			if usages[i], err = m.measure(ctx, volume, walksEnd); err != nil {
+			usages[i], err = m.measure(ctx, volume, walksEnd)
+			if err != nil {
 				usages[i] = api.Usage{State: api.UsageUnknown, Reason: err.Error()}
 			}
 		})

@@ -38,13 +38,15 @@ func (s *Source) parse(f file) *declaration {
 		return d
 	}
 	set, err := manifest.Parse(d.path, f.Data, "")
-	if d.err = err; err != nil {
+	d.err = err
+	if err != nil {
 		return d
 	}
 	d.set = set
 	for i := range set.Objects.Workloads {
 		workload := &set.Objects.Workloads[i]
-		if workload.Spec.Node = cmp.Or(workload.Spec.Node, s.config.Node); workload.Spec.Node != s.config.Node {
+		workload.Spec.Node = cmp.Or(workload.Spec.Node, s.config.Node)
+		if workload.Spec.Node != s.config.Node {
 			d.err = set.Locate(&api.Error{
 				Code: api.CodeInvalid, Ref: workload.Ref(api.KindWorkload), Field: "spec.nodeName",
 				Message: "a watched file's workloads are on its own node, " + s.config.Node + "; leave it out, or use `belay apply`",
@@ -63,30 +65,6 @@ func uid(workload api.Workload) string {
 	return h[:8] + "-" + h[8:12] + "-8" + h[13:16] + "-8" + h[17:20] + "-" + h[20:32]
 }
 
-// pick returns the objects for which keep is true.
-func pick(o api.Objects, keep func(api.Ref) bool) (picked api.Objects) {
-	add(&picked, o, keep)
-	return picked
-}
-
-func add(to *api.Objects, from api.Objects, keep func(api.Ref) bool) {
-	addKind(&to.Drivers, from.Drivers, api.KindDriver, keep)
-	addKind(&to.Classes, from.Classes, api.KindClass, keep)
-	addKind(&to.Secrets, from.Secrets, api.KindSecret, keep)
-	addKind(&to.ConfigMaps, from.ConfigMaps, api.KindConfigMap, keep)
-	addKind(&to.Volumes, from.Volumes, api.KindVolume, keep)
-	addKind(&to.Claims, from.Claims, api.KindClaim, keep)
-	addKind(&to.Workloads, from.Workloads, api.KindWorkload, keep)
-}
-
-func addKind[T interface{ Ref(api.Kind) api.Ref }](to *[]T, from []T, kind api.Kind, keep func(api.Ref) bool) {
-	for _, object := range from {
-		if keep(object.Ref(kind)) {
-			*to = append(*to, object)
-		}
-	}
-}
-
 // assign gives each declared object to one file: the one that has it, if that
 // may still declare it, and otherwise the first.
 func (p *pass) assign() {
@@ -101,8 +79,8 @@ func (p *pass) assign() {
 	var all api.Objects
 	for _, d := range p.files {
 		if d.err == nil {
-			d.objects = pick(d.set.Objects, func(ref api.Ref) bool { return p.isFor(d, ref) })
-			add(&all, d.objects, func(api.Ref) bool { return true })
+			d.objects = d.set.Objects.Pick(func(ref api.Ref) bool { return p.isFor(d, ref) })
+			all.Add(d.objects)
 		}
 	}
 	if p.config.Filter != nil {
@@ -123,7 +101,7 @@ func (p *pass) isFor(d *declaration, ref api.Ref) bool {
 		winner = rivals[slices.IndexFunc(rivals, func(rival *declaration) bool { return rival.err == nil })]
 	}
 	only := func(other api.Ref) bool { return other == ref }
-	if winner != d && !reflect.DeepEqual(pick(winner.set.Objects, only), pick(d.set.Objects, only)) {
+	if winner != d && !reflect.DeepEqual(winner.set.Objects.Pick(only), d.set.Objects.Pick(only)) {
 		p.problem("%s: %s is declared differently in %s, which is followed; remove or rename one", d.path, ref, winner.path)
 	}
 	return winner == d

@@ -74,8 +74,8 @@ type Source struct {
 	// known is the state file's content, even if it could not be written.
 	known memory
 	saved bool
-	// doubts has the workloads that will be released if nothing changes.
-	doubts map[api.Ref]doubt
+	// pendingChanges has the workloads that will be released if nothing changes.
+	pendingChanges map[api.Ref]pendingChange
 
 	mu       sync.Mutex
 	warnings []string
@@ -160,7 +160,8 @@ func (s *Source) Run(ctx context.Context) {
 			if _, already := awaited.LoadOrStore(workload, true); !already {
 				waits.Go(func() {
 					err := s.config.Target.WaitGone(ctx, []api.Ref{workload}, nil)
-					if awaited.Delete(workload); err == nil {
+					awaited.Delete(workload)
+					if err == nil {
 						poke()
 					}
 				})

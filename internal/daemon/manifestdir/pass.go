@@ -17,8 +17,9 @@ import (
 	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
-// doubt is a workload that the directory has not declared as it is stored.
-type doubt struct {
+// pendingChange is an object that the directory no longer declares as it is stored.
+// It is acted on once that has lasted for the grace period.
+type pendingChange struct {
 	// instead is the UID of the spec that it has declared, if any.
 	instead string
 	since   time.Time
@@ -30,7 +31,7 @@ type pass struct {
 	outcome
 	// began is no later than the snapshot.
 	began   time.Time
-	earlier map[api.Ref]doubt
+	earlier map[api.Ref]pendingChange
 
 	files []*declaration
 	// byOwner also finds a file that cannot be read by its name before a rename.
@@ -49,11 +50,11 @@ func (p *pass) problem(format string, args ...any) {
 
 func (s *Source) pass(ctx context.Context, seen snapshot, began time.Time) outcome {
 	p := &pass{
-		Source: s, began: began, earlier: s.doubts,
+		Source: s, began: began, earlier: s.pendingChanges,
 		byOwner: map[string]*declaration{}, declared: map[api.Ref][]*declaration{}, included: map[api.Ref]bool{},
 		owners: map[api.Ref]string{}, stored: map[api.Ref]api.Workload{},
 	}
-	s.doubts = map[api.Ref]doubt{} // a doubt lasts only while every pass renews it
+	s.pendingChanges = map[api.Ref]pendingChange{} // each pass must find the change again
 	const kept = "what it last declared is kept"
 	dir := s.config.Dir
 	if err := s.recall(); err != nil {
@@ -177,7 +178,7 @@ func (p *pass) rehearse(ctx context.Context) error {
 				skipped[ref] = old.Manifest == d.owner
 			}
 		}
-		d.objects = pick(d.objects, func(ref api.Ref) bool { return p.included[ref] && !skipped[ref] })
+		d.objects = d.objects.Pick(func(ref api.Ref) bool { return p.included[ref] && !skipped[ref] })
 		changes, err := p.write(ctx, d, d.objects, true)
 		if err != nil {
 			return err
@@ -193,7 +194,7 @@ func (p *pass) rehearse(ctx context.Context) error {
 			ref := workload.Ref(api.KindWorkload)
 			skipped[ref] = !p.outlasts(ref, uid(workload))
 		}
-		d.objects = pick(d.objects, func(ref api.Ref) bool { return !skipped[ref] })
+		d.objects = d.objects.Pick(func(ref api.Ref) bool { return !skipped[ref] })
 		p.replaced = append(p.replaced, leaving...)
 	}
 	return nil
@@ -204,7 +205,7 @@ func (p *pass) rehearse(ctx context.Context) error {
 func (p *pass) apply(ctx context.Context) error {
 	for _, users := range []bool{false, true} {
 		for _, d := range p.files {
-			part := pick(d.objects, func(ref api.Ref) bool { return users == (ref.Kind == api.KindClaim || ref.Kind == api.KindWorkload) })
+			part := d.objects.Pick(func(ref api.Ref) bool { return users == (ref.Kind == api.KindClaim || ref.Kind == api.KindWorkload) })
 			changes, err := p.write(ctx, d, part, false)
 			if err != nil {
 				return err
@@ -217,7 +218,7 @@ func (p *pass) apply(ctx context.Context) error {
 	return nil
 }
 
-// write lays a refusal at the file's door, and returns only the store's errors.
+// write records a refusal as the file's error, and returns only the store's errors.
 func (p *pass) write(ctx context.Context, d *declaration, objects api.Objects, dryRun bool) ([]api.Change, error) {
 	if d.err != nil || len(objects.Refs()) == 0 {
 		return nil, nil
@@ -266,9 +267,9 @@ func (p *pass) letGo(ctx context.Context, isNew bool) error {
 func (p *pass) outlasts(ref api.Ref, instead string) bool {
 	d, ok := p.earlier[ref]
 	if !ok || d.instead != instead {
-		d = doubt{instead, time.Now()}
+		d = pendingChange{instead, time.Now()}
 	}
-	p.doubts[ref] = d
+	p.pendingChanges[ref] = d
 	due := d.since.Add(p.grace)
 	if p.began.Before(due) && (p.due.IsZero() || due.Before(p.due)) {
 		p.due = due

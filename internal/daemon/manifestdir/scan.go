@@ -59,7 +59,8 @@ func scan(dir string) snapshot {
 	defer opened.Close()
 	fd := int(opened.Fd())
 	var seen snapshot
-	if seen.Filesystem, err = identify(fd); err != nil {
+	seen.Filesystem, err = identify(fd)
+	if err != nil {
 		return snapshot{Problem: cause(err)}
 	}
 	names, err := opened.Readdirnames(0)
@@ -121,7 +122,8 @@ func identify(fd int) (filesystem, error) {
 	found := filesystem{Type: m.Type, Bound: !strings.HasSuffix(m.Path, strings.TrimSuffix(m.Root, "/"))}
 	switch m.Type {
 	case "tmpfs", "ramfs":
-		if found.Boot, err = root.BootID(); err != nil {
+		found.Boot, err = root.BootID()
+		if err != nil {
 			return found, err
 		}
 		fallthrough

@@ -92,7 +92,7 @@ func (m *Member) UpgradeWarnings() []string {
 	if step == "" {
 		step = "the controller is next, so run belay serve on any node"
 	}
-	return []string{"secrets are not sealed in etcd until the cluster's upgrade is complete: " + step}
+	return []string{"secrets are not sealed in etcd, and new features wait, until the cluster's upgrade is complete: " + step}
 }
 
 // upgrader is the controller's part in an upgrade, for one term.
@@ -149,14 +149,12 @@ func (u *upgrader) step(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if found.Format < model.Format {
-		if cluster.Awaited(versions, model.Format) != "" {
-			return nil
-		}
-		if err := cluster.Raise(ctx, u.store, map[string][]byte{model.PlainSecretsKey: model.Encode(model.PlainSecrets{})}); err != nil {
-			return err
-		}
-		u.Log.Info("every node is upgraded; an older belay can no longer use the store", "format", model.Format)
+	if found.Format < model.Format && cluster.Awaited(versions, model.Format) != "" {
+		return nil
+	}
+	if found.Format < model.Format || found.Relisting {
+		// That changes every node, so there will be another step.
+		return u.raise(ctx, found)
 	}
 	for _, version := range versions {
 		if err := u.keepOut(ctx, version); err != nil {
@@ -166,8 +164,20 @@ func (u *upgrader) step(ctx context.Context) error {
 	return u.sealPlainSecrets(ctx, u.store)
 }
 
-// keepOut deals with a node that has no place in the store. A belay of format 1
-// checks the format only as it enters, so one that came in as it rose is made to again.
+func (u *upgrader) raise(ctx context.Context, from *model.Cluster) error {
+	with := map[string][]byte{}
+	if !from.Allows(model.SealedSecrets) {
+		with[model.PlainSecretsKey] = model.Encode(model.PlainSecrets{})
+	}
+	if err := cluster.Raise(ctx, u.store, with); err != nil {
+		return err
+	}
+	u.Log.Info("every node is upgraded; an older belay can no longer use the store", "format", model.Format)
+	return nil
+}
+
+// keepOut deals with a node that is forgotten or too old. A belay of format 1 checks
+// the format only when it connects, so one that is connected is made to connect again.
 func (u *upgrader) keepOut(ctx context.Context, version cluster.Version) error {
 	switch {
 	case version.Forgotten():

@@ -52,7 +52,8 @@ func (p *progress) note(key string, note model.Note, now time.Time) {
 			}
 		}
 	}
-	if p.byKey[key] = places; len(places) == 0 {
+	p.byKey[key] = places
+	if len(places) == 0 {
 		delete(p.byKey, key)
 	}
 }

@@ -22,7 +22,8 @@ func TestAgeRunsFromWhenAVolumeWasLastAtRest(t *testing.T) {
 			t.Errorf("at %s: %v, want %d minutes", turn.step, oldest, turn.minutes)
 		}
 	}
-	if p.note(key, model.Note{}, now); len(p.byKey) != 0 {
+	p.note(key, model.Note{}, now)
+	if len(p.byKey) != 0 {
 		t.Errorf("a workload that has gone leaves %v", p.byKey)
 	}
 }

@@ -2,6 +2,7 @@ package validate
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"unicode"
@@ -46,6 +47,17 @@ var (
 	claimName = newSyntax(`[A-Za-z0-9][-\w.]*`, 253, "letters, digits, '-', '_' and '.', starting with a letter or digit")
 )
 
+// nameRules has the kinds whose names are not DNS subdomains.
+var nameRules = map[api.Kind]syntax{api.KindClaim: claimName, api.KindWorkload: claimName, api.KindDriver: driverName}
+
+func kindNames() string {
+	var names []string
+	for _, kind := range api.Kinds() {
+		names = append(names, string(kind))
+	}
+	return strings.Join(names, ", ")
+}
+
 // Ref checks that a reference is safe to use as a store key. One of a
 // namespaced kind must have its namespace.
 func Ref(ref api.Ref) error {
@@ -74,19 +86,17 @@ func (c *checker) identity(ref api.Ref) {
 		c.ref = ref
 	}
 	const field = "metadata.name"
-	switch ref.Kind {
-	case api.KindClaim, api.KindWorkload:
-		c.name(field, ref.Name, claimName)
-	case api.KindVolume, api.KindClass, api.KindSecret, api.KindConfigMap, api.KindNode:
-		c.name(field, ref.Name, subdomain)
-	case api.KindDriver:
-		c.name(field, ref.Name, driverName)
-	case api.KindAttachment:
+	switch rule, special := nameRules[ref.Kind]; {
+	case special:
+		c.name(field, ref.Name, rule)
+	case ref.Kind == api.KindAttachment:
 		if volume, node, _ := strings.Cut(ref.Name, "@"); !layout.IsHash(volume) || !subdomain.allows(node) {
 			c.fail(field, "%.64q is not of the form VOLUME-ID@NODE; `belay get attachments` lists the names", ref.Name)
 		}
+	case slices.Contains(api.Kinds(), ref.Kind):
+		c.name(field, ref.Name, subdomain)
 	default:
-		c.fail("kind", "%.64q is not a kind of object; use workload, claim, volume, class, driver, secret, configmap, attachment or node", ref.Kind)
+		c.fail("kind", "%.64q is not a kind of object; use one of %s", ref.Kind, kindNames())
 	}
 	if ref.Kind.Namespaced() || ref.Namespace != "" {
 		c.name("metadata.namespace", ref.Namespace, dnsLabel)

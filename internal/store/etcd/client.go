@@ -91,7 +91,8 @@ func Open(config Config) (*Client, error) {
 	}
 	var security *tls.Config
 	if secure {
-		if security, err = config.tls(); err != nil {
+		security, err = config.tls()
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -33,7 +33,7 @@ func (p *Presence) Campaign(ctx context.Context) (*Leadership, error) {
 	ctx, stop := within(ctx, p.ctx)
 	defer stop(nil)
 	var won model.Revision
-	var doubt error
+	var unanswered error
 	p.client.keys("").followKey(ctx, leaderKey, func(leader store.Entry) {
 		// This node's name there is a bid whose answer was lost, or an earlier process's.
 		if leader.Value != nil && string(leader.Value) != p.node {
@@ -52,13 +52,13 @@ func (p *Presence) Campaign(ctx context.Context) (*Leadership, error) {
 				return
 			}
 			if !errors.Is(err, store.ErrRefused) {
-				doubt = err
+				unanswered = err
 			}
 		}
 	})
 	if won == 0 {
-		if doubt != nil {
-			p.abandon(doubt)
+		if unanswered != nil {
+			p.abandon(unanswered)
 		}
 		return nil, context.Cause(ctx)
 	}

@@ -83,7 +83,8 @@ func TestDeadLeaderIsSucceededAndSeenToGo(t *testing.T) {
 	if leader, err := c.Leader(t.Context()); leader != "b" {
 		t.Fatal(leader, err)
 	}
-	if got += ", " + <-reports; got != "a true, b true, a false" {
+	got += ", " + <-reports
+	if got != "a true, b true, a false" {
 		t.Fatal(got)
 	}
 }
@@ -204,7 +205,8 @@ func TestCallOfAnEndedTermIsNotActedOn(t *testing.T) {
 	go func() { failed <- l.Remote("b", "dir").Delete(t.Context(), driver.DeleteRequest{Handle: "v"}) }()
 	var request store.Entry
 	sandbox.Eventually(t, func() (err error) {
-		if request, err = calls.Get(t.Context(), "dir/v"); len(request.Value) == 0 {
+		request, err = calls.Get(t.Context(), "dir/v")
+		if len(request.Value) == 0 {
 			return errors.Join(err, errors.New("no request yet"))
 		}
 		return nil

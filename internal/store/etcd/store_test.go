@@ -159,7 +159,8 @@ func TestWatchThatFallsBehindCompactionGetsAReset(t *testing.T) {
 	var last model.Revision
 	var got store.Batch
 	err := c.Store().Watch(ctx, store.Watch{}, func(batch store.Batch) {
-		if got = batch; last == 0 {
+		got = batch
+		if last == 0 {
 			commit(t, c.Store(), fill(0, 20, 50<<10))
 			for range 1500 { // more than gRPC and etcd hold for a watcher
 				last = commit(t, c.Store(), fill(0, 1, 16<<10))

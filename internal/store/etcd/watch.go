@@ -118,7 +118,8 @@ func (c *Client) openStream(ctx context.Context, keys span) (*stream, error) {
 	limit := time.AfterFunc(callTimeout, cancel)
 	defer limit.Stop()
 	var err error
-	if s.rpc, err = c.watches.Watch(streaming); err != nil {
+	s.rpc, err = c.watches.Watch(streaming)
+	if err != nil {
 		return nil, s.broken(ctx, err, !limit.Stop())
 	}
 	s.create(keys)

@@ -93,7 +93,7 @@ func (s sealing) seal(ctx context.Context, txn store.Txn) (store.Txn, error) {
 	if err != nil {
 		return txn, err
 	}
-	if cluster == nil || cluster.Format < model.FormatSealed {
+	if cluster == nil || !cluster.Allows(model.SealedSecrets) {
 		// Until the format rises, secrets are stored unsealed for older nodes to read. The
 		// condition keeps one from being stored so after it has risen.
 		conditions := map[string]model.Revision{model.ClusterKey: revision}
@@ -118,7 +118,7 @@ func (s sealing) seal(ctx context.Context, txn store.Txn) (store.Txn, error) {
 	return txn, nil
 }
 
-// SealAll seals the secrets that a store held before it rose to FormatSealed.
+// SealAll seals the secrets that a store held before it allowed model.SealedSecrets.
 func (k *Keyring) SealAll(ctx context.Context, s store.Store) error {
 	entries, _, err := s.List(ctx, secretsPrefix)
 	if err != nil {

@@ -45,7 +45,7 @@ func (p *planner) bind(claim *model.Claim) string {
 	case class == nil:
 		return fmt.Sprintf("class %s does not exist, and no available volume of that class fits; apply either", name)
 	}
-	volume, reason := p.newVolume(model.VolumeName(p.config.Cluster, claim.Meta), claim, class, node)
+	volume, reason := p.newVolume(p.cluster().VolumeNameFor(p.config.Cluster, claim.Meta), claim, class, node)
 	switch {
 	case volume == nil:
 	case p.volumes.has(volumeKey(volume.Name)):

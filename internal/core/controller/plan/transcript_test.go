@@ -28,6 +28,7 @@ func (n names) learn(entry Entry) {
 		if claim, _ := model.Decode[model.Claim](entry.Key, entry.Value); claim != nil {
 			name, short := model.VolumeName(clusterName, claim.Meta), "pvc-"+claim.Name+"-"+claim.UID
 			n[name], n[layout.VolumeID("csi", name)] = short, short
+			n[model.Format1VolumeName(clusterName, claim.Ref(api.KindClaim))] = "format1-" + claim.Name
 		}
 	case api.KindVolume:
 		if volume, _ := model.Decode[model.Volume](entry.Key, entry.Value); volume != nil && !model.Provisioned(volume.Name) {

@@ -11,9 +11,9 @@ import (
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
-// view reads the store and the notes for one request. With an interest, it
+// reader reads the store and the notes for one request. With an interest, it
 // follows all that it reads.
-type view struct {
+type reader struct {
 	*Service
 	ctx      context.Context
 	interest *interest
@@ -21,39 +21,39 @@ type view struct {
 	present func() (map[string]bool, error)
 }
 
-func (s *Service) view(ctx context.Context) view {
-	return view{Service: s, ctx: ctx, present: sync.OnceValues(func() (map[string]bool, error) { return s.config.Cluster.Present(ctx) })}
+func (s *Service) reader(ctx context.Context) reader {
+	return reader{Service: s, ctx: ctx, present: sync.OnceValues(func() (map[string]bool, error) { return s.config.Cluster.Present(ctx) })}
 }
 
 // following starts an interest afresh.
-func (s *Service) following(ctx context.Context, in *interest) view {
+func (s *Service) following(ctx context.Context, in *interest) reader {
 	s.hub.forget(in)
-	v := s.view(ctx)
-	v.interest = in
-	return v
+	r := s.reader(ctx)
+	r.interest = in
+	return r
 }
 
-func (v view) follow(key string) {
-	if v.interest != nil {
-		v.hub.follow(v.interest, key)
+func (r reader) follow(key string) {
+	if r.interest != nil {
+		r.hub.follow(r.interest, key)
 	}
 }
 
-func (v view) get(key string) (store.Entry, error) {
-	v.follow(key)
-	entry, err := v.config.Store.Get(v.ctx, key)
-	return entry, classify(v.ctx, err, api.CodeUnavailable, "the store cannot be read")
+func (r reader) get(key string) (store.Entry, error) {
+	r.follow(key)
+	entry, err := r.config.Store.Get(r.ctx, key)
+	return entry, classify(r.ctx, err, api.CodeUnavailable, "the store cannot be read")
 }
 
-func (v view) list(prefix string) ([]store.Entry, error) {
-	v.follow(prefix)
-	entries, _, err := v.config.Store.List(v.ctx, prefix)
-	return entries, classify(v.ctx, err, api.CodeUnavailable, "the store cannot be read")
+func (r reader) list(prefix string) ([]store.Entry, error) {
+	r.follow(prefix)
+	entries, _, err := r.config.Store.List(r.ctx, prefix)
+	return entries, classify(r.ctx, err, api.CodeUnavailable, "the store cannot be read")
 }
 
-func (v view) note(key string) (model.Note, bool) {
-	v.follow(key)
-	return v.config.Notes.Get(key)
+func (r reader) note(key string) (model.Note, bool) {
+	r.follow(key)
+	return r.config.Notes.Get(key)
 }
 
 // stored is a decoded entry. Its object is zero if the key is absent.
@@ -74,16 +74,16 @@ func decode[T any](entry store.Entry) (stored[T], error) {
 	return found, nil
 }
 
-func load[T any](v view, key string) (stored[T], error) {
-	entry, err := v.get(key)
+func load[T any](r reader, key string) (stored[T], error) {
+	entry, err := r.get(key)
 	if err != nil {
 		return stored[T]{}, err
 	}
 	return decode[T](entry)
 }
 
-func loadAll[T any](v view, prefix string) ([]stored[T], error) {
-	entries, err := v.list(prefix)
+func loadAll[T any](r reader, prefix string) ([]stored[T], error) {
+	entries, err := r.list(prefix)
 	all := make([]stored[T], len(entries))
 	for i := 0; i < len(entries) && err == nil; i++ {
 		all[i], err = decode[T](entries[i])
@@ -91,7 +91,7 @@ func loadAll[T any](v view, prefix string) ([]stored[T], error) {
 	return all, err
 }
 
-// keyOf is state.Key, and also knows the kinds that belay alone makes.
+// keyOf is model.Key, and also knows the kinds that belay alone makes.
 func keyOf(ref api.Ref) string {
 	switch ref.Kind {
 	case api.KindNode:

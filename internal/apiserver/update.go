@@ -1,0 +1,202 @@
+package apiserver
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/manifest/validate"
+)
+
+func blame(ref api.Ref, refusal *api.Error) error {
+	if refusal == nil {
+		return nil
+	}
+	refusal.Ref = ref
+	return refusal
+}
+
+func (a *application) driver(next api.Driver) error {
+	driver := api.Driver{Meta: next.Meta, Spec: next.Spec}
+	_, err := upsert(a, api.KindDriver, &driver, &driver.Meta, func() error {
+		driver.Spec = next.Spec
+		return nil
+	})
+	return err
+}
+
+func (a *application) classes(classes []api.Class) error {
+	if err := each(classes, a.class); err != nil {
+		return err
+	}
+	return a.checkOneDefault(classes)
+}
+
+func (a *application) class(next api.Class) error {
+	ref := next.Ref(api.KindClass)
+	class := api.Class{Meta: next.Meta, Spec: next.Spec}
+	_, err := upsert(a, api.KindClass, &class, &class.Meta, func() error {
+		class.Spec.Default, class.Spec.HideNames = next.Spec.Default, next.Spec.HideNames
+		return blame(ref, validate.ClassChange(class.Spec, next.Spec))
+	})
+	return err
+}
+
+func isDefault(class api.Class) bool { return class.Spec.Default }
+
+// checkOneDefault lets one apply move the default from one class to another.
+func (a *application) checkOneDefault(applied []api.Class) error {
+	first := slices.IndexFunc(applied, isDefault)
+	if first < 0 {
+		return nil
+	}
+	classes, err := loadAll[api.Class](a.reader, model.Prefix(api.KindClass, ""))
+	if err != nil {
+		return err
+	}
+	others := slices.Clone(applied[first+1:])
+	for _, class := range classes {
+		a.relyOn(class.Entry)
+		if !slices.ContainsFunc(applied, func(c api.Class) bool { return c.Name == class.object.Name }) {
+			others = append(others, class.object)
+		}
+	}
+	if second := slices.IndexFunc(others, isDefault); second >= 0 {
+		return refuse(api.CodeConflict, applied[first].Ref(api.KindClass),
+			"cannot be the default while class %s is; apply that one without its default annotation", others[second].Name)
+	}
+	return nil
+}
+
+func (a *application) secret(next api.Data) error    { return a.data(api.KindSecret, next) }
+func (a *application) configMap(next api.Data) error { return a.data(api.KindConfigMap, next) }
+
+func (a *application) data(kind api.Kind, next api.Data) error {
+	next.Values = maps.Clone(next.Values)
+	for key, value := range next.Values {
+		if value == nil {
+			next.Values[key] = []byte{} // JSON would tell the two apart
+		}
+	}
+	data := api.Data{Meta: next.Meta, Values: next.Values, Immutable: next.Immutable}
+	_, err := upsert(a, kind, &data, &data.Meta, func() error {
+		refusal := validate.DataChange(data, next)
+		data.Values, data.Immutable = next.Values, next.Immutable
+		return blame(next.Ref(kind), refusal)
+	})
+	return err
+}
+
+func (a *application) volume(next api.Volume) error {
+	volume := model.Volume{Meta: next.Meta, Labels: next.Labels, Spec: next.Spec}
+	_, err := upsert(a, api.KindVolume, &volume, &volume.Meta, func() error {
+		volume.Labels, volume.Spec.Reclaim = next.Labels, next.Spec.Reclaim
+		return blame(next.Ref(api.KindVolume), validate.VolumeChange(volume.Spec, next.Spec))
+	})
+	return err
+}
+
+func (a *application) claim(next api.Claim) error {
+	claim := model.Claim{Meta: next.Meta, Spec: next.Spec, Node: a.config.Node}
+	_, err := upsert(a, api.KindClaim, &claim, &claim.Meta, func() error {
+		if next.Spec.Class != nil && claim.Spec.Class == nil {
+			given, err := a.classGiven(claim)
+			if err != nil {
+				return err
+			}
+			if *next.Spec.Class == given {
+				next.Spec.Class = nil
+			}
+		}
+		next.Spec.Class = cmp.Or(next.Spec.Class, claim.Spec.Class)
+		if claim.Spec.Volume == "" && next.Spec.Volume == claim.Volume {
+			next.Spec.Volume = ""
+		}
+		return blame(next.Ref(api.KindClaim), validate.ClaimChange(claim.Spec, next.Spec))
+	})
+	return err
+}
+
+// classGiven is the class that a claim which named none has, or is about to get.
+func (r reader) classGiven(claim model.Claim) (string, error) {
+	if claim.Volume != "" {
+		volume, err := load[model.Volume](r, model.Key(api.Ref{Kind: api.KindVolume, Name: claim.Volume}))
+		return volume.object.Spec.Class, err
+	}
+	classes, err := loadAll[api.Class](r, model.Prefix(api.KindClass, ""))
+	for _, class := range classes {
+		if isDefault(class.object) {
+			return class.object.Name, err
+		}
+	}
+	return api.ClassDir, err
+}
+
+func (a *application) workload(next api.Workload) error {
+	ref := next.Ref(api.KindWorkload)
+	workload := api.Workload{Meta: next.Meta, Spec: next.Spec}
+	workload.Spec.Node = cmp.Or(next.Spec.Node, a.config.Node)
+	var was string
+	var edited bool
+	action, err := upsert(a, api.KindWorkload, &workload, &workload.Meta, func() error {
+		was = workload.Spec.Node
+		next.Spec.Node = cmp.Or(next.Spec.Node, was)
+		refusal := validate.WorkloadChange(workload.Spec, next.Spec)
+		workload.Spec.Node = next.Spec.Node
+		if uid := a.UIDs[ref]; refusal != nil && uid != "" && uid != workload.UID {
+			workload.Spec, workload.UID, edited = next.Spec, uid, true
+			return a.need(model.EditedWorkloads, ref)
+		}
+		return blame(ref, refusal)
+	})
+	switch node := workload.Spec.Node; {
+	case err != nil:
+	case node == was && node == a.config.Node:
+		a.kept = append(a.kept, ref)
+	case node != was && node != a.config.Node:
+		err = a.checkNode(ref, node)
+	}
+	if err == nil && was != "" && was != workload.Spec.Node {
+		err = a.checkMove(workload)
+	}
+	if err == nil && (action == api.Created || edited) {
+		err = cmp.Or(a.checkSources(workload), a.checkHostPaths(workload))
+	}
+	return err
+}
+
+func (a *application) checkNode(workload api.Ref, name string) error {
+	node, err := load[api.Meta](a.reader, model.NodeKey(name))
+	if err != nil {
+		return err
+	}
+	a.relyOn(node.Entry)
+	if !node.exists() || !node.object.Deleted.IsZero() {
+		refusal := refuse(api.CodeConflict, workload, "there is no node %s; `belay get nodes` lists them, and with none named it is this one, %s", name, a.config.Node)
+		refusal.Field = "spec.nodeName"
+		return refusal
+	}
+	return nil
+}
+
+// checkSources keeps a deletion from being put off for ever by new users.
+func (a *application) checkSources(workload api.Workload) error {
+	for _, volume := range workload.Spec.Volumes {
+		ref, ok := sourceOf(workload.Namespace, volume)
+		if !ok {
+			continue
+		}
+		source, err := load[api.Meta](a.reader, model.Key(ref))
+		if err != nil {
+			return err
+		}
+		a.relyOn(source.Entry)
+		if takenBack := a.Put[source.Key] != nil; !source.object.Deleted.IsZero() && !takenBack {
+			return refuse(api.CodeConflict, workload.Ref(api.KindWorkload),
+				"volume %s: %s is being deleted; apply that again to keep it", volume.Name, ref)
+		}
+	}
+	return nil
+}

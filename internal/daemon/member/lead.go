@@ -14,6 +14,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/controller"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/driver/remote"
 	"github.com/belay-storage/belay/internal/store/etcd"
 )
 
@@ -117,7 +118,7 @@ func (m *Member) campaign(ctx context.Context, presence *etcd.Presence) error {
 // lead runs a controller for one term, and returns what ended that.
 func (m *Member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 	ctx, end := context.WithCancelCause(ctx)
-	config := controller.Config{Store: m.keyring.ForUse(leadership.Store()), Resign: end, Elected: true, Remote: leadership.Remote}
+	config := controller.Config{Store: m.keyring.ForUse(leadership.Store()), Resign: end, Elected: true, Remote: remote.Drivers(leadership.Call)}
 	if m.options.FenceCommand != "" {
 		config.Fencer = controller.Fencer{After: m.options.FenceAfter, PowerOff: m.powerOff}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/records"
 	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/driver/remote"
 	"github.com/belay-storage/belay/internal/store/etcd"
 )
 
@@ -104,7 +105,7 @@ func (m *Member) session() error {
 		m.Loop.Do(func() { m.publisher.Store(presence.Publish(ctx, m.Board, worthPublishing)) })
 		m.Log.Info("in touch with the store", "cluster", m.Identity.Cluster)
 		m.setAccess(nil)
-		work.Go(func() { end(presence.Answer(ctx, m.localDriver)) })
+		work.Go(func() { end(presence.Answer(ctx, remote.Handler(m.Identity.Node, m.localDriver))) })
 		work.Go(func() { end(m.watchCluster(ctx)) })
 		work.Go(func() { end(m.watchOffers(ctx)) })
 		work.Go(func() { end(m.campaign(ctx, presence)) })

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/model"
 )
 
@@ -16,7 +17,7 @@ var (
 	}
 	unfinishedSteps = []api.Step{
 		api.StepProvision, api.StepAttach, api.StepHold, api.StepStage, api.StepPublish,
-		api.StepUnpublish, api.StepUnstage, api.StepRelease, api.StepDetach, stepReclaim, api.StepUnknown,
+		api.StepUnpublish, api.StepUnstage, api.StepRelease, api.StepDetach, driver.StepReclaim, api.StepUnknown,
 	}
 )
 
@@ -69,7 +70,7 @@ func placesOf(kind api.Kind, note model.Note) (places []place) {
 	case waiting && kind == api.KindClaim && note.Reason != model.NoConsumer, waiting && kind == api.KindVolume:
 		return []place{{step: api.StepProvision}}
 	case deleting && kind == api.KindVolume && len(note.UsedBy) == 0:
-		return []place{{step: stepReclaim}}
+		return []place{{step: driver.StepReclaim}}
 	case waiting && kind == api.KindAttachment:
 		return []place{{step: api.StepAttach}}
 	case deleting && kind == api.KindAttachment:

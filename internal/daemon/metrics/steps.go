@@ -9,8 +9,6 @@ import (
 	"github.com/belay-storage/belay/internal/core/node"
 )
 
-const stepReclaim = driver.StepReclaim
-
 var codes = map[driver.Code]string{
 	driver.Failed: "failed", driver.NotFound: "not_found", driver.Rejected: "rejected",
 	driver.Unimplemented: "unimplemented", driver.Busy: "busy", driver.Exhausted: "exhausted",

@@ -4,18 +4,16 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"sync"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
-// job is the serving of one revision of a call's key.
+// job is the work on one request, which is known by its revision.
 type job struct {
 	revision model.Revision
 	cancel   context.CancelFunc
@@ -31,10 +29,13 @@ func finished(_ string, j job) bool {
 	}
 }
 
-// Answer serves the controller's calls to this node, one at a time for each
-// volume, through any trouble with etcd. It returns when ctx or the presence
-// has ended, and the drivers have returned. Lookup gives nil for an unknown name.
-func (p *Presence) Answer(ctx context.Context, lookup func(name string) driver.Driver) error {
+// Handler carries out the request of a Call.
+type Handler func(ctx context.Context, request []byte) Reply
+
+// Answer serves the leader's calls to this node, one at a time for each key, and
+// keeps on through any trouble with etcd. It returns once ctx or the presence has
+// ended, and every handler has returned.
+func (p *Presence) Answer(ctx context.Context, handle Handler) error {
 	ctx, stop := within(ctx, p.ctx)
 	defer stop(nil)
 	var running sync.WaitGroup
@@ -63,57 +64,43 @@ func (p *Presence) Answer(ctx context.Context, lookup func(name string) driver.D
 				if busy {
 					<-earlier.done
 				}
-				p.serve(ctx, calls, entry, lookup)
+				p.serve(ctx, calls, entry, handle)
 			})
 		}
 	})
 	return context.Cause(ctx)
 }
 
-func (p *Presence) serve(ctx context.Context, calls keyspace, entry store.Entry, lookup func(string) driver.Driver) {
-	var request call
-	if err := json.Unmarshal(entry.Value, &request); err != nil {
-		request = call{}
-	}
-	if request.Answer != nil {
+// serve carries out one request, and replaces it with the answer.
+func (p *Presence) serve(ctx context.Context, calls keyspace, entry store.Entry, handle Handler) {
+	if answerIn(entry.Value) != nil || !stillWanted(ctx, calls, entry) {
 		return
 	}
-	// The watch may be far behind, and the call withdrawn or its term over.
-	for {
-		_, err := calls.Commit(ctx, store.Txn{If: map[string]model.Revision{entry.Key: entry.Revision}})
-		if err == nil {
-			break
-		}
-		if errors.Is(err, store.ErrConflict) || !pause(ctx) {
-			return
-		}
-	}
-	created, err := p.perform(ctx, request, lookup)
-	reply := answer{To: entry.Revision, Created: created}
+	reply := handle(ctx, entry.Value)
+	value, err := json.Marshal(answered{Format: answerFormat, Answer: &answer{To: entry.Revision, Reply: reply}})
 	if err != nil {
-		reply.Error = &driver.Error{Code: driver.CodeOf(err), Message: err.Error()}
+		return // the handler gave no JSON, and the caller times out
 	}
-	value, _ := json.Marshal(call{Format: callFormat, Answer: &reply}) // strings and numbers always encode
 	put := putOp(calls.prefix+entry.Key, value, 0)
-	put.GetRequestPut().IgnoreLease = true // it stays under the caller's
+	put.GetRequestPut().IgnoreLease = true // the key stays under the caller's lease
 	txn := &pb.TxnRequest{Compare: []*pb.Compare{unchanged(calls.prefix+entry.Key, entry.Revision)}, Success: []*pb.RequestOp{put}}
-	for again := ctx.Err() == nil; again; again = pause(ctx) {
+	for ctx.Err() == nil {
 		if _, err := p.client.write(ctx, txn); err == nil {
 			return
 		}
+		pause(ctx)
 	}
 }
 
-func (p *Presence) perform(ctx context.Context, request call, lookup func(string) driver.Driver) (model.Created, error) {
-	if request.Format != callFormat || (request.Create == nil) == (request.Delete == nil) {
-		return model.Created{}, fmt.Errorf("node %s cannot read the controller's call: run the same version of belay on both", p.node)
+// stillWanted asks etcd whether a request is still there. The watch that brought it
+// may be far behind, and the call withdrawn or its leader gone.
+func stillWanted(ctx context.Context, calls keyspace, request store.Entry) bool {
+	for ctx.Err() == nil {
+		_, err := calls.Commit(ctx, store.Txn{If: map[string]model.Revision{request.Key: request.Revision}})
+		if err == nil || errors.Is(err, store.ErrConflict) {
+			return err == nil
+		}
+		pause(ctx)
 	}
-	switch local := lookup(request.Driver); {
-	case local == nil:
-		return model.Created{}, fmt.Errorf("node %s has no driver %s", p.node, request.Driver)
-	case request.Create != nil:
-		return local.Create(ctx, *request.Create)
-	default:
-		return model.Created{}, local.Delete(ctx, *request.Delete)
-	}
+	return false
 }

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/status"
 	"github.com/belay-storage/belay/internal/core/store"
@@ -155,66 +154,4 @@ func TestNotesMirrorTheBoardAndGoWithTheirAuthor(t *testing.T) {
 	awaitKeys(t, c.Notes(), 1)
 	must(t, b.Close())
 	awaitKeys(t, c.Notes(), 0)
-}
-
-// gated is a driver whose Delete says that it has begun, and waits to be let go.
-type gated struct {
-	driver.Driver
-	begun chan string
-	gate  chan struct{}
-}
-
-func (gated) Create(_ context.Context, request driver.CreateRequest) (model.Created, error) {
-	if request.Size < 0 {
-		return model.Created{}, &driver.Error{Code: driver.Rejected, Message: "too small"}
-	}
-	return model.Created{Handle: request.Name, Size: request.Size}, nil
-}
-
-func (g gated) Delete(_ context.Context, request driver.DeleteRequest) error {
-	g.begun <- request.Handle
-	<-g.gate
-	return nil
-}
-
-func TestCallsReachTheNodeAndLeaveNothing(t *testing.T) {
-	_, c := start(t, etcdtest.Options{})
-	remote := elect(t, enter(t, c, "a", 0)).Remote("b", "dir")
-	wantError(t, remote.Delete(t.Context(), driver.DeleteRequest{Handle: "v"}), false, "not running")
-	b, local := enter(t, c, "b", 0), gated{begun: make(chan string, 1), gate: make(chan struct{})}
-	defer close(local.gate)
-	go func() { _ = b.Answer(t.Context(), func(string) driver.Driver { return local }) }()
-	stuck := make(chan error)
-	go func() { stuck <- remote.Delete(t.Context(), driver.DeleteRequest{Handle: "stuck"}) }()
-	<-local.begun
-	if created, err := remote.Create(t.Context(), driver.CreateRequest{Name: "v", Size: 7}); err != nil || created.Handle != "v" || created.Size != 7 {
-		t.Fatal(created, err)
-	}
-	if _, err := remote.Create(t.Context(), driver.CreateRequest{Name: "v", Size: -1}); driver.CodeOf(err) != driver.Rejected {
-		t.Fatal(err)
-	}
-	must(t, b.Close())
-	wantError(t, <-stuck, false, "not running")
-	awaitKeys(t, c.keys(callsPrefix), 0)
-}
-
-func TestCallOfAnEndedTermIsNotActedOn(t *testing.T) {
-	_, c := start(t, etcdtest.Options{})
-	l, b, calls := elect(t, enter(t, c, "a", 0)), enter(t, c, "b", 0), c.keys(callsPrefix+"b/")
-	failed := make(chan error)
-	go func() { failed <- l.Remote("b", "dir").Delete(t.Context(), driver.DeleteRequest{Handle: "v"}) }()
-	var request store.Entry
-	sandbox.Eventually(t, func() (err error) {
-		request, err = calls.Get(t.Context(), "dir/v")
-		if len(request.Value) == 0 {
-			return errors.Join(err, errors.New("no request yet"))
-		}
-		return nil
-	})
-	must(t, l.Resign())
-	wantError(t, <-failed, false, "no answer")
-	b.serve(t.Context(), calls, request, func(string) driver.Driver {
-		t.Error("the node acted on the call")
-		return nil
-	})
 }

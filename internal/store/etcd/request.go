@@ -23,7 +23,7 @@ import (
 
 const (
 	callTimeout = 3 * time.Second
-	// partingTimeout bounds the tidying that is done on the way out.
+	// partingTimeout bounds the cleaning up after a caller has given up or stopped.
 	partingTimeout = time.Second
 	retryPause     = 100 * time.Millisecond
 )
@@ -44,7 +44,7 @@ func repeat[In, Out any](ctx context.Context, c *Client, rpc func(context.Contex
 }
 
 // write sends a transaction again only while it is known not to have been
-// applied. An error that leaves no doubt of that wraps store.ErrRefused.
+// applied. If it certainly was not, the error wraps store.ErrRefused.
 func (c *Client) write(ctx context.Context, txn *pb.TxnRequest) (*pb.TxnResponse, error) {
 	bounded, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), callTimeout)
 	defer cancel()
@@ -66,8 +66,8 @@ func (c *Client) write(ctx context.Context, txn *pb.TxnRequest) (*pb.TxnResponse
 		case member.Addr == nil, turnedAway(err):
 			return nil, refused(c.explain(ctx, err))
 		default:
-			// That goes for want of space too: etcd applies the write that
-			// crosses its quota, and then reports the error.
+			// Even a lack of space leaves the outcome unknown: etcd applies the
+			// write that crosses its quota, and then reports the error.
 			if errors.Is(cause, rpctypes.ErrNoSpace) {
 				c.full.Store(true)
 			}
@@ -99,7 +99,8 @@ func turnedAway(err error) bool {
 	}
 }
 
-// tooLarge knows gRPC's own limit too, which a request far over etcd's meets first.
+// tooLarge reports a request that is over etcd's limit, or so far over it that gRPC
+// refused it first.
 func tooLarge(err error) bool {
 	return errors.Is(rpctypes.Error(err), rpctypes.ErrRequestTooLarge) ||
 		status.Code(err) == codes.ResourceExhausted && strings.Contains(err.Error(), "larger than max")
@@ -148,7 +149,7 @@ func pause(ctx context.Context) bool {
 	return ctx.Err() == nil
 }
 
-// within returns a context that ends with either of two, and has that one's cause.
+// within returns a context that ends with either of two, with the same cause.
 func within(ctx, limit context.Context) (context.Context, context.CancelCauseFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(limit, func() { cancel(context.Cause(limit)) })

@@ -28,7 +28,7 @@ func (a *app) nodeCommand() *cobra.Command {
 			Short: "Release all of a node's volumes, and wait for the detaches",
 			Long: `Release all of a node's volumes, and wait for the detaches. NAME defaults to this node.
 
-Its workloads stay declared, and their emptyDirs are deleted. Stop the workloads' processes
+Its workloads stay declared, and keep their emptyDirs. Stop the workloads' processes
 before the drain, and the drivers after it.`,
 			Example: "  belay node drain\n  belay node drain db2 --timeout 10m",
 			Args:    takes(0, 1, "at most one NAME"),

@@ -3,83 +3,15 @@ package member
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"sync"
-	"time"
 
-	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/controller"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/internal/driver/remote"
 	"github.com/belay-storage/belay/internal/store/etcd"
 )
-
-// offersPrefix is above each node's note of the controller services that it has.
-const offersPrefix = "controllers/"
-
-// offer tells the other nodes which drivers' controller services this one has.
-// It runs in the loop.
-func (m *Member) offer() {
-	var note model.Note
-	for _, name := range m.offered() {
-		note.UsedBy = append(note.UsedBy, api.Ref{Kind: api.KindDriver, Name: name})
-	}
-	m.Board.Set(offersPrefix+m.Identity.Node, note, time.Now())
-	m.reconsider()
-}
-
-func (m *Member) offered() []string {
-	var names []string
-	for _, name := range slices.Sorted(maps.Keys(m.Connected)) {
-		_, builtIn := builtin.Lookup(name)
-		if info := m.Connected[name].Info; !builtIn && (info.Provisions || info.Attaches) {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
-// eligible reports whether no other node has all of this one's controller
-// services and more.
-func (m *Member) eligible() bool {
-	own := m.offered()
-	for _, theirs := range m.offers {
-		if len(theirs) > len(own) && !slices.ContainsFunc(own, func(name string) bool { return !slices.Contains(theirs, name) }) {
-			return false
-		}
-	}
-	return m.offers != nil
-}
-
-func (m *Member) reconsider() {
-	if m.stepDown != nil && !m.eligible() {
-		m.stepDown()
-	}
-}
-
-func (m *Member) watchOffers(ctx context.Context) error {
-	defer m.Loop.Do(func() { m.offers = nil })
-	return m.client.Notes().Watch(ctx, store.Watch{Prefix: offersPrefix}, func(batch store.Batch) {
-		m.Loop.Do(func() {
-			if batch.Reset {
-				m.offers = map[string][]string{}
-			}
-			for _, entry := range batch.Entries {
-				delete(m.offers, entry.Key)
-				if note, _ := store.Decode[model.Note](entry); note != nil && entry.Key != offersPrefix+m.Identity.Node {
-					for _, ref := range note.UsedBy {
-						m.offers[entry.Key] = append(m.offers[entry.Key], ref.Name)
-					}
-				}
-			}
-			m.reconsider()
-		})
-	})
-}
 
 // campaign has the node lead whenever it is eligible and elected.
 func (m *Member) campaign(ctx context.Context, presence *etcd.Presence) error {
@@ -100,7 +32,8 @@ func (m *Member) campaign(ctx context.Context, presence *etcd.Presence) error {
 		leadership, err := presence.Campaign(term)
 		if err == nil {
 			m.Log.Info("this node is now the controller")
-			m.Log.Info("this node is no longer the controller", "cause", m.lead(term, leadership))
+			cause := m.lead(term, leadership)
+			m.Log.Info("this node is no longer the controller", "cause", cause)
 			// Resigning is what keeps this term's writes from landing in the next.
 			err = leadership.Resign()
 		} else if term.Err() != nil {
@@ -136,7 +69,7 @@ func (m *Member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 			if controller == nil {
 				controller = m.NewController(config, batch)
 				batch.Entries = nil // a copy of the whole store, which the first plans need not keep in memory
-				// Told later, the controller would plan all that is on silent nodes twice.
+				// If the controller learned this later, it would plan the objects of silent nodes twice.
 				if present, err := m.client.Present(ctx); err == nil {
 					controller.SetPresent(present)
 				}

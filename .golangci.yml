@@ -172,9 +172,9 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      # Only the types of the planners, whose packages are named plan, must be handled in full.
+      # Only the planners' kinds of step, each a plan.Kind, must be handled in full.
       - linters: [exhaustive]
-        text: of (key )?type ([^p]|p[^l])
+        text: of (key )?type ([^p]|p[^l]|plan\.[^K])
       # Tests, benchmarks and examples unmount what they have mounted themselves.
       - linters: [forbidigo]
         text: mount\.UnmountTop

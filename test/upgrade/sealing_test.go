@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/belay-storage/belay/internal/agent/nodekey"
+	"github.com/belay-storage/belay/internal/store/nodekey"
 	"github.com/belay-storage/belay/test/sandbox"
 )
 

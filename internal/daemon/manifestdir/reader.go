@@ -68,7 +68,7 @@ func watchDir(dir string, changed func()) func() {
 				if event.Name == dir || filepath.Dir(event.Name) == dir {
 					changed()
 				}
-			case <-watcher.Errors: //nolint:errcheck // events were lost, which a read makes up for
+			case <-watcher.Errors: // events were lost, which a read makes up for
 				changed()
 			}
 		}

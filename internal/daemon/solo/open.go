@@ -170,7 +170,7 @@ func (s *Solo) foundStore(ctx context.Context) error {
 // replaceForeignStore sets another root's store aside. Acting on it would
 // detach and delete that root's volumes.
 func (s *Solo) replaceForeignStore(ctx context.Context, found *model.Cluster) error {
-	finding := fmt.Sprintf("%s is another root's store, of cluster %file, and is ignored", layout.Store, found.Name)
+	finding := fmt.Sprintf("%s is another root's store, of cluster %s, and is ignored", layout.Store, found.Name)
 	s.Store = memory.New()
 	if !s.ReadOnly {
 		if err := s.Close(); err != nil {

@@ -158,7 +158,7 @@ func (f *follower) forward(ctx context.Context, targets *fsnotify.Watcher) {
 			if event.Has(fsnotify.Create | fsnotify.Remove | fsnotify.Rename) {
 				f.poke()
 			}
-		case <-targets.Errors: //nolint:errcheck // whatever was lost, a second look makes up for it
+		case <-targets.Errors: // whatever was lost, a second look makes up for it
 			f.poke()
 		}
 	}

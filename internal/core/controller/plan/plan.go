@@ -139,7 +139,7 @@ func (p *planner) missingSecret(refs ...api.Ref) string {
 	for _, key := range secretKeys(refs...) {
 		if !p.data.has(key) {
 			p.await(key)
-			return model.Parse(key).Ref.String() + " does not exist; apply it"
+			return model.Parse(key).String() + " does not exist; apply it"
 		}
 	}
 	return ""

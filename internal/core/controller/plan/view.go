@@ -76,7 +76,7 @@ func NewView(config Config) *View {
 		noted:        map[string][]string{},
 		silentSince:  map[string]time.Time{},
 	}
-	v.objects.init()
+	v.init()
 	return v
 }
 

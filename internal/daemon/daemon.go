@@ -17,6 +17,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/agent/root"
 	"github.com/belay-storage/belay/internal/apiserver"
+	"github.com/belay-storage/belay/internal/daemon/heap"
 	"github.com/belay-storage/belay/internal/daemon/local"
 	"github.com/belay-storage/belay/internal/daemon/manifestdir"
 	"github.com/belay-storage/belay/internal/daemon/member"
@@ -78,6 +79,9 @@ type Daemon struct {
 
 // Open recovers a root and sets to work on it.
 func Open(ctx context.Context, config Config) (*Daemon, error) {
+	if config.Mode == Serve {
+		heap.Bound()
+	}
 	d := &Daemon{config: config}
 	machine, err := local.New(ctx, local.Config{
 		Root: config.Root, Log: config.Log, Metrics: config.Metrics,

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/belay-storage/belay/internal/daemon/heap"
 	"github.com/belay-storage/belay/internal/daemon/manifestdir"
 )
 
@@ -88,6 +89,7 @@ func (d *Daemon) startServing(ctx context.Context) error {
 		m.Go(func() { d.directory.Run(m.Ctx) })
 	}
 	m.StartAudits(cmp.Or(d.config.Audit, defaultAudit))
+	m.Go(func() { m.Every(heap.TrimEvery, new(heap.Trimmer).Trim) })
 	return nil
 }
 

@@ -2,7 +2,7 @@ export CGO_ENABLED := 0
 
 ARCHES ?= amd64 arm64
 
-.PHONY: belay install dist test test-system lint bench soak
+.PHONY: belay install dist test test-race test-system test-slow lint bench soak
 
 belay:
 	packaging/build $@
@@ -20,15 +20,23 @@ dist:
 test:
 	go test ./...
 
+# Needs a C compiler. The tests of the binary build that with the race detector too.
+test-race:
+	CGO_ENABLED=1 go test -race -p 4 ./client ./mounts ./rmtree ./internal/... ./test/api ./test/e2e ./test/identity ./test/operations
+
 # Needs root, and the packages that .ci/install adds.
 test-system:
 	test/system
 
+# Needs root, and what `.ci/install --all` adds. It is not part of CI: run it before a release.
+test-slow:
+	test/system --slow
+
 lint:
-	go vet -tags system ./...
+	go vet -tags faults,grpcnotrace,system ./...
 	golangci-lint run ./...
 
-# Needs what test-system does, and a quiet machine.
+# Needs what test-slow does, and a quiet machine.
 bench:
 	bench/run
 

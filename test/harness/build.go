@@ -48,6 +48,7 @@ func check(err error) {
 }
 
 // Binary is the path of belay, built as packaging/build does, and with the tag faults.
+// It has the race detector if the tests have.
 func Binary() string { return filepath.Join(os.TempDir(), "bin", "belay") }
 
 // Module is the top directory of the source tree.
@@ -62,7 +63,11 @@ func build() error {
 	}
 	goMod, cache, _ := strings.Cut(strings.TrimSpace(string(out)), "\n")
 	module := filepath.Dir(goMod)
-	built := filepath.Join(cache, "belay-harness", layout.Hash(module, os.Getenv("GOFLAGS")), "belay")
+	race, cgo := "-race=false", "CGO_ENABLED=0"
+	if sandbox.RaceDetector() {
+		race, cgo = "-race", "CGO_ENABLED=1"
+	}
+	built := filepath.Join(cache, "belay-harness", layout.Hash(module, os.Getenv("GOFLAGS"), race), "belay")
 	if err := os.MkdirAll(filepath.Dir(built), 0o755); err != nil {
 		return err
 	}
@@ -71,8 +76,8 @@ func build() error {
 		return err
 	}
 	defer lock.Close()
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-tags=faults,grpcnotrace", "-o", built, "./cmd/belay")
-	cmd.Dir, cmd.Env = module, append(os.Environ(), "CGO_ENABLED=0")
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-tags=faults,grpcnotrace", "-ldflags=-w", race, "-o", built, "./cmd/belay")
+	cmd.Dir, cmd.Env = module, append(os.Environ(), cgo)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("build belay: %w\n%s", err, out)
 	}

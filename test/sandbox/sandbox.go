@@ -134,7 +134,7 @@ func runOutside() (int, error) {
 		return 0, err
 	}
 	// The machine may have a belay of its own, whose settings are not for tests.
-	cmd := rerun(stageInit, "TMPDIR="+dir, "BELAY_SETTINGS="+os.DevNull)
+	cmd := rerun(stageInit, "TMPDIR="+dir, "BELAY_SETTINGS="+os.DevNull, raceSettings(dir))
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID,
 		Pdeathsig:  unix.SIGKILL,
@@ -155,7 +155,8 @@ func runOutside() (int, error) {
 			fmt.Errorf("cannot make namespaces: %w; allow unprivileged user namespaces, or run the tests as root", err),
 			os.Remove(dir))
 	}
-	return cmd.ProcessState.ExitCode(), os.RemoveAll(dir) //nolint:forbidigo // its mounts died with the namespace
+	races := reportedRaces(dir)
+	return cmd.ProcessState.ExitCode(), errors.Join(races, os.RemoveAll(dir)) //nolint:forbidigo // its mounts died with the namespace
 }
 
 // runInit is PID 1: it finishes the isolation, reaps orphans, and outlives the

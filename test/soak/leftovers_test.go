@@ -29,7 +29,8 @@ var (
 	// lastingKinds are those of the keys that a host with nothing declared may have.
 	lastingKinds = []api.Kind{model.KindCluster, api.KindNode}
 	rootEntries  = []string{
-		layout.Socket, layout.Identity, "root.path", "machine.json", "pools", layout.Store, layout.Journal,
+		layout.Socket, layout.Identity, "root.path", "machine.json", "pools", "records", "seen.json", "sight", "sight.json",
+		layout.Store, layout.Journal,
 		layout.Drivers, layout.Volumes, layout.Staging, layout.Workloads, layout.Quarantine, layout.Paths,
 	}
 )
@@ -37,7 +38,7 @@ var (
 // leftovers describes all that is there, and should not be once everything is deleted.
 func (r *rig) leftovers() error {
 	var left []string
-	for _, pattern := range []string{"*", layout.Volumes + "/*/*", layout.Quarantine + "/*"} {
+	for _, pattern := range []string{"*", layout.Volumes + "/*/*", "records/*/*", layout.Quarantine + "/*"} {
 		paths, _ := filepath.Glob(filepath.Join(r.Root, pattern))
 		for _, path := range paths {
 			if name := strings.TrimPrefix(path, r.Root+"/"); !slices.Contains(rootEntries, name) {

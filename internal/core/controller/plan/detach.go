@@ -64,7 +64,7 @@ func (p *planner) planTombstone(t *model.Tombstone) {
 	case p.paused() != "":
 	case !expired && (unable || !p.auditDue[key]):
 	case p.attachments.has(attachment), unable, expired && p.failure(p.key, recheckStep(t.Node)) != nil:
-		p.write("unbury "+t.Node, Writes{key: nil})
+		p.write("drop tombstone "+t.Node, Writes{key: nil})
 	default:
 		step := Step{Kind: Recheck, Name: recheckStep(t.Node), Reads: []string{key, attachment}, Locks: []string{id}, object: key, Call: &Call{
 			Lane: repeatLane(driver), Driver: driver, Secret: t.Source.Secrets.Attach,

@@ -29,7 +29,7 @@ func (p *planner) planFence(key string, node *model.Node) {
 	switch {
 	case !needed && node.Fence != nil:
 		next.Fence = nil
-		p.write("spare "+node.Name, Writes{key: model.Encode(next)})
+		p.write("cancel fence of "+node.Name, Writes{key: model.Encode(next)})
 	case !needed:
 	case node.Fence == nil && deadline.After(p.Now):
 		if p.Again.IsZero() || deadline.Before(p.Again) {
@@ -37,7 +37,7 @@ func (p *planner) planFence(key string, node *model.Node) {
 		}
 	case node.Fence == nil:
 		next.Fence = &model.Fence{By: p.fencedBy(), At: p.Now}
-		p.write("intend "+node.Name, Writes{key: model.Encode(next)})
+		p.write("begin fence of "+node.Name, Writes{key: model.Encode(next)})
 	default:
 		p.do(Step{
 			Kind: PowerOff, Name: powerOffStep(node.Name), object: key,
@@ -103,7 +103,8 @@ func (p *planner) silentHint(name string) string {
 
 // planNode says what only the controller knows of a node.
 func (p *planner) planNode(node *model.Node) {
-	if failure := p.failure(fenceKey, powerOffStep(node.Name)); failure != nil {
+	beingFenced := node.Fence != nil && !node.Off()
+	if failure := p.failure(fenceKey, powerOffStep(node.Name)); failure != nil && beingFenced {
 		p.say(p.key, api.StateUnknown, "fencing it failed: "+failure.Message)
 	} else {
 		p.say(p.key, "", "")

@@ -28,7 +28,7 @@ func pages(t *testing.T) []string {
 	if err != nil || len(docs) == 0 {
 		t.Fatalf("found no pages: %v", err)
 	}
-	return append(docs, "README.md", "CHANGELOG.md")
+	return append(docs, "README.md", "CHANGELOG.md", "CONTRIBUTING.md")
 }
 
 func matches(pattern, text string) (groups []string) {

@@ -110,7 +110,10 @@ func TestProcessThatKeepsForkingAndExitingIsNeverTakenForDead(t *testing.T) {
 	for range 50 {
 		start(t, 0, "")
 	}
-	_, o, begin := start(t, 0, `dir=$1; hop() { [ -d "$dir" ] && { hop & }; exit; }; hop`, alive)
+	// A shell ends at a depth of 1,000 calls, so a new one takes over before that.
+	const hop = `dir=$1 depth=0
+		hop() { [ $((depth += 1)) = 500 ] && exec sh -c "$0" "$0" "$dir"; [ -d "$dir" ] && { hop & }; exit; }; hop`
+	_, o, begin := start(t, 0, `exec sh -c "$1" "$1" "$2"`, hop, alive)
 	defer os.Remove(alive)
 	begin()
 	for range 200 {

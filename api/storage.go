@@ -31,8 +31,10 @@ const (
 // Claim asks for a persistent volume. It is waiting, bound or deleting.
 type Claim struct {
 	Meta
-	Spec   ClaimSpec   `json:"spec"`
-	Status ClaimStatus `json:"status,omitzero"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	Spec        ClaimSpec         `json:"spec"`
+	Status      ClaimStatus       `json:"status,omitzero"`
 }
 
 // ClaimSpec is what a claim asks for. It cannot change.
@@ -80,9 +82,10 @@ type Topology [][]Requirement
 // deleting or unknown.
 type Volume struct {
 	Meta
-	Labels map[string]string `json:"labels,omitempty"`
-	Spec   VolumeSpec        `json:"spec"`
-	Status VolumeStatus      `json:"status,omitzero"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	Spec        VolumeSpec        `json:"spec"`
+	Status      VolumeStatus      `json:"status,omitzero"`
 }
 
 // VolumeSpec describes a persistent volume. Exactly one source is set. Only
@@ -145,8 +148,10 @@ type VolumeStatus struct {
 // Class says how to provision volumes: a StorageClass, in a manifest.
 type Class struct {
 	Meta
-	Spec   ClassSpec `json:"spec"`
-	Status Status    `json:"status,omitzero"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	Spec        ClassSpec         `json:"spec"`
+	Status      Status            `json:"status,omitzero"`
 }
 
 // ClassSpec describes a class. Only Default and HideNames can change.

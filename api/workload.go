@@ -6,8 +6,10 @@ import "time"
 // waiting, ready, deleting or unknown.
 type Workload struct {
 	Meta
-	Spec   WorkloadSpec   `json:"spec"`
-	Status WorkloadStatus `json:"status,omitzero"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	Spec        WorkloadSpec      `json:"spec"`
+	Status      WorkloadStatus    `json:"status,omitzero"`
 }
 
 // WorkloadSpec is what a workload asks for. Only Node can change.

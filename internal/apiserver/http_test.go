@@ -25,7 +25,7 @@ func TestBadRequestIsNamedAndChangesNothing(t *testing.T) {
 		{"POST", "/v1/apply?manifest=here:a", claim, http.StatusBadRequest, "manifest"},
 		{"POST", "/v1/apply?dryRun=1&dryRun=0", claim, http.StatusBadRequest, `"dryRun" is repeated`},
 		{"POST", "/v1/apply", `{"claims":[{"name":"db","colour":1}]}`, http.StatusBadRequest,
-			`claims[0]: the field "colour" is unknown; give an object with any of namespace, name, uid, manifest, created, deleted, spec, status`},
+			`claims[0]: the field "colour" is unknown; give an object with any of namespace, name, uid, manifest, created, deleted, labels, annotations, spec, status`},
 		{"POST", "/v1/apply", `{"apiVersion":"v1"}`, http.StatusBadRequest, "any of drivers, classes"},
 		{"POST", "/v1/apply", `{"Claims":[{"name":"a"},{"spec":{"size":"1Gi"}}]}`, http.StatusBadRequest, "Claims[1].spec.size: `\"1Gi\"` is not a whole number"},
 		{"POST", "/v1/apply", `{"claims":[{"status":{"state":1}}]}`, http.StatusBadRequest, "status.state: `1` is not a string"},

@@ -24,7 +24,7 @@ func (r reader) status(entry store.Entry, meta api.Meta, derived api.State) api.
 }
 
 func (r reader) claim(found stored[model.Claim]) (api.Claim, error) {
-	claim := api.Claim{Meta: found.object.Meta, Spec: found.object.Spec}
+	claim := api.Claim{Meta: found.object.Meta, Labels: found.object.Labels, Annotations: found.object.Annotations, Spec: found.object.Spec}
 	derived := api.StateWaiting
 	if claim.Spec.Class != nil {
 		claim.Status.Class = *claim.Spec.Class
@@ -67,7 +67,7 @@ func (r reader) volumes(q Query) ([]api.Volume, error) {
 			now.UsedBy = []api.Ref{volume.Claim}
 		}
 		return api.Volume{
-			Meta: volume.Meta, Labels: volume.Labels, Spec: volume.Spec,
+			Meta: volume.Meta, Labels: volume.Labels, Annotations: volume.Annotations, Spec: volume.Spec,
 			Status: api.VolumeStatus{Status: now, Claim: volume.Claim, Node: volume.Node},
 		}, nil
 	})

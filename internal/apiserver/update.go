@@ -36,8 +36,12 @@ func (a *application) classes(classes []api.Class) error {
 
 func (a *application) class(next api.Class) error {
 	ref := next.Ref(api.KindClass)
-	class := api.Class{Meta: next.Meta, Spec: next.Spec}
+	if err := a.checkAnnotations(ref, next.Annotations); err != nil {
+		return err
+	}
+	class := api.Class{Meta: next.Meta, Labels: next.Labels, Annotations: next.Annotations, Spec: next.Spec}
 	_, err := upsert(a, api.KindClass, &class, &class.Meta, func() error {
+		class.Labels, class.Annotations = a.relabel(ref, class.Meta, metadata{class.Labels, class.Annotations}, metadata{next.Labels, next.Annotations})
 		class.Spec.Default, class.Spec.HideNames = next.Spec.Default, next.Spec.HideNames
 		return blame(ref, validate.ClassChange(class.Spec, next.Spec))
 	})
@@ -90,17 +94,27 @@ func (a *application) data(kind api.Kind, next api.Data) error {
 }
 
 func (a *application) volume(next api.Volume) error {
-	volume := model.Volume{Meta: next.Meta, Labels: next.Labels, Spec: next.Spec}
+	ref := next.Ref(api.KindVolume)
+	if err := a.checkAnnotations(ref, next.Annotations); err != nil {
+		return err
+	}
+	volume := model.Volume{Meta: next.Meta, Labels: next.Labels, Annotations: next.Annotations, Spec: next.Spec}
 	_, err := upsert(a, api.KindVolume, &volume, &volume.Meta, func() error {
-		volume.Labels, volume.Spec.Reclaim = next.Labels, next.Spec.Reclaim
-		return blame(next.Ref(api.KindVolume), validate.VolumeChange(volume.Spec, next.Spec))
+		volume.Labels, volume.Annotations = a.relabel(ref, volume.Meta, metadata{volume.Labels, volume.Annotations}, metadata{next.Labels, next.Annotations})
+		volume.Spec.Reclaim = next.Spec.Reclaim
+		return blame(ref, validate.VolumeChange(volume.Spec, next.Spec))
 	})
 	return err
 }
 
 func (a *application) claim(next api.Claim) error {
-	claim := model.Claim{Meta: next.Meta, Spec: next.Spec, Node: a.config.Node}
+	ref := next.Ref(api.KindClaim)
+	if err := a.checkAnnotations(ref, next.Annotations); err != nil {
+		return err
+	}
+	claim := model.Claim{Meta: next.Meta, Labels: next.Labels, Annotations: next.Annotations, Spec: next.Spec, Node: a.config.Node}
 	_, err := upsert(a, api.KindClaim, &claim, &claim.Meta, func() error {
+		claim.Labels, claim.Annotations = a.relabel(ref, claim.Meta, metadata{claim.Labels, claim.Annotations}, metadata{next.Labels, next.Annotations})
 		if next.Spec.Class != nil && claim.Spec.Class == nil {
 			given, err := a.classGiven(claim)
 			if err != nil {
@@ -114,7 +128,7 @@ func (a *application) claim(next api.Claim) error {
 		if claim.Spec.Volume == "" && next.Spec.Volume == claim.Volume {
 			next.Spec.Volume = ""
 		}
-		return blame(next.Ref(api.KindClaim), validate.ClaimChange(claim.Spec, next.Spec))
+		return blame(ref, validate.ClaimChange(claim.Spec, next.Spec))
 	})
 	return err
 }
@@ -136,11 +150,15 @@ func (r reader) classGiven(claim model.Claim) (string, error) {
 
 func (a *application) workload(next api.Workload) error {
 	ref := next.Ref(api.KindWorkload)
-	workload := api.Workload{Meta: next.Meta, Spec: next.Spec}
+	if err := a.checkAnnotations(ref, next.Annotations); err != nil {
+		return err
+	}
+	workload := api.Workload{Meta: next.Meta, Labels: next.Labels, Annotations: next.Annotations, Spec: next.Spec}
 	workload.Spec.Node = cmp.Or(next.Spec.Node, a.config.Node)
 	var was string
 	var edited bool
 	action, err := upsert(a, api.KindWorkload, &workload, &workload.Meta, func() error {
+		workload.Labels, workload.Annotations = a.relabel(ref, workload.Meta, metadata{workload.Labels, workload.Annotations}, metadata{next.Labels, next.Annotations})
 		was = workload.Spec.Node
 		next.Spec.Node = cmp.Or(next.Spec.Node, was)
 		refusal := validate.WorkloadChange(workload.Spec, next.Spec)

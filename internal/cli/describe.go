@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -61,7 +62,7 @@ func (a *app) describe(k kind, o object) error {
 	for i, column := range k.columns {
 		details = append(details, detail{column[:1] + strings.ToLower(column[1:]), o.cells[i]})
 	}
-	details = append(details, o.details...)
+	details = slices.Concat(details, o.details, entries("Label", o.labels), entries("Annotation", o.annotations))
 	details = append(details, detail{"Manifest", o.meta.Manifest},
 		detail{"Created", timestamp(o.meta.Created)}, detail{"Deleted", timestamp(o.meta.Deleted)})
 	width := 0

@@ -21,8 +21,9 @@ type kind struct {
 
 // object is an object of any kind, ready to be shown.
 type object struct {
-	meta   api.Meta
-	status api.Status
+	meta                api.Meta
+	status              api.Status
+	labels, annotations map[string]string
 	// cells has one entry for each of the kind's columns.
 	cells []string
 	// details is what describe shows beyond the columns.

@@ -14,7 +14,7 @@ import (
 )
 
 func showWorkload(w api.Workload) object {
-	o := object{meta: w.Meta, status: w.Status.Status, volumes: newTable("NAME", "SOURCE", "STEP", "PATH", "REASON")}
+	o := object{meta: w.Meta, labels: w.Labels, annotations: w.Annotations, status: w.Status.Status, volumes: newTable("NAME", "SOURCE", "STEP", "PATH", "REASON")}
 	sources := map[string]string{}
 	for _, volume := range w.Spec.Volumes {
 		sources[volume.Name] = source(volume)
@@ -84,7 +84,7 @@ func showClaim(c api.Claim) object {
 		class = *c.Spec.Class
 	}
 	return object{
-		meta: c.Meta, status: c.Status.Status,
+		meta: c.Meta, labels: c.Labels, annotations: c.Annotations, status: c.Status.Status,
 		cells:   []string{class, size(cmp.Or(c.Status.Size, c.Spec.Size)), c.Status.Volume},
 		details: []detail{{"Access", join(c.Spec.AccessModes)}, {"Raw block", yes(c.Spec.Block)}},
 	}
@@ -92,7 +92,7 @@ func showClaim(c api.Claim) object {
 
 func showVolume(v api.Volume) object {
 	o := object{
-		meta: v.Meta, status: v.Status.Status,
+		meta: v.Meta, labels: v.Labels, annotations: v.Annotations, status: v.Status.Status,
 		cells: []string{v.Spec.Class, size(v.Spec.Size), string(cmp.Or(v.Spec.Reclaim, api.Retain)), shortName(v.Status.Claim)},
 		details: []detail{
 			{"Node", v.Status.Node}, {"Access", join(v.Spec.AccessModes)}, {"Raw block", yes(v.Spec.Block)},
@@ -111,14 +111,21 @@ func showVolume(v api.Volume) object {
 
 func showClass(c api.Class) object {
 	o := object{
-		meta: c.Meta, status: c.Status,
+		meta: c.Meta, labels: c.Labels, annotations: c.Annotations, status: c.Status,
 		cells:   []string{c.Spec.Driver, string(cmp.Or(c.Spec.Reclaim, api.Retain)), yes(c.Spec.Default)},
 		details: []detail{{"Filesystem", c.Spec.FSType}, {"Waits for workload", yes(c.Spec.WaitForWorkload)}},
 	}
-	for _, key := range slices.Sorted(maps.Keys(c.Spec.Parameters)) {
-		o.details = append(o.details, detail{"Parameter", key + "=" + c.Spec.Parameters[key]})
-	}
+	o.details = append(o.details, entries("Parameter", c.Spec.Parameters)...)
 	return o
+}
+
+// entries gives a line for each key of a map.
+func entries(label string, values map[string]string) []detail {
+	var details []detail
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		details = append(details, detail{label, key + "=" + values[key]})
+	}
+	return details
 }
 
 func showAttachment(a api.Attachment) object {

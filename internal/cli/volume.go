@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -97,6 +98,9 @@ If a claim of this name was deleted and its data was retained, the new claim get
 				if err := flags.checkClass(ctx, c); err != nil {
 					return nil, err
 				}
+				if err := keepMetadata(ctx, c, &claim); err != nil {
+					return nil, err
+				}
 				return c.Apply(ctx, api.Objects{Claims: []api.Claim{claim}}, client.ApplyOptions{})
 			}
 			return a.submit(cmd.Context(), r)
@@ -105,6 +109,20 @@ If a claim of this name was deleted and its data was retained, the new claim get
 	flags.addFlags(cmd)
 	r.addFlags(cmd, "the volume exists")
 	return cmd
+}
+
+// keepMetadata adds the labels and annotations of a claim that exists, which an
+// apply would otherwise remove.
+func keepMetadata(ctx context.Context, c *client.Client, claim *api.Claim) error {
+	existing, err := c.Claims().List(ctx, queryFor(claim.Ref(api.KindClaim)))
+	if err != nil || len(existing.Items) == 0 {
+		return err
+	}
+	old, annotations := existing.Items[0], map[string]string{}
+	maps.Copy(annotations, old.Annotations)
+	maps.Copy(annotations, claim.Annotations)
+	claim.Labels, claim.Annotations = old.Labels, annotations
+	return nil
 }
 
 func (a *app) destroyCommand() *cobra.Command {

@@ -36,7 +36,8 @@ func readClass(v value, meta api.Meta) api.Objects {
 		}
 		class.Topology = append(class.Topology, requirements)
 	}
-	return api.Objects{Classes: []api.Class{{Meta: meta, Spec: class}}}
+	labels, annotations := readMetadata(v)
+	return api.Objects{Classes: []api.Class{{Meta: meta, Labels: labels, Annotations: annotations, Spec: class}}}
 }
 
 func readParameters(class *api.ClassSpec, v value, builtIn bool) {

@@ -49,7 +49,8 @@ func readPod(v value, meta api.Meta) api.Objects {
 		p.written[i].mount.standsFor(field)
 		p.written[i].container.get("name").standsFor(parent(parent(field)) + ".name")
 	}
-	return api.Objects{Workloads: []api.Workload{{Meta: meta, Spec: p.WorkloadSpec}}}
+	labels, annotations := readMetadata(v)
+	return api.Objects{Workloads: []api.Workload{{Meta: meta, Labels: labels, Annotations: annotations, Spec: p.WorkloadSpec}}}
 }
 
 func (p *pod) readContainer(container, podOptions value) {

@@ -34,7 +34,8 @@ func readClaim(v value, meta api.Meta) api.Objects {
 	if class := className(v); class.present() {
 		claim.Class = new(class.text())
 	}
-	return api.Objects{Claims: []api.Claim{{Meta: meta, Spec: claim}}}
+	labels, annotations := readMetadata(v)
+	return api.Objects{Claims: []api.Claim{{Meta: meta, Labels: labels, Annotations: annotations, Spec: claim}}}
 }
 
 func readStorage(resources value) int64 {
@@ -118,7 +119,8 @@ func readVolume(v value, meta api.Meta) api.Objects {
 	if csi := spec.get("csi"); csi.present() {
 		volume.CSI, volume.FSType, volume.ReadOnly = readCSI(v, csi), csi.get("fsType").text(), csi.get("readOnly").flag()
 	}
-	return api.Objects{Volumes: []api.Volume{{Meta: meta, Labels: v.get("metadata").get("labels").textMap(), Spec: volume}}}
+	labels, annotations := readMetadata(v)
+	return api.Objects{Volumes: []api.Volume{{Meta: meta, Labels: labels, Annotations: annotations, Spec: volume}}}
 }
 
 func readCSI(object, v value) *api.CSI {

@@ -28,6 +28,8 @@ var (
 	EditedWorkloads = Feature{2, "changing a workload's volumes"}
 	// KeptEmptyDirs would be deleted by a node of format 1.
 	KeptEmptyDirs = Feature{2, "keeping an emptyDir through a drain"}
+	// Annotations that are addressed to belay would be ignored by format 1, and erased.
+	Annotations = Feature{2, "an annotation that starts with belay/"}
 	// ForgottenDrivers are marks on assignments and attachments, which format 1 erases.
 	ForgottenDrivers = Feature{2, "releasing a volume without its driver"}
 )

@@ -89,7 +89,9 @@ type Fence struct {
 // Claim is a stored claim.
 type Claim struct {
 	api.Meta
-	Spec api.ClaimSpec `json:"spec"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	Spec        api.ClaimSpec     `json:"spec"`
 	// Node is where the claim was applied. A node-local volume is made there
 	// unless a workload wants it elsewhere.
 	Node string `json:"node"`
@@ -100,8 +102,9 @@ type Claim struct {
 // Volume is a stored persistent volume.
 type Volume struct {
 	api.Meta
-	Labels map[string]string `json:"labels,omitempty"`
-	Spec   api.VolumeSpec    `json:"spec"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	Spec        api.VolumeSpec    `json:"spec"`
 	// Claim is the claim that has the volume or, if Retained, that last had it.
 	Claim    api.Ref `json:"claim,omitzero"`
 	Retained bool    `json:"retained,omitempty"`

@@ -175,7 +175,7 @@ func (p *pass) rehearse(ctx context.Context) error {
 			case exists && validate.WorkloadChange(old.Spec, workload.Spec) != nil:
 				edited = append(edited, workload)
 			default:
-				skipped[ref] = old.Manifest == d.owner
+				skipped[ref] = old.Manifest == d.owner && maps.Equal(old.Labels, workload.Labels) && maps.Equal(old.Annotations, workload.Annotations)
 			}
 		}
 		d.objects = d.objects.Pick(func(ref api.Ref) bool { return p.included[ref] && !skipped[ref] })

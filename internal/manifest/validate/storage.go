@@ -35,6 +35,7 @@ func SecretSteps(s *api.StepSecrets) []SecretStep {
 
 func (c *checker) claim(claim *api.Claim) {
 	c.meta(&claim.Meta)
+	c.metadata(claim.Labels, claim.Annotations)
 	spec := &claim.Spec
 	if spec.Class != nil {
 		c.optionalName("spec.storageClassName", *spec.Class, subdomain)
@@ -98,10 +99,7 @@ func (c *checker) topology(field, list string, topology api.Topology) {
 
 func (c *checker) volume(v *api.Volume) {
 	c.meta(&v.Meta)
-	for _, key := range slices.Sorted(maps.Keys(v.Labels)) {
-		c.name("metadata.labels", key, labelKey)
-		c.optionalName("metadata.labels["+key+"]", v.Labels[key], word)
-	}
+	c.metadata(v.Labels, v.Annotations)
 	spec := &v.Spec
 	c.optionalName("spec.storageClassName", spec.Class, subdomain)
 	c.size("spec.capacity.storage", spec.Size)
@@ -148,6 +146,7 @@ func (c *checker) csi(source *api.CSI) {
 
 func (c *checker) class(class *api.Class) {
 	c.meta(&class.Meta)
+	c.metadata(class.Labels, class.Annotations)
 	if class.Name == api.ClassDir || class.Name == api.ClassDisk {
 		c.fail("metadata.name", "is a built-in class; choose another name, with provisioner: %s", class.Name)
 	}

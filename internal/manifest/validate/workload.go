@@ -19,6 +19,7 @@ var seLinuxLabel = newSyntax(`(\w[-\w.]*:){3}`+levelPattern+`(-`+levelPattern+`)
 
 func (c *checker) workload(w *api.Workload) {
 	c.meta(&w.Meta)
+	c.metadata(w.Labels, w.Annotations)
 	spec := &w.Spec
 	c.optionalName("spec.nodeName", spec.Node, subdomain)
 	c.optionalName("spec.serviceAccountName", spec.ServiceAccount, subdomain)

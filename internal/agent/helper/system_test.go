@@ -5,7 +5,9 @@ package helper
 import (
 	"context"
 	"errors"
+	"net"
 	"os"
+	"runtime"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -13,6 +15,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/linux/worker"
 	"github.com/belay-storage/belay/test/fusetest"
 	"github.com/belay-storage/belay/test/sandbox"
 )
@@ -65,5 +68,41 @@ func TestHelperKilledWithAStuckThreadIsReplaced(t *testing.T) {
 	}
 	if f.pid() == pid {
 		t.Fatal("the dead helper answered")
+	}
+}
+
+// This keeps a statter's Run on its process's first thread.
+func init() {
+	if os.Args[0] == "statter" {
+		runtime.LockOSThread()
+	}
+}
+
+var statter = worker.Register(worker.Kind{Name: "statter", Run: func(_ *net.UnixConn, args []string) int {
+	_, _ = os.Stat(args[0])
+	return 0
+}})
+
+func TestWorkerKilledWithItsFirstThreadStuckIsSeenToBeDead(t *testing.T) {
+	sandbox.NeedRoot(t)
+	f, dir := newFixture(t), sandbox.Dir(t)
+	server := fusetest.Mount(t, dir)
+	server.Swallow()
+	before := server.Requests()
+	process, err := statter.Start(dir + "/" + fusetest.Subdir)
+	f.must(err)
+	defer process.Close()
+	sandbox.Eventually(t, func() error {
+		if server.Requests() == before {
+			return os.ErrNotExist
+		}
+		return nil
+	})
+	if process.Dead() {
+		t.Fatal("it is only stuck, and counts as dead")
+	}
+	f.must(process.Signal(unix.SIGKILL))
+	if !process.Dead() {
+		t.Fatal("it was killed, and counts as alive")
 	}
 }

@@ -1,13 +1,13 @@
 package worker
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"net"
 	"os"
 	"runtime"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -134,6 +134,15 @@ func (p *Process) Dead() bool {
 		return true
 	default:
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Pid))
-		return err == nil && bytes.Contains(status, []byte("\nState:\tZ"))
+		return err == nil && hasEnded(string(status))
 	}
+}
+
+// hasEnded reads the status of a process's first thread. That thread is a zombie,
+// unless it is the stuck one: then it has a SIGKILL that it cannot act on.
+func hasEnded(status string) bool {
+	_, rest, _ := strings.Cut(status, "\nSigPnd:\t")
+	mask, _, _ := strings.Cut(rest, "\n")
+	pending, _ := strconv.ParseUint(mask, 16, 64)
+	return strings.Contains(status, "\nState:\tZ") || pending&(1<<(unix.SIGKILL-1)) != 0
 }

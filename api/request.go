@@ -31,6 +31,8 @@ const (
 type Change struct {
 	Ref
 	Action Action `json:"action"`
+	// GrowsTo is set if the request asked for a claim's volume to grow.
+	GrowsTo int64 `json:"growsTo,omitempty"`
 }
 
 // RefsOf names the objects that a request changed, for a wait on them.

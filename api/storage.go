@@ -37,11 +37,11 @@ type Claim struct {
 	Status      ClaimStatus       `json:"status,omitzero"`
 }
 
-// ClaimSpec is what a claim asks for. It cannot change.
+// ClaimSpec is what a claim asks for. Only Size can change.
 type ClaimSpec struct {
 	// Class is nil for the default class, and empty for a volume with none.
 	Class *string `json:"class,omitempty"`
-	// Size is in bytes. Zero leaves it to the driver.
+	// Size is in bytes. Zero leaves it to the driver. A larger one grows the volume.
 	Size int64 `json:"size,omitempty"`
 	// AccessModes defaults to ReadWriteOnce.
 	AccessModes []AccessMode `json:"accessModes,omitempty"`
@@ -58,6 +58,8 @@ type ClaimStatus struct {
 	Volume string `json:"volume,omitempty"`
 	Class  string `json:"class,omitempty"`
 	Size   int64  `json:"size,omitempty"`
+	// Growth is set while the volume has yet to reach the size that was last asked for.
+	Growth *Growth `json:"growth,omitempty"`
 	// Usage is set if the request asked for it.
 	Usage *Usage `json:"usage,omitempty"`
 	// Thin is set for a disk volume whose size is not reserved. LostWrites is when
@@ -128,6 +130,9 @@ type StepSecrets struct {
 	Attach    Ref `json:"attach,omitzero"`
 	Stage     Ref `json:"stage,omitzero"`
 	Publish   Ref `json:"publish,omitzero"`
+	// Expand is for growing the volume, and NodeExpand for a node's part in that.
+	Expand     Ref `json:"expand,omitzero"`
+	NodeExpand Ref `json:"nodeExpand,omitzero"`
 }
 
 // VolumeStatus is a volume's status and where it belongs.
@@ -154,7 +159,8 @@ type Class struct {
 	Status      Status            `json:"status,omitzero"`
 }
 
-// ClassSpec describes a class. Only Default and HideNames can change.
+// ClassSpec describes a class. Only Default, HideNames, NoExpansion and the
+// secrets for growing can change.
 type ClassSpec struct {
 	// Driver is empty in a class that only groups existing volumes.
 	Driver       string            `json:"driver,omitempty"`
@@ -170,6 +176,8 @@ type ClassSpec struct {
 	// HideNames keeps the names of the claim and the volume out of the parameters,
 	// for a driver that refuses those that it does not know.
 	HideNames bool `json:"hideNames,omitempty"`
+	// NoExpansion keeps the volumes of the class from growing.
+	NoExpansion bool `json:"noExpansion,omitempty"`
 	// Default makes this the class of claims that name none, in place of dir.
 	Default bool `json:"default,omitempty"`
 }

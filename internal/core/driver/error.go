@@ -26,6 +26,8 @@ const (
 	// Exhausted is a volume that was not made for lack of room or quota: CSI's
 	// RESOURCE_EXHAUSTED. The same request may succeed later.
 	Exhausted
+	// InUse is a volume that cannot grow until it has been released.
+	InUse
 )
 
 // Error is a failure with a code. Its message holds no secret.

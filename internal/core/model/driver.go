@@ -19,6 +19,11 @@ type DriverInfo struct {
 	Attaches        bool `json:"attaches,omitempty"`
 	Lists           bool `json:"lists,omitempty"`
 	Stages          bool `json:"stages,omitempty"`
+	// Expands is set when the controller service grows volumes, and ExpandsOffline if
+	// it grows only those that no node has. ExpandsOnNode is of the node service.
+	Expands        bool `json:"expands,omitempty"`
+	ExpandsOffline bool `json:"expandsOffline,omitempty"`
+	ExpandsOnNode  bool `json:"expandsOnNode,omitempty"`
 	// MountGroup is set when the driver applies a workload's group itself.
 	MountGroup bool `json:"mountGroup,omitempty"`
 }

@@ -32,6 +32,8 @@ var (
 	Annotations = Feature{2, "an annotation that starts with belay/"}
 	// ForgottenDrivers are marks on assignments and attachments, which format 1 erases.
 	ForgottenDrivers = Feature{2, "releasing a volume without its driver"}
+	// GrownVolumes have sizes on their claims and assignments, which format 1 erases.
+	GrownVolumes = Feature{2, "growing a volume"}
 )
 
 // Allows reports whether a feature may be used. A store that has no Cluster yet is

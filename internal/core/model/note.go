@@ -25,6 +25,8 @@ type Note struct {
 	// Volumes is, in an assignment's note, each volume that the node knows of.
 	// In a workload's note it is those that are not yet assigned.
 	Volumes []VolumeNote `json:"volumes,omitempty"`
+	// Growth is set in a claim's note while its driver has yet to grow its volume.
+	Growth *api.Growth `json:"growth,omitempty"`
 }
 
 // Scrubbed returns the note without what looks like a secret.
@@ -32,11 +34,20 @@ func (n Note) Scrubbed() Note {
 	n.Reason, n.Volumes, n.Events = scrub.Text(n.Reason), slices.Clone(n.Volumes), slices.Clone(n.Events)
 	for i := range n.Volumes {
 		n.Volumes[i].Reason = scrub.Text(n.Volumes[i].Reason)
+		n.Volumes[i].Growth = scrubbedGrowth(n.Volumes[i].Growth)
 	}
+	n.Growth = scrubbedGrowth(n.Growth)
 	for i := range n.Events {
 		n.Events[i].Message = scrub.Text(n.Events[i].Message)
 	}
 	return n
+}
+
+func scrubbedGrowth(growth *api.Growth) *api.Growth {
+	if growth == nil {
+		return nil
+	}
+	return &api.Growth{State: growth.State, Size: growth.Size, Reason: scrub.Text(growth.Reason)}
 }
 
 // VolumeNote is a statement about one volume of a workload.
@@ -47,4 +58,7 @@ type VolumeNote struct {
 	ID string `json:"id,omitempty"`
 	// Content is the revision of the secret or config map that the volume shows.
 	Content Revision `json:"content,omitempty"`
+	// Size is what the node has grown the volume to, and Growth is set while more is due.
+	Size   int64       `json:"size,omitempty"`
+	Growth *api.Growth `json:"growth,omitempty"`
 }

@@ -97,6 +97,13 @@ type Claim struct {
 	Node string `json:"node"`
 	// Volume is set by the controller, together with that volume's Claim.
 	Volume string `json:"volume,omitempty"`
+	// Resized is the size that a resize asked for. Spec keeps the one that was
+	// declared, so that its manifest still applies unchanged.
+	Resized int64 `json:"resized,omitempty"`
+	// Met is the last request that the volume met before a larger one was made.
+	Met *Sizes `json:"met,omitempty"`
+	// Refused is set by the controller, and cleared by the next request for a size.
+	Refused *Refusal `json:"refused,omitempty"`
 }
 
 // Volume is a stored persistent volume.
@@ -120,6 +127,8 @@ type Volume struct {
 	Unrecorded bool `json:"unrecorded,omitempty"`
 	// TooSmall is set if the driver made less than the claim asked for.
 	TooSmall bool `json:"tooSmall,omitempty"`
+	// Growth is set once the volume has grown.
+	Growth *Growth `json:"growth,omitempty"`
 }
 
 // Provision is what a volume's spec lacks to repeat its create call exactly.
@@ -175,13 +184,15 @@ func (a *Assignment) Parked() bool {
 	return a.Released && len(a.Uses) > 0 && !slices.ContainsFunc(a.Uses, func(use Use) bool { return !use.Keep })
 }
 
-// Use is one volume of a workload. Only its revisions and marks can change.
+// Use is one volume of a workload. Only its revisions, marks and size can change.
 type Use struct {
 	Name   string `json:"name"`
 	Source Source `json:"source"`
 	// Credentials is the latest revision among the source's secrets. A change
 	// ends the node's backoff.
 	Credentials Revision `json:"credentials,omitempty"`
+	// Size is the volume's NodeSize.
+	Size int64 `json:"size,omitempty"`
 	// Keep spares an emptyDir's data when the assignment is released, because the
 	// workload still declares it.
 	Keep bool `json:"keep,omitempty"`

@@ -34,7 +34,7 @@ type Record struct {
 // that is found again can be destroyed on an old word.
 func Of(volume *model.Volume, cluster *model.Cluster) Record {
 	kept := model.Volume{Meta: api.Meta{Name: volume.Name, UID: volume.UID, Created: volume.Created}, Spec: volume.Spec, Claim: volume.Claim}
-	kept.Spec.Reclaim = api.Retain
+	kept.Spec.Reclaim, kept.Growth = api.Retain, volume.Growth
 	record := Record{Format: Format, Volume: kept}
 	if cluster != nil && !volume.InPool() {
 		record.History = historyOf(cluster)
@@ -80,8 +80,8 @@ type Files interface {
 	Drop(context.Context, Key) error
 }
 
-// Keep returns a driver that files a record of each volume that it creates, and
-// drops that of each volume that it deletes.
+// Keep returns a driver that files a record of each volume that it creates or
+// grows, and drops that of each volume that it deletes.
 func Keep(name string, d driver.Driver, files Files) driver.Driver {
 	return driver.Proxy(func(ctx context.Context, call *driver.Call) error {
 		// The record goes first, so that half-deleted data is never given to a claim.
@@ -90,24 +90,33 @@ func Keep(name string, d driver.Driver, files Files) driver.Driver {
 				return fmt.Errorf("remove the volume's record: %w", err)
 			}
 		}
-		err := call.On(ctx, d)
-		if err != nil || call.Name != driver.CreateName {
+		if err := call.On(ctx, d); err != nil {
 			return err
 		}
 		// The call fails until the record is filed, so no workload writes to a volume without one.
-		return file(ctx, files, call.Request.(driver.CreateRequest), *call.Result.(*model.Created))
+		switch request := call.Request.(type) {
+		case driver.CreateRequest:
+			return file(ctx, files, request.Record, func(v *model.Volume) model.Volume { return v.Made(*call.Result.(*model.Created)) })
+		case driver.ExpandRequest:
+			return file(ctx, files, request.Record, func(v *model.Volume) model.Volume {
+				return v.Grown(request.Size, *call.Result.(*model.Expanded))
+			})
+		default:
+			return nil
+		}
 	})
 }
 
-func file(ctx context.Context, files Files, request driver.CreateRequest, created model.Created) error {
-	if request.Record == nil {
+// file writes the record that came with a request, as the driver's answer changes it.
+func file(ctx context.Context, files Files, sent []byte, answered func(*model.Volume) model.Volume) error {
+	if sent == nil {
 		return nil
 	}
 	var record Record
-	if err := json.Unmarshal(request.Record, &record); err != nil {
+	if err := json.Unmarshal(sent, &record); err != nil {
 		return fmt.Errorf("read the volume's record: %w", err)
 	}
-	record.Volume = record.Volume.Made(created)
+	record.Volume = answered(&record.Volume)
 	record.Volume.TooSmall = false
 	if err := files.Put(ctx, record); err != nil {
 		return fmt.Errorf("write the volume's record: %w", err)

@@ -28,20 +28,6 @@ type Loop struct {
 	drafts              Drafts
 }
 
-// Drafts is a store that takes commits faster than it syncs them. The loop lets
-// its planners run ahead through those, and makes no call until they are durable.
-type Drafts interface {
-	// Deliver tells the planners of the commits since it was last called.
-	Deliver()
-	// Draft returns a context in which a commit does not block, if it can.
-	Draft(context.Context) (context.Context, bool)
-	// Barrier returns what makes the commits so far durable, or nil if they are.
-	Barrier() func(context.Context) error
-}
-
-// draftLimit bounds the commits of one turn, and with them its length.
-const draftLimit = 512
-
 // NewLoop returns a loop that plans nothing until Start.
 func NewLoop() *Loop {
 	l := &Loop{engine: New(rand.Uint64(), time.Now()), asking: make(chan struct{}, 1)}
@@ -72,11 +58,14 @@ func (l *Loop) Do(fn func()) {
 	if !l.started || l.ctx.Err() != nil {
 		return
 	}
-	calls, barrier := l.poll()
-	for _, call := range calls {
+	round := l.poll()
+	for _, call := range round.Calls {
 		if !l.rehearsing {
-			l.calls.Go(func() { l.run(call, barrier) })
+			l.calls.Go(func() { l.run(round, call) })
 		}
+	}
+	if round.Sync != nil {
+		l.calls.Go(func() { _ = round.Sync(l.ctx) }) // whoever next needs these commits tries again
 	}
 	if wake, ok := l.engine.Wake(); ok {
 		l.timer.Reset(time.Until(wake))
@@ -84,46 +73,22 @@ func (l *Loop) Do(fn func()) {
 	l.polled.Broadcast()
 }
 
-// poll makes the commits that need not block, and those that follow from them.
-// It returns the other calls, and what must succeed before any is made.
-func (l *Loop) poll() (calls []*Call, barrier func(context.Context) error) {
-	if l.drafts == nil {
-		return l.engine.Poll(l.engine.now), nil
-	}
-	drafted := 0
-	for before := -1; drafted > before; {
-		before = drafted
+func (l *Loop) poll() Round {
+	switch {
+	case l.drafts == nil:
+		return Round{Calls: l.engine.Poll(l.engine.now)}
+	case l.rehearsing:
 		l.drafts.Deliver()
-		for _, call := range l.engine.Poll(l.engine.now) {
-			ctx, ok := l.ctx, call.Commits && drafted < draftLimit && !l.rehearsing
-			if ok {
-				ctx, ok = l.drafts.Draft(ctx)
-			}
-			if ok {
-				drafted++
-				l.engine.Finish(call, call.Run(ctx), l.engine.now)
-			} else {
-				calls = append(calls, call)
-			}
-		}
+		return Round{Calls: l.engine.Poll(l.engine.now)}
+	default:
+		return l.engine.PollAhead(l.ctx, l.drafts, l.engine.now)
 	}
-	barrier = l.drafts.Barrier()
-	if barrier != nil && drafted > 0 && len(calls) == 0 {
-		l.calls.Go(func() { _ = barrier(l.ctx) }) // whoever next needs these commits tries again
-	}
-	return calls, barrier
 }
 
-func (l *Loop) run(call *Call, barrier func(context.Context) error) {
+func (l *Loop) run(round Round, call *Call) {
 	ctx, cancel := context.WithTimeout(l.ctx, CallDeadline)
 	defer cancel()
-	var err error
-	if barrier != nil && !call.Commits && !call.Looks {
-		err = barrier(ctx)
-	}
-	if err == nil {
-		err = call.Run(ctx)
-	}
+	err := round.Run(ctx, call)
 	l.Do(func() { l.engine.Finish(call, err, l.engine.now) })
 }
 

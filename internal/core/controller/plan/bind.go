@@ -14,10 +14,7 @@ import (
 // bind gives a claim the volume that it names, had before or was reserved; or
 // else the smallest that is free; or else a new one.
 func (p *planner) bind(claim *model.Claim) string {
-	var node *model.Node
-	if users := p.workloads.linkedTo(p.key); len(users) > 0 {
-		node = p.nodeNamed(users[0].Spec.Node)
-	}
+	node := p.nodeToBindFor(claim)
 	if volume := p.meantFor(claim); volume != nil {
 		return p.bindExisting(claim, volume, node)
 	}
@@ -54,6 +51,25 @@ func (p *planner) bind(claim *model.Claim) string {
 		p.do(p.binding(claim, volume))
 	}
 	return reason
+}
+
+// nodeToBindFor returns the node of a workload that names the claim, or nil. It
+// prefers one that the claim's class allows, so that a workload in the wrong place
+// does not keep the volume from one in the right place.
+func (p *planner) nodeToBindFor(claim *model.Claim) *model.Node {
+	users := p.workloads.linkedTo(p.key)
+	if len(users) == 0 {
+		return nil
+	}
+	if _, class := p.classOf(claim); class != nil && len(class.Spec.Topology) > 0 {
+		for _, user := range users {
+			node := p.nodeNamed(user.Spec.Node)
+			if node != nil && reaches(class.Spec.Topology, node.Drivers[class.Spec.Driver].Topology) {
+				return node
+			}
+		}
+	}
+	return p.nodeNamed(users[0].Spec.Node)
 }
 
 // bindExisting binds the volume that is meant for a claim, or says why it cannot.

@@ -115,7 +115,9 @@ func Rebuild(record *Record, found Found, marker *Record, boot string) *Record {
 	if found.Point.Target == "" {
 		r.Stages = true
 	} else {
-		r.ensure(found.Point.Target).rebuild(found, marker.Target(found.Point.Target))
+		// Each publish writes the marker anew, so it has the boot of the last.
+		rebooted := marker != nil && marker.Boot != "" && marker.Boot != boot
+		r.ensure(found.Point.Target).rebuild(found, marker.Target(found.Point.Target), rebooted)
 	}
 	if found.Mounted && !r.Identified() {
 		r.Label = cmp.Or(found.Label, r.Label)
@@ -126,13 +128,13 @@ func Rebuild(record *Record, found Found, marker *Record, boot string) *Record {
 	return r
 }
 
-func (t *Target) rebuild(found Found, marked *Target) {
+func (t *Target) rebuild(found Found, marked *Target, rebooted bool) {
 	if t.Phase == Absent {
 		t.Phase = Undoing // the record has it as unpublished, yet its directory is there
 	} else if marked != nil {
 		t.Workload, t.UID, t.Use = marked.Workload, marked.UID, marked.Use
 	}
-	if found.Mounted || t.Use.Source.Block {
+	if found.Mounted || t.Use.Source.Block && !rebooted {
 		t.Mount = Serving
 	}
 }

@@ -24,6 +24,8 @@ type kind struct {
 	naive bool
 	// stats is set if a teardown first looks at the mount, and so fails on a dead one.
 	stats bool
+	// zoned drivers make volumes that can be reached from one zone only.
+	zoned bool
 }
 
 var (
@@ -58,6 +60,8 @@ type volume struct {
 	// home is the machine that a local volume is on.
 	home   *machine
 	exists bool
+	// zone is where a zoned driver made the volume.
+	zone string
 	// used is set once a workload has been handed the volume.
 	used     bool
 	attached []*machine
@@ -75,6 +79,8 @@ type volume struct {
 }
 
 func (v *volume) String() string { return short(v.kind.Name + ":" + v.handle + "(" + v.id + ")") }
+
+func (v *volume) raw() bool { return v.claim != nil && v.claim.raw }
 
 func (b *backend) kind(name string) *kind {
 	return find(b.kinds, func(k *kind) bool { return k.Name == name })
@@ -139,7 +145,8 @@ func (d plugin) control(name string, v *volume, check func(), called func() bool
 		d.settle(v)
 		if d.term != w.store.leader && !called() {
 			w.say("a deposed leader's %s lands", name)
-			v.overtaken, w.needsAudit = true, true
+			v.overtaken = true
+			w.needsAudit = true
 			v.strayed = v.strayed || w.now.Sub(d.term.deposed) >= tombstoneLife
 		}
 		return do()
@@ -166,10 +173,14 @@ func (d plugin) Create(_ context.Context, request driver.CreateRequest) (model.C
 		if !v.exists && d.machine.poolFull {
 			return errNoRoom
 		}
-		v.exists, v.claim = true, w.user.claimOf(request.Name)
+		v.claim = w.user.claimOf(request.Name)
+		if !v.exists && d.kind.zoned {
+			w.place(v, request)
+		}
+		v.exists = true
 		return nil
 	})
-	return model.Created{Handle: v.handle}, err
+	return model.Created{Handle: v.handle, Topology: w.topologyOf(v)}, err
 }
 
 func (d plugin) Delete(_ context.Context, request driver.DeleteRequest) error {

@@ -22,7 +22,7 @@ type readiness struct {
 // check holds the world to the promises that are about its state. Those that
 // are about a call or a write are checked as that is made.
 func (w *world) check() {
-	for i, m := range w.machines {
+	for _, m := range w.machines {
 		if p := m.process; p != nil {
 			for _, key := range p.renoted {
 				p.readNote(key)
@@ -34,23 +34,36 @@ func (w *world) check() {
 				}
 			}
 		}
-		for _, p := range m.points {
-			if p.mount == nil || p.mount.dead || p.mount.volume == nil || !p.mount.volume.singleWriter() {
-				continue
-			}
-			for _, other := range w.machines[:i] {
-				if other.showing(p.mount.volume, alive) != nil {
-					w.violate(oneWriter, "%v is mounted on %s and on %s", p.mount.volume, other.name, m.name)
-				}
-			}
+	}
+	for _, v := range w.backend.volumes {
+		if v.singleWriter() {
+			w.checkOneWriter(v)
 		}
+	}
+}
+
+// checkOneWriter counts subPaths, containers' mounts and open devices too.
+func (w *world) checkOneWriter(v *volume) {
+	var writer *machine
+	for _, m := range w.machines {
+		if m.showing(v, alive) == nil {
+			continue
+		}
+		if writer != nil {
+			w.violate(oneWriter, "%v is mounted or open on %s and on %s", v, writer.name, m.name)
+		}
+		writer = m
 	}
 }
 
 func (v *volume) singleWriter() bool { return v.claim != nil && v.claim.access != api.ReadWriteMany }
 
 func (r readiness) holds() bool {
-	return r.point.mount != nil && !r.point.mount.dead && r.use.is(r.point.mount.volume)
+	shown := r.point.mount
+	if shown == nil || shown.dead || !r.use.is(shown.volume) || shown.raw != r.use.raw() {
+		return false
+	}
+	return r.use.subPath == "" || r.point.subPath == shown.filesystem
 }
 
 func (p *process) readNote(key string) {
@@ -64,12 +77,16 @@ func (p *process) readNote(key string) {
 		uses := w.user.workload(model.Parse(key).Name).uses
 		r := readiness{key, find(uses, func(u *use) bool { return u.name == volume.Name }), p.atPath(volume.Path)}
 		p.ready = append(p.ready, r)
+		if part := r.use.subPath; part != "" && volume.SubPaths[part] != r.point.SubPath(rootPath, part) {
+			w.violate(readyIsVerified, "%s is said to be ready, without the path of its subPath", r.point.path)
+		}
 		if r.point.disturbed || !r.holds() {
 			continue
 		}
-		r.point.mount.handed, r.point.mount.volume.used = true, true
+		r.point.mount.handed = true
+		r.point.mount.volume.used = true
 		for _, other := range p.ready {
-			if r.use.claim != nil && other.use.claim == r.use.claim && other.use.label != r.use.label && r.use.claim.access != api.ReadWriteMany {
+			if r.use.claim != nil && !r.use.raw() && other.use.claim == r.use.claim && other.use.label != r.use.label && r.use.claim.access != api.ReadWriteMany {
 				w.violate(oneLabel, "%s and %s are both ready", r.point.path, other.point.path)
 			}
 		}
@@ -118,7 +135,8 @@ func (w *world) noteTombstone(entry store.Entry, v *volume, m *machine) {
 	t, err := store.Decode[model.Tombstone](entry)
 	must(err)
 	if slices.Contains(v.attached, w.machineAt(t.NodeID)) && m.everFenced && m.everForgotten {
-		v.overtaken, w.needsAudit = true, true
+		v.overtaken = true
+		w.needsAudit = true
 	}
 }
 
@@ -166,6 +184,7 @@ func (m *machine) checkSetUp(v *volume, p *point, request driver.MountRequest) {
 		a := m.attachment(v)
 		return a != nil && a.Held
 	}
+	m.checkZone(v)
 	switch staging := m.atPath(request.StagingPath); {
 	case record.Source.Handle != v.handle || !record.covers(p):
 		w.violate(durableIntent, "%s sets up %s, which its journal lacks", m.name, p.path)
@@ -200,11 +219,13 @@ func (m *machine) checkTearDown(v *volume, p *point, request driver.UnmountReque
 	w := m.world
 	m.checkUnmount(p)
 	switch {
+	case p.subPath != nil:
+		w.violate(subPathFirst, "%s unpublishes %s while its subPath is mounted", m.name, p.path)
 	case p.Target != "":
 		if v.kind == emptyDir && v.exists && !request.KeepData && m.discards[p.Target] == 0 {
 			w.violate(dataIsKept, "%s deletes the scratch space %v", m.name, v)
 		}
-	case m.target(v, func(t *point) bool { return t.mount != nil }) != nil:
+	case m.target(v, (*point).hasMount) != nil:
 		w.violate(noBusyDetach, "%s unstages %v while it is published", m.name, v)
 	case m.target(v, func(t *point) bool { return t.called != undone }) != nil:
 		w.violate(callOrder, "%s unstages %v before it is unpublished", m.name, v)
@@ -257,6 +278,7 @@ func (w *world) checkErasure(v *volume) {
 
 func (m *machine) checkAttach(v *volume) {
 	w := m.world
+	m.checkZone(v)
 	occupant := find(w.backend.volumes, func(other *volume) bool {
 		return other != v && slices.Contains(other.attached, m) && !other.overtaken
 	})
@@ -276,7 +298,7 @@ func (m *machine) checkDetach(v *volume) {
 	case !m.mayDetach(v):
 		w.violate(noBlindTeardown, "%v is detached from %s, and the store does not say so", v, m.name)
 	case m.showing(v, anyway) != nil && !v.overtaken:
-		w.violate(noBusyDetach, "%v is detached from %s, where it is mounted", v, m.name)
+		w.violate(noBusyDetach, "%v is detached from %s, where it is mounted or open", v, m.name)
 	case !m.everFenced && slices.ContainsFunc(m.points, func(p *point) bool { return p.Volume == v.id && p.called != undone }):
 		w.violate(callOrder, "%v is detached from %s before its teardown there", v, m.name)
 	}

@@ -6,6 +6,10 @@
 // wanted must become ready; everything is deleted, and nothing may be left. The
 // checks look only at the fake world, and share no code with the planners.
 //
+// A world of one machine runs the real store of a sole host over a fake disk. The
+// planners run ahead through its commits, a sync can fail, and a crash loses what
+// was not synced. A cluster's store is a fake, whose commits are durable at once.
+//
 // go test plays 3,000 seeds, or 10,000 if CI is set. To play more, from -first
 // on, and to replay one with its trace:
 //
@@ -21,6 +25,8 @@
 //     attachments that no node has a record of.
 //   - A container's mount of a volume counts as use only while the journal or one
 //     of belay's own mounts says which filesystem the volume is.
+//   - If a driver gives a node another ID, and the storage then drops an attachment
+//     to the old one, the volume is attached again only once its workloads let go.
 //   - A node that loses its journal in a power cut may ask for a new epoch.
 //   - A cluster's new epoch begins before any controller runs on the restored store,
 //     and waits only for the nodes that the backup knows.

@@ -29,9 +29,18 @@ type fault struct {
 }
 
 var faults = []fault{
-	{4, false, func(_ *world, m *machine) { m.crash(); m.mayRestart() }},
-	{1, false, func(_ *world, m *machine) { m.stop(); m.mayRestart() }},
-	{2, false, func(w *world, m *machine) { m.powerOff(w.oneIn(2)); m.mayRestart() }},
+	{4, false, func(_ *world, m *machine) {
+		m.crash()
+		m.mayRestart()
+	}},
+	{1, false, func(_ *world, m *machine) {
+		m.stop()
+		m.mayRestart()
+	}},
+	{2, false, func(w *world, m *machine) {
+		m.powerOff(w.oneIn(2))
+		m.mayRestart()
+	}},
 	{2, false, func(w *world, m *machine) { m.unmount(pick(w, m.mounted())) }},
 	{1, false, func(_ *world, m *machine) { m.unmount(m.mounted()...) }},
 	{2, false, onMount((*machine).breakFilesystem)},
@@ -43,7 +52,10 @@ var faults = []fault{
 			m.setDriver(k, m.absent[k.Name])
 		}
 	}},
-	{2, false, func(w *world, m *machine) { m.loseJournal(w.oneIn(2)); m.mayRestart() }},
+	{2, false, func(w *world, m *machine) {
+		m.loseJournal(w.oneIn(2))
+		m.mayRestart()
+	}},
 	{1, false, func(w *world, m *machine) {
 		w.say("%s: the disk is full: %t", m.name, !m.journal.full)
 		m.journal.full = !m.journal.full
@@ -91,9 +103,15 @@ var faults = []fault{
 	{3, true, (*world).freezeLeader},
 	{3, true, func(_ *world, m *machine) { m.partition(!m.cutOff) }},
 	{2, false, func(w *world, m *machine) { w.user.drain(m) }},
-	{3, true, func(w *world, m *machine) { w.user.fence(m); m.mayRestart() }},
+	{3, true, func(w *world, m *machine) {
+		w.user.fence(m)
+		m.mayRestart()
+	}},
 	{2, false, func(w *world, m *machine) { w.user.resume(m) }},
 	{1, true, func(w *world, m *machine) { w.user.forget(m) }},
+	{4, false, (*world).crashBeforeSync},
+	{1, false, (*world).changeStoreRoom},
+	{1, false, func(w *world, m *machine) { m.unmountSubPath(pick(w, m.mounted())) }},
 	{2, false, (*world).moveRoot},
 	{1, false, (*world).renameAtDriver},
 	{2, true, (*world).reinstallAndFence},
@@ -157,11 +175,12 @@ func (m *machine) cover(p *point) {
 	}
 }
 
-// bindElsewhere mounts a workload's volume in its container. A volume that belay
-// merely borrows may be mounted by anyone, so only the others are of interest.
+// bindElsewhere mounts a workload's volume in its container, or opens it there if
+// it is raw. A volume that belay merely borrows may be mounted by anyone, so only
+// the others are of interest.
 func (m *machine) bindElsewhere(p *point) {
 	if p != nil && p.mount.handed && p.mount.volume.claim != nil && p.mount.volume.kind != dir {
-		m.world.say("%s: a container mounts %v", m.name, p.mount.volume)
+		m.world.say("%s: a container mounts or opens %v", m.name, p.mount.volume)
 		m.foreign = append(m.foreign, p.mount.filesystem)
 	}
 }
@@ -209,13 +228,18 @@ func (m *machine) dropAttachment(v *volume) {
 	if v != nil && v.kind.Lists && slices.Contains(v.attached, m) {
 		m.world.say("the storage drops %v from %s", v, m.name)
 		m.unplug(v)
-		v.cut, m.world.needsAudit = true, true
+		v.cut = true
+		m.world.needsAudit = true
 	}
 }
 
 func (w *world) backUp() {
-	w.say("the store is backed up at revision %d", w.store.revision)
-	w.store.backup = new(w.store.clone())
+	synced := w.store.contents
+	if e := w.store.embedded; e != nil {
+		synced = e.disk
+	}
+	w.say("the store is backed up at revision %d", synced.revision)
+	w.store.backup = new(synced.clone())
 }
 
 func (w *world) loseStore() {
@@ -254,7 +278,8 @@ func (w *world) rewind(to contents) {
 	}
 	w.depose()
 	w.drop(func(d *deferred) bool { return d.what == lateCommit })
-	w.store.contents, w.store.rewound = to, true
+	w.store.contents = to
+	w.store.rewound = true
 	clear(w.store.created)
 	for _, each := range w.store.watches {
 		each.interrupt()
@@ -284,11 +309,20 @@ func (w *world) rewind(to contents) {
 // heal ends every fault, and starts all that is down.
 func (w *world) heal() {
 	w.say("=== the faults stop")
-	w.flakiness, w.weakest, w.healed = 0, "", true
+	w.flakiness = 0
+	w.weakest = ""
+	w.healed = true
 	for _, m := range w.machines {
-		m.foreign, m.journal.full, m.poolFull = nil, false, false
-		for _, p := range m.mounted() {
-			p.mount.hung = false
+		m.foreign = nil
+		m.journal.full = false
+		m.poolFull = false
+		for _, p := range m.points {
+			if p.mount != nil {
+				p.mount.hung = false
+			}
+			if p.subPath != nil {
+				p.subPath.hung = false
+			}
 		}
 		m.partition(false)
 		for _, k := range w.backend.kinds {

@@ -64,8 +64,11 @@ func (m *machine) mayDetach(v *volume) bool {
 func (m *machine) leave(old *machine) {
 	w := m.world
 	m.powerOff(w.oneIn(2))
-	old.hardware, old.devices = hardware{nodeIDs: m.nodeIDs, vacated: true}, m.devices
-	m.nodeIDs, m.devices = []string{fmt.Sprint("vm", w.unique())}, nil
+	old.zone = m.zone
+	old.hardware = hardware{nodeIDs: m.nodeIDs, vacated: true}
+	old.devices = m.devices
+	m.nodeIDs = []string{fmt.Sprint("vm", w.unique())}
+	m.devices = nil
 	w.say("%s: its root moves from %s to %s", m.name, old.nodeID(), m.nodeID())
 	for _, v := range w.backend.volumes {
 		if i := slices.Index(v.attached, m); i >= 0 {
@@ -143,7 +146,8 @@ func (w *world) copyRoot(m *machine) {
 	}
 	w.say("%s: is booted from an image of %s", clone.name, m.name)
 	if !original.Differs(found) {
-		clone.name, clone.journal.records = m.name, maps.Clone(m.journal.records)
+		clone.name = m.name
+		clone.journal.records = maps.Clone(m.journal.records)
 	}
 	clone.start()
 }

@@ -26,6 +26,7 @@ func (j *journal) Write(changes map[string][]byte) error {
 	if !w.pause("Journal", nil) {
 		return errKilled
 	}
+	w.checkSynced("a write to the journal")
 	for id, record := range changes {
 		if j.full && record != nil && j.records[id] == nil {
 			return errFull

@@ -23,7 +23,8 @@ type machine struct {
 	hardware
 	// points is every point that was ever made, so that each keeps its history.
 	points []*point
-	// foreign holds mounts of volumes that belay did not make, as a container's.
+	// foreign holds mounts of volumes that belay did not make, as a container's,
+	// and raw devices that a process has open.
 	foreign []*filesystem
 	// devices maps this boot's device numbers to the volumes that are attached.
 	devices []*volume
@@ -45,6 +46,10 @@ type machine struct {
 	poolFull bool
 	// seen is how far a sole host's store had come when belay last ran.
 	seen model.Revision
+	// storeRoom is how many bytes the disk of a sole host's store can promise.
+	storeRoom int
+	// zone is what zoned drivers report as the machine's topology.
+	zone string
 }
 
 // point is a directory beneath the root, and what is mounted in it.
@@ -54,6 +59,8 @@ type point struct {
 	exists bool
 	marker []byte
 	mount  *mount
+	// subPath is the filesystem of which a part is bound beside the mount.
+	subPath *filesystem
 	// edition is that of the secret whose files were last published there.
 	edition string
 	// called is how far the driver's calls at the point have come.
@@ -79,17 +86,25 @@ type mount struct {
 }
 
 // filesystem is a superblock, which all its binds share. One with no volume is
-// the root's own: a bind of a bare staging directory.
+// the root's own: a bind of a bare staging directory. A raw one is a block device.
 type filesystem struct {
 	volume     *volume
 	number     uint64
 	label      string
+	raw        bool
 	dead, hung bool
 	// untraceable is set once a fault has removed a point's mount of it.
 	untraceable bool
 }
 
-func (f *filesystem) identity() node.Filesystem { return node.Filesystem{Device: f.number, Root: "/"} }
+func (f *filesystem) identity() node.Filesystem {
+	if f.raw {
+		return node.Filesystem{Device: f.number, Raw: true}
+	}
+	return node.Filesystem{Device: f.number, Root: "/"}
+}
+
+func (p *point) hasMount() bool { return p.mount != nil || p.subPath != nil }
 
 func (m *machine) at(where layout.Point) *point {
 	p := find(m.points, func(p *point) bool { return p.Point == where })
@@ -114,6 +129,9 @@ func (m *machine) showing(v *volume, test func(*filesystem) bool) *filesystem {
 		if p.mount != nil && p.mount.volume == v && test(p.mount.filesystem) {
 			return p.mount.filesystem
 		}
+		if p.subPath != nil && p.subPath.volume == v && test(p.subPath) {
+			return p.subPath
+		}
 	}
 	return find(m.foreign, func(f *filesystem) bool { return f.volume == v && test(f) })
 }
@@ -135,6 +153,10 @@ func (m *machine) disturb(p *point, f *filesystem) {
 		p.mount.untraceable = true
 	}
 	m.setMount(p, f)
+	m.raiseMountEvent(p)
+}
+
+func (m *machine) raiseMountEvent(p *point) {
 	p.disturbed = true
 	switch w, process := m.world, m.process; {
 	case process == nil:
@@ -150,7 +172,8 @@ const mountEvent = "a mount event"
 
 // breakFilesystem makes every mount of it answer EIO, which raises no event.
 func (m *machine) breakFilesystem(f *filesystem) {
-	f.dead, m.world.needsAudit = true, true
+	f.dead = true
+	m.world.needsAudit = true
 	for _, p := range m.points {
 		p.disturbed = p.disturbed || p.mount != nil && p.mount.filesystem == f
 	}
@@ -192,6 +215,9 @@ func (h host) do(effect string, where layout.Point, do func(*point) error) error
 	if !w.pause(effect, subject) {
 		return errKilled
 	}
+	if effect != "Probe" {
+		w.checkSynced(effect)
+	}
 	fate, err := w.fateOf(effect, failsBefore, failsAfter), errInjected
 	if fate != failsBefore {
 		err = do(h.at(where))
@@ -208,7 +234,8 @@ func (h host) do(effect string, where layout.Point, do func(*point) error) error
 func (h host) Prepare(_ context.Context, where layout.Point, marker []byte) error {
 	return h.do("Prepare", where, func(p *point) error {
 		h.world.checkNoSecret("a marker", marker)
-		p.exists, p.marker = true, marker
+		p.exists = true
+		p.marker = marker
 		return nil
 	})
 }
@@ -217,6 +244,9 @@ func (h host) Finish(_ context.Context, request node.FinishRequest) (seen node.S
 	request.Filesystem = node.Filesystem{}
 	err = h.do("Finish", request.Point, func(p *point) error {
 		seen = h.examine(p, request.Expectation)
+		if seen.Health == node.Healthy && p.mount != nil {
+			h.bindSubPath(p, request.Expectation)
+		}
 		p.disturbed = p.disturbed && seen.Health != node.Healthy
 		return nil
 	})
@@ -226,6 +256,10 @@ func (h host) Finish(_ context.Context, request node.FinishRequest) (seen node.S
 func (h host) Probe(_ context.Context, expect node.Expectation) (seen node.Sighting, err error) {
 	err = h.do("Probe", expect.Point, func(p *point) error {
 		seen = h.examine(p, expect)
+		if seen.Health == node.Healthy && len(expect.SubPaths) > 0 && p.subPath == nil {
+			seen.Health = node.Unmounted
+			seen.Detail = "the subPath is not mounted"
+		}
 		p.disturbed = p.disturbed && (seen.Health != node.Healthy || expect.Filesystem == node.Filesystem{})
 		return nil
 	})
@@ -240,7 +274,7 @@ func (h host) examine(p *point, expect node.Expectation) node.Sighting {
 		return node.Sighting{Health: node.Unmounted, Detail: "nothing is mounted"}
 	}
 	seen := node.Sighting{Filesystem: p.mount.identity()}
-	if v := p.mount.volume; v != nil && (v.kind.Attaches || v.kind.Name == builtin.Disk) {
+	if v := p.mount.volume; v != nil && !p.mount.raw && (v.kind.Attaches || v.kind.Name == builtin.Disk) {
 		seen.UUID = v.handle
 	}
 	switch {
@@ -248,7 +282,7 @@ func (h host) examine(p *point, expect node.Expectation) node.Sighting {
 		seen.Health = node.Dead
 	case p.mount.hung:
 		seen.Health = node.Hung
-	case p.mount.volume == nil, expect.UUID != "" && seen.UUID != "" && seen.UUID != expect.UUID,
+	case p.mount.volume == nil, expect.Block && !p.mount.raw, expect.UUID != "" && seen.UUID != "" && seen.UUID != expect.UUID,
 		expect.Filesystem != node.Filesystem{} && expect.Filesystem != seen.Filesystem:
 		seen.Health = node.Wrong
 	default:
@@ -260,6 +294,7 @@ func (h host) examine(p *point, expect node.Expectation) node.Sighting {
 
 func (h host) Loosen(_ context.Context, where layout.Point) (found []node.Filesystem, err error) {
 	err = h.do("Loosen", where, func(p *point) error {
+		h.unbindSubPath(p)
 		if p.mount != nil {
 			found = append(found, p.mount.identity())
 		}
@@ -287,11 +322,18 @@ func (h host) Free(_ context.Context, request node.FreeRequest) error {
 			if p.mount != nil && p.Volume == request.Volume && asked(p.mount.filesystem) && (p != staging || !request.Staged) {
 				return busy("the volume is still mounted at " + p.path)
 			}
+			if p.subPath != nil && p.Volume == request.Volume && asked(p.subPath) {
+				return busy("a subPath of the volume is still mounted beside " + p.path)
+			}
 		}
-		if slices.ContainsFunc(h.foreign, asked) {
+		switch user := find(h.foreign, asked); {
+		case user == nil, user.raw && h.world.unseenOpener:
+			return nil
+		case user.raw:
+			return busy("the device is still open in a container")
+		default:
 			return busy("the volume is still mounted in a container")
 		}
-		return nil
 	})
 }
 
@@ -299,8 +341,11 @@ func (h host) Clear(_ context.Context, where layout.Point) (string, error) {
 	return "", h.do("Clear", where, func(p *point) error {
 		if p.mount != nil && h.world.recursiveClear {
 			h.world.backend.erase(p.mount.volume)
-		} else if p.mount != nil {
+		} else if p.hasMount() {
 			return busy("something is mounted at " + p.path)
+		}
+		if h.world.strandedSubPath && p.Target != "" {
+			p.subPath = &filesystem{number: 1}
 		}
 		p.exists = false
 		return nil

@@ -239,3 +239,25 @@ func TestMountThatAFailedPublishReplacedIsNotTornDown(t *testing.T) {
 		s.settle()
 	})
 }
+
+func TestWorkloadInTheWrongZoneDoesNotKeepTheClaimFromAnother(t *testing.T) {
+	scenario(t, 2, func(s *scene) {
+		s.splitIntoZones()
+		s.data.zone = s.b.zone
+		s.user.apply(s.db, s.a)
+		s.settle()
+		s.up(s.b, s.second)
+	})
+}
+
+func TestRawVolumeFollowsMovedRootThoughItsRecordIsLost(t *testing.T) {
+	scenario(t, 1, func(s *scene) {
+		s.data.raw = true
+		s.up(s.a, s.db)
+		s.a.loseJournal(true)
+		s.moveRoot(s.a)
+		s.a.start()
+		s.settle()
+		s.require(s.a.isReady(s.db), "the volume is attached to the new machine")
+	})
+}

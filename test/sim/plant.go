@@ -27,6 +27,21 @@ type plants struct {
 	indiscreetDriver bool
 	// identicalMachines lets a copy of a root pass for the original.
 	identicalMachines bool
+
+	// noBarrier makes calls without waiting for the store's sync.
+	noBarrier bool
+	// lyingDisk reports a sync of the store, and writes nothing.
+	lyingDisk bool
+	// unseenOpener takes a raw device for free while a process has it open.
+	unseenOpener bool
+	// unboundSubPath binds no subPath, and keptSubPath unmounts none.
+	unboundSubPath, keptSubPath bool
+	// strandedSubPath leaves a bind where a target's directory was.
+	strandedSubPath bool
+	// untoldZone keeps a new volume's zone from the controller.
+	untoldZone bool
+	// wrongZone makes every volume in the first zone, whatever was asked for.
+	wrongZone bool
 }
 
 // doctor is what a controller hears of a batch.

@@ -41,6 +41,7 @@ func (d plugin) call(name string, v *volume, check func(), do func() error) (err
 	}
 	d.process.calling = append(d.process.calling, v)
 	defer func() { d.process.calling = without(d.process.calling, v) }()
+	w.checkSynced(name)
 	check()
 	fate := w.fateOf(name, d.fates(name)...)
 	if w.trace != nil {
@@ -120,13 +121,19 @@ func (d plugin) Stage(_ context.Context, request driver.MountRequest) error {
 		return errors.New("cannot log in with " + request.Secrets["key"])
 	}
 	p := d.machine.atPath(request.StagingPath)
-	return d.setUp("Stage", p, request, func(v *volume) (*filesystem, error) { return d.open(v, request) })
+	return d.setUp("Stage", p, request, func(v *volume) (*filesystem, error) {
+		f, err := d.open(v, request)
+		if request.Volume.Block {
+			return nil, err // a raw volume's stage mounts nothing
+		}
+		return f, err
+	})
 }
 
 func (d plugin) Publish(_ context.Context, request driver.MountRequest) error {
 	p := d.machine.atPath(request.TargetPath)
 	return d.setUp("Publish", p, request, func(v *volume) (*filesystem, error) {
-		if request.StagingPath == "" {
+		if request.StagingPath == "" || request.Volume.Block {
 			v.exists = v.exists || !strings.HasPrefix(v.handle, "pvc-")
 			return d.open(v, request)
 		}
@@ -186,7 +193,7 @@ func (d plugin) open(v *volume, request driver.MountRequest) (*filesystem, error
 	if f := m.showing(v, alive); f != nil {
 		return f, nil
 	}
-	f := &filesystem{volume: v, number: uint64(1 + d.world.unique())}
+	f := &filesystem{volume: v, raw: request.Volume.Block, number: uint64(1 + d.world.unique())}
 	for _, option := range request.Volume.MountOptions {
 		if quoted, ok := strings.CutPrefix(option, "context="); ok {
 			f.label, _ = strconv.Unquote(quoted)

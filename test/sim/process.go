@@ -51,6 +51,8 @@ func (w *world) addMachine(name string) {
 	m := &machine{world: w, name: name, off: true, absent: map[string]bool{}, permits: map[string]int{},
 		discards: map[string]int{}, volumeRecords: map[string]records.Record{}}
 	m.nodeIDs = []string{name}
+	m.zone = zones[0]
+	m.storeRoom = ampleRoom
 	m.journal = journal{machine: m, records: map[string][]byte{}}
 	w.machines = append(w.machines, m)
 }
@@ -64,7 +66,8 @@ func (m *machine) start() {
 		return
 	}
 	if m.off {
-		m.off, m.boot = false, fmt.Sprint("boot", w.unique())
+		m.off = false
+		m.boot = fmt.Sprint("boot", w.unique())
 	}
 	w.say("%s: belay starts in %s", m.name, m.boot)
 	p := &process{machine: m, engine: engine.New(w.random.Uint64(), w.now)}
@@ -153,6 +156,9 @@ func (p *process) connect(k *kind, t *term) *driver.Connected {
 	if k.csi {
 		info.NodeID = p.nodeID()
 	}
+	if k.zoned {
+		info.Topology = map[string]string{zoneKey: p.zone}
+	}
 	return &driver.Connected{Info: info, Driver: plugin{world: p.world, machine: p.machine, process: p, kind: k, term: t}}
 }
 
@@ -207,19 +213,28 @@ func (p *process) lead() {
 			t.controller.SetDriver(k.Name, p.connect(k, t))
 		}
 	}
-	t.watch = w.store.follow(p, p.name+"'s controller", "", func(batch store.Batch) { t.controller.Hear(w.doctor(batch)) })
-	p.term, w.store.leader = t, t
+	if w.embeds {
+		p.openEmbedded()
+	} else {
+		t.watch = w.store.follow(p, p.name+"'s controller", "", func(batch store.Batch) { t.controller.Hear(w.doctor(batch)) })
+	}
+	p.term = t
+	w.store.leader = t
 	w.announcePresence()
 }
 
 // resign ends a sole host's process, which its supervisor starts again.
 func (t *term) resign() {
 	if m := t.process.machine; m.world.sole() {
-		m.crash()
-		m.start()
+		m.restart()
 	} else {
 		t.end()
 	}
+}
+
+func (m *machine) restart() {
+	m.crash()
+	m.start()
 }
 
 func (t *term) end() {
@@ -227,7 +242,8 @@ func (t *term) end() {
 	t.controller.Stop()
 	s.watches = without(s.watches, t.watch)
 	if s.leader == t {
-		s.leader, t.deposed = nil, t.process.world.now
+		s.leader = nil
+		t.deposed = t.process.world.now
 	}
 	if t.process.term == t {
 		t.process.term = nil
@@ -238,7 +254,8 @@ func (t *term) end() {
 func (w *world) depose() {
 	if t := w.store.leader; t != nil {
 		w.say("%s: is deposed", t.process.name)
-		w.store.leader, t.deposed = nil, w.now
+		w.store.leader = nil
+		t.deposed = w.now
 		w.postpone(deferred{what: lostLease, process: t.process, do: t.end})
 	}
 }
@@ -252,7 +269,8 @@ func (m *machine) crash() {
 		return
 	}
 	w.say("%s: belay is killed", m.name)
-	m.process, p.dead = nil, true
+	m.process = nil
+	p.dead = true
 	for _, t := range slices.Clone(w.tasks) {
 		if t.process == p {
 			w.tasks = without(w.tasks, t)
@@ -263,6 +281,9 @@ func (m *machine) crash() {
 	if p.term != nil {
 		p.term.end()
 	}
+	if e := w.store.embedded; e != nil {
+		e.crash()
+	}
 	// The embedded store's commits end with its process.
 	w.drop(func(d *deferred) bool { return d.process == p || w.sole() && d.what == lateCommit })
 	w.announcePresence()
@@ -271,8 +292,14 @@ func (m *machine) crash() {
 // stop is a clean end, which saves the results that were waiting in memory.
 func (m *machine) stop() {
 	if p := m.process; p != nil {
+		var unsynced error
+		if e := m.world.store.embedded; e != nil {
+			_, unsynced = e.commit(background, store.Txn{}) // the results may rest on commits that are not yet synced
+		}
 		m.crash()
-		_ = p.node.Flush().Run(background) // the daemon, too, goes on if there is no room
+		if unsynced == nil {
+			_ = p.node.Flush().Run(background) // the daemon, too, goes on if there is no room
+		}
 		if !m.world.sole() && !m.cutOff {
 			_ = cluster.Stop(background, client{world: m.world}, m.name) // refused for a forgotten node
 		}
@@ -288,10 +315,13 @@ func (m *machine) powerOff(cut bool) {
 	m.crash()
 	w.say("%s: is off (power cut: %t)", m.name, cut)
 	w.drop(func(d *deferred) bool { return d.machine == m })
-	m.off, m.foreign, m.everCut = true, nil, m.everCut || cut
+	m.off = true
+	m.foreign = nil
+	m.everCut = m.everCut || cut
 	w.random.Shuffle(len(m.devices), func(i, j int) { m.devices[i], m.devices[j] = m.devices[j], m.devices[i] })
 	for _, p := range m.points {
 		p.mount = nil
+		p.subPath = nil
 		if p.called == done {
 			p.called = begun
 		}

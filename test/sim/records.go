@@ -30,7 +30,7 @@ func (f recordFiles) List(context.Context) (records.Listing, error) {
 	}
 	for _, v := range w.backend.volumes {
 		if v.home == f.machine && v.exists && v.kind.Provisions {
-			listing.Data = append(listing.Data, records.Data{Key: records.Key{Driver: v.kind.Name, Handle: v.handle}})
+			listing.Data = append(listing.Data, records.Data{Key: records.Key{Driver: v.kind.Name, Handle: v.handle}, Block: v.raw()})
 		}
 	}
 	return listing, nil
@@ -55,6 +55,7 @@ func (f recordFiles) change(what string, do func()) error {
 	if !w.pause("Record", nil) {
 		return errKilled
 	}
+	w.checkSynced(what)
 	fate := w.fateOf("Record", failsBefore, failsAfter)
 	w.say("%s: %s%v", f.name, short(what), fate)
 	if fate != failsBefore {

@@ -59,9 +59,13 @@ func (u *user) supply() {
 // the store has forgotten.
 func (w *world) answerOlderStore() {
 	if slices.ContainsFunc(w.machines, func(m *machine) bool { return m.journal.everLost && m.everCut && m.process.node.StoreIsOlder() }) {
+		if w.embeds {
+			w.machines[0].stop()
+		}
 		w.depose()
 		w.store.rewound = true
 		w.newEpoch()
+		w.machines[0].start()
 		w.settle()
 	}
 }
@@ -120,8 +124,8 @@ func (w *world) checkNothingUnwanted() {
 		if w.unexplainable(m) {
 			continue
 		}
-		for _, p := range m.mounted() {
-			if p.Target != "" && !slices.Contains(wanted, w.user.owner(p)) {
+		for _, p := range m.points {
+			if p.Target != "" && p.hasMount() && !slices.Contains(wanted, w.user.owner(p)) {
 				w.violate(nothingLeaks, "%s is still mounted on %s", p.path, m.name)
 			}
 		}
@@ -178,10 +182,18 @@ func (w *world) waitsForStuck(each *workload) bool {
 }
 
 // beyondRepair reports a volume that has been destroyed since the store's backup,
-// or that a deposed leader has changed where no listing shows it.
+// that a deposed leader has changed where no listing shows it, or that has lost
+// its attachment to a node which the driver now calls by another ID.
 func (w *world) beyondRepair(u *use) bool {
 	return u.claim != nil && slices.ContainsFunc(w.backend.volumes, func(v *volume) bool {
-		return v.claim == u.claim && (v.disowned && !v.exists || v.overtaken && (!v.exists || !v.kind.Lists))
+		return v.claim == u.claim && (v.disowned && !v.exists || v.overtaken && (!v.exists || !v.kind.Lists) || w.lostUnderOldID(v))
+	})
+}
+
+func (w *world) lostUnderOldID(v *volume) bool {
+	return (v.cut || v.overtaken) && slices.ContainsFunc(w.machines, func(m *machine) bool {
+		a := m.attachment(v)
+		return a != nil && a.Held && a.NodeID != m.nodeID() && !slices.Contains(v.attached, m)
 	})
 }
 
@@ -193,7 +205,7 @@ func (w *world) excused(u *use, m *machine) bool {
 		return u.kind == secretFiles && !w.store.has(model.Key(secretRef))
 	}
 	volume := stored[model.Volume](w, model.Key(ref(api.KindVolume, c.volume)))
-	if volume != nil && volume.Node != "" && volume.Node != m.name {
+	if volume != nil && volume.Node != "" && volume.Node != m.name || w.outOfReach(c, m) {
 		return true
 	}
 	for _, other := range w.machines {
@@ -326,8 +338,8 @@ func (w *world) checkNothingLeft() {
 	leak := func(format string, args ...any) { w.violate(nothingLeaks, format, args...) }
 	for _, m := range w.machines {
 		for _, p := range m.points {
-			if p.exists || p.mount != nil || p.called != undone {
-				leak("%s is left on %s (exists: %t, mounted: %t, a call is owed: %t)", p.path, m.name, p.exists, p.mount != nil, p.called != undone)
+			if p.exists || p.hasMount() || p.called != undone {
+				leak("%s is left on %s (exists: %t, mounted: %t, a call is owed: %t)", p.path, m.name, p.exists, p.hasMount(), p.called != undone)
 			}
 		}
 		if len(m.journal.records) > 0 {

@@ -41,16 +41,28 @@ func (w *world) furnish() {
 		w.addMachine(name)
 	}
 	csi := w.addDriver(model.DriverInfo{Attaches: !w.oneIn(4), Stages: !w.oneIn(4), Lists: w.oneIn(2)})
+	w.embeds = w.sole()
 	w.fences = !w.sole() && w.oneIn(2)
 	csi.MaxVolumes = pick(w, []int64{0, 0, 0, 1})
-	csi.naive, csi.stats = w.oneIn(2), w.oneIn(2)
+	csi.naive = w.oneIn(2)
+	csi.stats = w.oneIn(2)
+	csi.zoned = w.oneIn(4)
+	for _, m := range w.machines {
+		m.zone = pick(w, zones)
+	}
 	for range pick(w, []int{1, 1, 2}) {
 		c := claim{kind: pick(w, []*kind{csi, csi, csi, csi, csi, disk, dir}), access: api.ReadWriteOnce, reclaim: api.Retain}
 		if c.kind.csi {
 			c.access = pick(w, []api.AccessMode{api.ReadWriteOnce, api.ReadWriteOnce, api.ReadWriteOncePod, api.ReadWriteMany})
-			c.reclaim, c.secrets = pick(w, []api.ReclaimPolicy{api.Retain, api.Delete}), w.oneIn(4)
+			c.reclaim = pick(w, []api.ReclaimPolicy{api.Retain, api.Delete})
+			c.secrets = w.oneIn(4)
 		}
-		w.say("%s is %s %s %s", w.user.addClaim(c).name, c.kind.Name, c.access, c.reclaim)
+		c.raw = c.kind != dir && w.oneIn(5)
+		if c.kind.zoned && w.oneIn(3) {
+			c.zone = pick(w, w.machines).zone
+		}
+		added := w.user.addClaim(c)
+		w.say("%s is %s %s %s (raw: %t, zone: %q)", added.name, c.kind.Name, c.access, c.reclaim, c.raw, c.zone)
 	}
 	labelled := w.oneIn(6)
 	for i := range pick(w, []int{1, 2, 2, 2, 3}) {
@@ -60,7 +72,13 @@ func (w *world) furnish() {
 		} else if w.oneIn(4) {
 			uses = append(uses, use{kind: pick(w, []*kind{emptyDir, secretFiles, nfs, csi})})
 		}
-		if added := w.user.addWorkload(uses...); labelled {
+		for j := range uses {
+			if !uses[j].raw() && w.oneIn(4) {
+				uses[j].subPath = "part"
+			}
+		}
+		added := w.user.addWorkload(uses...)
+		if labelled {
 			added.setLabel(i % 2)
 		}
 	}
@@ -74,7 +92,8 @@ func (w *world) furnish() {
 }
 
 func (w *world) addDriver(info model.DriverInfo) *kind {
-	info.Name, info.Provisions = fmt.Sprint("csi", len(w.backend.kinds)-builtIns), true
+	info.Name = fmt.Sprint("csi", len(w.backend.kinds)-builtIns)
+	info.Provisions = true
 	info.Lists = info.Lists && info.Attaches
 	k := &kind{DriverInfo: info, csi: true}
 	w.backend.kinds = append(w.backend.kinds, k)
@@ -121,7 +140,7 @@ func (w *world) storm() {
 
 var effects = []string{
 	"Create", "Delete", "Attach", "Detach", "Stage", "Unstage", "Publish", "Unpublish",
-	"Prepare", "Finish", "Probe", "Free", "Clear", "Journal", "Record", "node's Commit", "controller's Commit",
+	"Prepare", "Finish", "Probe", "Free", "Clear", "Journal", "Record", "node's Commit", "controller's Commit", syncing,
 }
 
 // runTo stops before an effect, if one comes soon, so that the brief moments get

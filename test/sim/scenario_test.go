@@ -31,6 +31,7 @@ func newScene(w *world, machines int) *scene {
 	for _, name := range []string{"a", "b", "c"}[:machines] {
 		w.addMachine(name)
 	}
+	w.embeds = w.sole()
 	s := &scene{world: w, a: w.machine("a"), b: w.machine("b"), csi: w.addDriver(model.DriverInfo{Attaches: true, Stages: true, Lists: true})}
 	s.data = w.user.addClaim(claim{kind: s.csi, access: api.ReadWriteOnce, reclaim: api.Delete})
 	s.db, s.second = w.user.addWorkload(use{claim: s.data}), w.user.addWorkload(use{claim: s.data})
@@ -132,12 +133,16 @@ func (m *machine) isReady(w *workload) bool {
 	})
 }
 
-func (m *machine) restart() {
-	m.crash()
-	m.start()
-}
-
 func (s *scene) exists(w *workload) bool { return s.store.has(model.Key(w.ref())) }
+
+// splitIntoZones puts a and b in different zones.
+func (s *scene) splitIntoZones() {
+	s.csi.zoned = true
+	s.b.zone = zones[1]
+	s.a.restart()
+	s.b.restart()
+	s.settle()
+}
 
 // leader makes a machine's controller the leader.
 func (s *scene) leader(m *machine) {

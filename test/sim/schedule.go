@@ -3,6 +3,8 @@ package sim
 import (
 	"slices"
 	"time"
+
+	"github.com/belay-storage/belay/internal/core/engine"
 )
 
 // scheduler holds all that is ready to happen.
@@ -126,22 +128,36 @@ func (w *world) finish(t *task) {
 func (w *world) poll() {
 	for _, m := range w.machines {
 		if p := m.process; p != nil {
-			for _, call := range p.engine.Poll(w.now) {
-				t := &task{process: p, call: call}
-				w.tasks = append(w.tasks, t)
-				w.advance(t)
-			}
+			p.poll()
 		}
 	}
 	w.check()
 	w.stopIfBroken()
 }
 
+func (p *process) poll() {
+	w := p.world
+	var round engine.Round
+	if e := w.store.embedded; e != nil {
+		round = p.engine.PollAhead(background, e, w.now)
+		e.syncLater(round.Sync)
+	} else {
+		round.Calls = p.engine.Poll(w.now)
+	}
+	plannedAt := w.store.revision
+	for _, call := range round.Calls {
+		t := &task{process: p, call: call, round: round, plannedAt: plannedAt}
+		w.tasks = append(w.tasks, t)
+		w.advance(t)
+	}
+}
+
 // nextWake returns the first time at which something is due.
 func (w *world) nextWake() (first time.Time, ok bool) {
 	consider := func(at time.Time) {
 		if !ok || at.Before(first) {
-			first, ok = at, true
+			first = at
+			ok = true
 		}
 	}
 	for _, m := range w.machines {

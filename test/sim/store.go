@@ -19,9 +19,11 @@ var errUnreachable = fmt.Errorf("%w: it cannot be reached", store.ErrRefused)
 type fakeStore struct {
 	world *world
 	contents
-	backup  *contents
-	watches []*watch
-	leader  *term
+	// embedded, while it is set, takes every call, and contents only follows it.
+	embedded *embedded
+	backup   *contents
+	watches  []*watch
+	leader   *term
 	// created holds when each assignment was made. rewound is set once the store
 	// has been lost or restored.
 	created map[string]int
@@ -35,6 +37,14 @@ type contents struct {
 }
 
 func (c contents) clone() contents { return contents{c.revision, maps.Clone(c.entries)} }
+
+func (c contents) put(entry store.Entry) {
+	if entry.Value == nil {
+		delete(c.entries, entry.Key)
+	} else {
+		c.entries[entry.Key] = entry
+	}
+}
 
 func newStore(w *world) *fakeStore {
 	return &fakeStore{world: w, created: map[string]int{}, contents: contents{entries: map[string]store.Entry{}}}
@@ -71,25 +81,30 @@ func (s *fakeStore) commit(txn store.Txn) (model.Revision, error) {
 	if len(txn.Put) == 0 {
 		return s.revision, nil
 	}
-	s.revision++
+	batch := store.Batch{Revision: s.revision + 1}
 	for _, key := range slices.Sorted(maps.Keys(txn.Put)) {
-		entry := store.Entry{Key: key, Value: txn.Put[key], Revision: s.revision}
+		batch.Entries = append(batch.Entries, store.Entry{Key: key, Value: txn.Put[key], Revision: batch.Revision})
+	}
+	s.apply(batch)
+	return s.revision, nil
+}
+
+// apply checks a commit's writes, stores them, and queues them for the watches.
+func (s *fakeStore) apply(batch store.Batch) {
+	s.revision = batch.Revision
+	for _, entry := range batch.Entries {
 		if s.world.trace != nil {
-			s.world.say("    store@%d %s = %s", s.revision, short(key), short(string(entry.Value)))
+			s.world.say("    store@%d %s = %s", entry.Revision, short(entry.Key), short(string(entry.Value)))
 		}
 		s.world.checkWrite(entry)
-		s.entries[key] = entry
-		if entry.Value == nil {
-			delete(s.entries, key)
-		}
+		s.put(entry)
 		for _, each := range s.watches {
-			if !each.reset && strings.HasPrefix(key, each.prefix) {
+			if !each.reset && strings.HasPrefix(entry.Key, each.prefix) {
 				each.queue = append(each.queue, entry)
 			}
 		}
 	}
 	s.world.followBindings()
-	return s.revision, nil
 }
 
 var hashes = regexp.MustCompile(`([0-9a-f]{4})[0-9a-f]{20}`)
@@ -125,7 +140,8 @@ func (c *watch) interrupt() { c.reset, c.listing, c.queue = true, nil, nil }
 func (c *watch) deliver() {
 	w := c.process.world
 	if c.reset {
-		c.reset, c.listing = false, &store.Batch{Reset: true, Revision: w.store.revision, Entries: w.store.list(c.prefix)}
+		c.reset = false
+		c.listing = &store.Batch{Reset: true, Revision: w.store.revision, Entries: w.store.list(c.prefix)}
 		if !w.sole() {
 			c.after = w.steps + w.random.IntN(10)
 			return
@@ -133,14 +149,16 @@ func (c *watch) deliver() {
 	}
 	var batch store.Batch
 	if c.listing != nil {
-		batch, c.listing = *c.listing, nil
+		batch = *c.listing
+		c.listing = nil
 	} else {
 		batch.Revision = pick(w, c.queue).Revision
 		count := 0
 		for count < len(c.queue) && c.queue[count].Revision <= batch.Revision {
 			count++
 		}
-		batch.Entries, c.queue = c.queue[:count:count], c.queue[count:]
+		batch.Entries = c.queue[:count:count]
+		c.queue = c.queue[count:]
 	}
 	if w.trace != nil {
 		w.say("%s: hears of revision %d (reset: %t)", c.name, batch.Revision, batch.Reset)
@@ -167,21 +185,33 @@ func (c client) reach(effect string) error {
 	}
 }
 
-func (c client) Get(_ context.Context, key string) (store.Entry, error) {
+func (c client) Get(ctx context.Context, key string) (store.Entry, error) {
 	if err := c.reach("Get"); err != nil {
 		return store.Entry{}, err
 	}
 	if c.world.fateOf("Get", failsBefore) != succeeds {
 		return store.Entry{}, errInjected
 	}
+	if e := c.world.store.embedded; e != nil {
+		entry, err := e.memory.Get(ctx, key)
+		e.checkAnswer(entry.Revision)
+		return entry, err
+	}
 	entry := c.world.store.entries[key]
 	entry.Key = key
 	return entry, nil
 }
 
-func (c client) List(_ context.Context, prefix string) ([]store.Entry, model.Revision, error) {
+func (c client) List(ctx context.Context, prefix string) ([]store.Entry, model.Revision, error) {
 	if err := c.reach("List"); err != nil {
 		return nil, 0, err
+	}
+	if e := c.world.store.embedded; e != nil {
+		entries, revision, err := e.memory.List(ctx, prefix)
+		for _, entry := range entries {
+			e.checkAnswer(entry.Revision)
+		}
+		return entries, revision, err
 	}
 	return c.world.store.list(prefix), c.world.store.revision, nil
 }
@@ -190,7 +220,7 @@ func (c client) Watch(context.Context, store.Watch, func(store.Batch)) error {
 	return errors.New("the simulator delivers batches itself")
 }
 
-func (c client) Commit(_ context.Context, txn store.Txn) (model.Revision, error) {
+func (c client) Commit(ctx context.Context, txn store.Txn) (model.Revision, error) {
 	w, effect := c.world, "node's Commit"
 	if c.term != nil {
 		effect = "controller's Commit"
@@ -201,6 +231,12 @@ func (c client) Commit(_ context.Context, txn store.Txn) (model.Revision, error)
 	if w.current != nil && w.current.severed {
 		return 0, errUnreachable
 	}
+	switch e := w.store.embedded; {
+	case e != nil && c.process == nil:
+		return e.request(txn)
+	case e != nil:
+		return e.commit(ctx, txn)
+	}
 	commit := func() (model.Revision, error) {
 		if c.term != nil && c.term != w.store.leader {
 			return 0, fmt.Errorf("%w: not the leader", store.ErrRefused)
@@ -208,6 +244,9 @@ func (c client) Commit(_ context.Context, txn store.Txn) (model.Revision, error)
 		return w.store.commit(txn)
 	}
 	fate := w.fateOf(effect, failsBefore, failsAfter, landsLate)
+	if fate == landsLate && w.embeds {
+		fate = failsAfter // no commit to a store in the same process is still on its way
+	}
 	if w.trace != nil && c.process != nil {
 		w.say("%s: %s%v", c.process.name, effect, fate)
 	}

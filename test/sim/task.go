@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/core/engine"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 var (
@@ -20,6 +21,9 @@ type task struct {
 	process *process
 	call    *engine.Call
 	worker  *worker
+	// round is the poll that started the task, and plannedAt the store's revision then.
+	round     engine.Round
+	plannedAt model.Revision
 	// next is the effect that the task has paused before, and volume its subject.
 	next   string
 	volume *volume
@@ -42,7 +46,8 @@ type worker struct {
 // advance runs a task up to its next effect or its end.
 func (w *world) advance(t *task) {
 	if last := len(w.idle) - 1; t.worker == nil && last >= 0 {
-		t.worker, w.idle = w.idle[last], w.idle[:last]
+		t.worker = w.idle[last]
+		w.idle = w.idle[:last]
 	} else if t.worker == nil {
 		t.worker = w.newWorker()
 	}
@@ -51,7 +56,8 @@ func (w *world) advance(t *task) {
 	t.worker.resume()
 	w.current = outer
 	if t.returned {
-		t.worker, w.idle = nil, append(w.idle, t.worker)
+		w.idle = append(w.idle, t.worker)
+		t.worker = nil
 	}
 }
 
@@ -61,8 +67,10 @@ func (w *world) newWorker() *worker {
 		k.yield = yield
 		for more := true; more; more = yield(struct{}{}) {
 			t := w.current
-			t.err = t.call.Run(background)
-			t.returned, t.next, t.volume = true, finishing, nil
+			t.err = t.round.Run(background, t.call)
+			t.returned = true
+			t.next = finishing
+			t.volume = nil
 		}
 	})
 	return k
@@ -97,7 +105,8 @@ func (w *world) pause(name string, subject *volume) bool {
 		return true
 	}
 	if !t.process.dead {
-		t.next, t.volume = name, subject
+		t.next = name
+		t.volume = subject
 		t.worker.yield(struct{}{})
 	}
 	return !t.process.dead
@@ -124,11 +133,16 @@ func (f fate) String() string {
 	return [...]string{"", " (fails before)", " (fails after)", " (stalls)", " (lies)", " (lands late)", " (says not found)"}[f]
 }
 
-// fateOf draws how an effect goes: well, or in one of the given ways.
+// fateOf draws how a task's effect goes: well, or in one of the given ways.
 func (w *world) fateOf(name string, possible ...fate) fate {
 	if w.current == nil {
 		return succeeds
 	}
+	return w.drawFate(name, possible...)
+}
+
+// drawFate is fateOf for an effect that can go wrong even if no task has it.
+func (w *world) drawFate(name string, possible ...fate) fate {
 	if scripted, ok := w.script[name]; ok {
 		delete(w.script, name)
 		return scripted

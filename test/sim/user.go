@@ -52,6 +52,10 @@ type claim struct {
 	access  api.AccessMode
 	reclaim api.ReclaimPolicy
 	secrets bool
+	// raw asks for a block device.
+	raw bool
+	// zone, if set, is the only one that the class allows.
+	zone string
 	// volume is the name of the volume that it has, or last had.
 	volume string
 }
@@ -69,8 +73,10 @@ type use struct {
 	name, target string
 	// label is the workload's SELinux label.
 	label string
-	claim *claim
-	kind  *kind
+	// subPath, if set, is the part of the volume that the workload mounts.
+	subPath string
+	claim   *claim
+	kind    *kind
 }
 
 func (u *user) addClaim(c claim) *claim {
@@ -121,6 +127,8 @@ func (w *workload) setLabel(category int) {
 	}
 }
 
+func (u *use) raw() bool { return u.claim != nil && u.claim.raw }
+
 // is reports whether a volume is the one that the use asks for.
 func (u *use) is(v *volume) bool {
 	if u.claim != nil {
@@ -142,6 +150,9 @@ func (c *claim) class() api.Class {
 	if c.secrets {
 		class.Spec.Secrets = api.StepSecrets{Provision: secretRef, Attach: secretRef, Stage: secretRef, Publish: secretRef}
 	}
+	if c.zone != "" {
+		class.Spec.Topology = api.Topology{{{Key: zoneKey, Operator: "In", Values: []string{c.zone}}}}
+	}
 	return class
 }
 
@@ -152,6 +163,9 @@ func (u *user) manifest(w *workload, node string) api.Objects {
 	needsSecret := false
 	for _, each := range w.uses {
 		spec.Volumes = append(spec.Volumes, each.volume())
+		if each.raw() || each.subPath != "" {
+			spec.Mounts = append(spec.Mounts, api.Mount{Volume: each.name, Path: "/" + each.name, SubPath: each.subPath, Device: each.raw()})
+		}
 		c := each.claim
 		needsSecret = needsSecret || c != nil && c.secrets || spec.Volumes[len(spec.Volumes)-1].Secret != nil
 		if c == nil || slices.ContainsFunc(objects.Claims, func(other api.Claim) bool { return other.Name == c.name }) {
@@ -167,7 +181,7 @@ func (u *user) manifest(w *workload, node string) api.Objects {
 		// Applying a deleted claim again takes its deletion back.
 		if declared := stored[api.Meta](u.world, model.Key(ref(api.KindClaim, c.name))); declared == nil || !declared.Deleted.IsZero() && u.world.oneIn(2) {
 			objects.Claims = append(objects.Claims, api.Claim{
-				Meta: meta(c.name), Spec: api.ClaimSpec{Class: &class, Size: 1 << 30, AccessModes: []api.AccessMode{c.access}},
+				Meta: meta(c.name), Spec: api.ClaimSpec{Class: &class, Size: 1 << 30, AccessModes: []api.AccessMode{c.access}, Block: c.raw},
 			})
 		}
 	}
@@ -301,7 +315,8 @@ func (u *user) release(m *machine, name string) {
 	named, _ := layout.ParsePoint(strings.TrimPrefix(name, rootPath+"/"))
 	for _, p := range m.points {
 		if p.Point == named || named == (layout.Point{Volume: p.Volume}) {
-			m.permits[p.Target], m.discards[p.Target] = u.world.unique(), u.world.unique()
+			m.permits[p.Target] = u.world.unique()
+			m.discards[p.Target] = u.world.unique()
 		}
 	}
 }

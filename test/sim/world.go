@@ -35,6 +35,8 @@ type world struct {
 	terms int
 	// fences is set if controllers have a fence command.
 	fences bool
+	// embeds is set if the one machine runs the real store of a sole host.
+	embeds bool
 	// broken is the first promise that did not hold.
 	broken *Violation
 
@@ -61,6 +63,9 @@ type Promise string
 
 const (
 	durableIntent   Promise = "intent is durable before each call"
+	syncedFirst     Promise = "nothing relies on a commit before its sync"
+	inTopology      Promise = "a volume stays within its topology"
+	subPathFirst    Promise = "a subPath is unmounted before its volume"
 	noBlindTeardown Promise = "nothing is torn down unless its source said so"
 	noBusyDetach    Promise = "nothing in use is unstaged or detached"
 	oneWriter       Promise = "there are never two writers"
@@ -79,8 +84,10 @@ const (
 
 func newWorld(seed uint64, trace io.Writer) *world {
 	w := &world{random: rand.New(rand.NewPCG(seed, 0)), now: start, trace: trace}
-	w.store, w.backend = newStore(w), &backend{world: w, kinds: []*kind{dir, disk, emptyDir, secretFiles, nfs}}
-	w.barred, w.script = map[string]bool{}, map[string]fate{}
+	w.store = newStore(w)
+	w.backend = &backend{world: w, kinds: []*kind{dir, disk, emptyDir, secretFiles, nfs}}
+	w.barred = map[string]bool{}
+	w.script = map[string]fate{}
 	w.user = &user{world: w, services: map[string]*apiserver.Service{},
 		madeFor: map[string]*claim{}, condemned: map[string]bool{}, givenUp: map[string]bool{}}
 	return w

@@ -50,7 +50,7 @@ func (h *Host) MeasureDir(ctx context.Context, handle string) (api.Usage, error)
 	if err != nil {
 		return api.Usage{}, err
 	}
-	used, err := spaceOf(ctx, path)
+	used, err := treewalk.Space(ctx, path)
 	usage := api.Usage{State: api.UsagePartial, Used: &used}
 	switch {
 	case err == nil:

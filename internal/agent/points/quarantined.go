@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/linux/treewalk"
 )
 
 // recountAfter catches changes deep in the quarantine, which only a walk shows.
@@ -39,7 +40,7 @@ func (h *Host) CountQuarantine(ctx context.Context, last Quarantined) (Quarantin
 	}
 	for _, name := range entries {
 		// What cannot be read is left out. Failing would mean a walk for every scrape.
-		bytes, _ := spaceOf(ctx, filepath.Join(dir, name))
+		bytes, _ := treewalk.Space(ctx, filepath.Join(dir, name))
 		count.Bytes += bytes
 	}
 	return count, ctx.Err()

@@ -1,15 +1,13 @@
-package points
+package treewalk
 
 import (
 	"context"
 	"sync"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/belay-storage/belay/internal/linux/treewalk"
 )
 
-type spaceDir = treewalk.Dir[struct{}]
+type spaceDir = Dir[struct{}]
 
 // space adds up a tree's blocks as du does, and enters no mount.
 type space struct {
@@ -20,25 +18,25 @@ type space struct {
 	missed error
 }
 
-// spaceOf returns what it has counted, also beside an error.
-func spaceOf(ctx context.Context, path string) (int64, error) {
-	prefix, name, err := treewalk.Split(path)
+// Space returns the room that a tree takes. Beside an error, that is what it has counted.
+func Space(ctx context.Context, path string) (int64, error) {
+	prefix, name, err := Split(path)
 	if err != nil {
 		return 0, err
 	}
-	at, err := treewalk.OpenBase(prefix)
+	at, err := OpenBase(prefix)
 	if err != nil {
 		return 0, err
 	}
 	defer unix.Close(at)
 	// To a walk, a tree that is missing is empty.
-	top, err := treewalk.OpenPath(at, name)
+	top, err := OpenPath(at, name)
 	if err != nil {
 		return 0, err
 	}
 	unix.Close(top)
 	s := &space{linked: map[uint64]bool{}}
-	treewalk.Walk(ctx, at, &spaceDir{Name: prefix}, name, s)
+	Walk(ctx, at, &spaceDir{Name: prefix}, name, s)
 	if ctx.Err() != nil {
 		return s.bytes, ctx.Err()
 	}
@@ -46,7 +44,7 @@ func spaceOf(ctx context.Context, path string) (int64, error) {
 }
 
 func (s *space) Open(at int, dir *spaceDir) (int, error) {
-	fd, err := treewalk.OpenDir(at, dir.Name)
+	fd, err := OpenDir(at, dir.Name)
 	if err != nil {
 		return fd, err
 	}
@@ -59,7 +57,7 @@ func (s *space) Open(at int, dir *spaceDir) (int, error) {
 
 // File opens the entry, since a stat by name would reach a file bound over it.
 func (s *space) File(at int, _ *spaceDir, name string) error {
-	fd, err := treewalk.OpenPath(at, name)
+	fd, err := OpenPath(at, name)
 	if err != nil {
 		return err
 	}
@@ -79,7 +77,7 @@ func (s *space) Fail(_ *spaceDir, _ string, err error) {
 
 func (s *space) add(fd int) error {
 	var stat unix.Stat_t
-	if err := treewalk.Retry(func() error { return unix.Fstat(fd, &stat) }); err != nil {
+	if err := Retry(func() error { return unix.Fstat(fd, &stat) }); err != nil {
 		return err
 	}
 	s.mu.Lock()

@@ -27,6 +27,8 @@
 //     of belay's own mounts says which filesystem the volume is.
 //   - If a driver gives a node another ID, and the storage then drops an attachment
 //     to the old one, the volume is attached again only once its workloads let go.
+//   - If a root comes up in another zone and its driver connects only later, a volume
+//     that needs no attach may be staged there, outside its topology.
 //   - A node that loses its journal in a power cut may ask for a new epoch.
 //   - A cluster's new epoch begins before any controller runs on the restored store,
 //     and waits only for the nodes that the backup knows.

@@ -77,11 +77,15 @@ func (m *machine) leave(old *machine) {
 	}
 }
 
-// moveRoot boots a root in a new VM, and leaves the old one off.
+// moveRoot boots a root in a new VM, at times in another zone, and leaves the old one off.
 func (w *world) moveRoot(m *machine) {
 	old := &machine{world: w, name: "the former " + m.name, off: true}
 	w.backend.abandoned = append(w.backend.abandoned, old)
 	m.leave(old)
+	if w.oneIn(3) {
+		m.zone = pick(w, zones)
+		m.changedZone = m.changedZone || m.zone != old.zone
+	}
 	m.mayRestart()
 }
 

@@ -50,6 +50,9 @@ type machine struct {
 	storeRoom int
 	// zone is what zoned drivers report as the machine's topology.
 	zone string
+	// changedZone is set once the root has moved to another zone, and toldZoneLate
+	// once belay has started since without a driver to say so.
+	changedZone, toldZoneLate bool
 }
 
 // point is a directory beneath the root, and what is mounted in it.

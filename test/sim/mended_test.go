@@ -1,11 +1,13 @@
 package sim
 
 import (
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 func TestDeadStageUnderTwoWorkloadsIsMended(t *testing.T) {
@@ -260,4 +262,22 @@ func TestRawVolumeFollowsMovedRootThoughItsRecordIsLost(t *testing.T) {
 		s.settle()
 		s.require(s.a.isReady(s.db), "the volume is attached to the new machine")
 	})
+}
+
+func TestVolumeDoesNotFollowItsRootToAnotherZone(t *testing.T) {
+	for _, attaches := range []bool{false, true} {
+		scenario(t, 2, func(s *scene) {
+			s.csi.Attaches = attaches
+			s.csi.Lists = attaches
+			s.splitIntoZones()
+			s.up(s.a, s.db)
+			s.moveRoot(s.a)
+			s.a.crash()
+			s.a.zone = s.b.zone
+			s.a.start()
+			s.settle()
+			note, _ := s.store.leader.board.Get(model.AttachmentKey(s.a.name, s.data.id()))
+			s.require(strings.Contains(note.Reason, zoneKey), "the attachment says which zone it needs")
+		})
+	}
 }

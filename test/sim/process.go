@@ -92,6 +92,8 @@ func (m *machine) start() {
 	for _, k := range w.backend.kinds {
 		if !m.absent[k.Name] {
 			p.node.SetDriver(k.Name, p.connect(k, nil))
+		} else if m.changedZone {
+			m.toldZoneLate = true
 		}
 	}
 	p.join()

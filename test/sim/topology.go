@@ -38,6 +38,9 @@ func (w *world) topologyOf(v *volume) []map[string]string {
 
 // checkZone comes before a volume is attached, staged or published on a machine.
 func (m *machine) checkZone(v *volume) {
+	if m.toldZoneLate && !v.kind.Attaches {
+		return // the controller had only the old zone to go by
+	}
 	if v.zone != "" && v.zone != m.zone {
 		m.world.violate(inTopology, "%v is in zone %s, and is brought to %s in zone %s", v, v.zone, m.name, m.zone)
 	}

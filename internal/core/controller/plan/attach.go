@@ -17,6 +17,8 @@ func (p *planner) begin(w want, rival *model.Attachment) string {
 		return fmt.Sprintf("node %s is fenced", w.assignment.Node)
 	case rival != nil:
 		return p.rivalReason(rival)
+	case p.outOfReach(source, node) != "":
+		return p.outOfReach(source, node)
 	}
 	nodeID, reason := p.nodeID(source, node)
 	slots, limit := slotsTopic(node.Name, source.Driver), node.Drivers[source.Driver].MaxVolumes
@@ -83,6 +85,8 @@ func (p *planner) renew(a *model.Attachment, node *model.Node) string {
 	switch nodeID, reason := p.nodeID(a.Source, node); {
 	case reason != "":
 		return reason
+	case p.outOfReach(a.Source, node) != "":
+		return p.outOfReach(a.Source, node)
 	case nodeID != "":
 		// A node that put a lost attachment back may not have known of the attach.
 		next.NodeID, next.Phase = nodeID, model.Attaching

@@ -28,6 +28,21 @@ func Unreachable(volume *model.Volume, node *model.Node) string {
 	}
 }
 
+// outOfReach is Unreachable for a volume that is already assigned. A node's topology
+// can change after that, as when its root comes up in another zone. A driver that is
+// not connected gives no topology, which proves nothing.
+func (p *planner) outOfReach(source model.Source, node *model.Node) string {
+	if _, registered := node.Drivers[source.Driver]; !registered {
+		return ""
+	}
+	for _, volume := range p.volumes.linkedTo(volumeTopic(source.ID())) {
+		if reason := Unreachable(volume, node); reason != "" {
+			return reason
+		}
+	}
+	return ""
+}
+
 // reaches compares keys without regard to case, as CSI does.
 func reaches(topology api.Topology, labels map[string]string) bool {
 	folded := make(map[string]string, len(labels))

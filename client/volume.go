@@ -58,6 +58,13 @@ func (c *Client) ReleaseVolume(ctx context.Context, namespace, nameOrPath string
 	return volumeRequest[api.Ref](ctx, c, "release", namespace, nameOrPath)
 }
 
+// ForceRelease lets belay unmount the CSI volumes that a deleted, moved or drained workload
+// is giving up, if their driver fails to. A volume that is in use is still not released.
+// It returns what to pass to [Client.WaitGone].
+func (c *Client) ForceRelease(ctx context.Context, namespace, workload string) ([]api.Ref, error) {
+	return volumeRequest[api.Ref](ctx, c, "force-release", namespace, workload)
+}
+
 // AcceptVolume makes the node accept a new disk for a hostPath or local volume. From then
 // on the node expects the filesystem that is now at the volume's path, and at the paths
 // beneath it. Give an absolute path, or the name of a volume or of its claim.

@@ -161,6 +161,11 @@ func (a *application) checkTakeBack(ref api.Ref, entry store.Entry) error {
 	if volume.exists() {
 		a.relyOn(volume.Entry)
 	}
+	// A volume that was being forgotten with its claim stays with it too.
+	if ref.Kind == api.KindClaim && model.Provisioned(volume.object.Name) && !volume.object.Deleted.IsZero() && a.Put[volume.Key] == nil {
+		volume.object.Deleted = time.Time{}
+		a.write(volume.Entry, encode(volume.object))
+	}
 	return nil
 }
 

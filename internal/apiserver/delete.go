@@ -3,6 +3,7 @@ package apiserver
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/model"
@@ -10,7 +11,8 @@ import (
 )
 
 // Delete marks all of the objects or none. The controller removes each once
-// nothing uses it.
+// nothing uses it. A volume's reference may have the namespace that the caller works
+// in, and a volume of another namespace's claim is then refused.
 func (s *Service) Delete(ctx context.Context, refs ...api.Ref) ([]api.Change, error) {
 	return s.DeleteAs(ctx, "", refs...)
 }
@@ -35,12 +37,27 @@ func (s *Service) DeleteAs(ctx context.Context, manifest string, refs ...api.Ref
 		case manifest != "" && old.object.Manifest != manifest:
 			return "", notYours(ref, old.object.Manifest)
 		case manifest == "":
-			if err := cmp.Or(t.checkUndeclared(old.Key, old.object), t.checkNoData(ref, old.Entry)); err != nil {
+			if err := cmp.Or(t.checkUndeclared(old.Key, old.object), t.checkNamespace(ref, old.Entry, refs), t.checkNoData(ref, old.Entry)); err != nil {
 				return "", err
 			}
 		}
 		return api.Marked, t.editMeta(old, func(meta *api.Meta) { meta.Deleted = t.now })
 	})
+}
+
+// checkNamespace refuses a volume whose claim is in a namespace that the request does
+// not name, unless the request speaks for all namespaces.
+func (t *txn) checkNamespace(ref api.Ref, entry store.Entry, asked []api.Ref) error {
+	if ref.Kind != api.KindVolume {
+		return nil
+	}
+	volume, err := decode[model.Volume](entry)
+	owner := volume.object.Claim
+	mayDelete := func(other api.Ref) bool { return other == ref || other.Namespace == owner.Namespace }
+	if err != nil || owner.Name == "" || slices.ContainsFunc(asked, mayDelete) {
+		return err
+	}
+	return refuse(api.CodeConflict, ref, "belongs to claim %s in namespace %s; if you mean that one, repeat the command with -n %[2]s", owner.Name, owner.Namespace)
 }
 
 // checkNoData refuses to take a built-in volume off the list while its data is in the pool.

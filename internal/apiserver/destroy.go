@@ -92,7 +92,8 @@ func (t *txn) destroy(claim stored[model.Claim], volume stored[model.Volume]) er
 	switch {
 	case volume.exists() && volume.object.Spec.CSI == nil:
 		return refuse(api.CodeConflict, refOf(volume.Key),
-			"is a host path, a local path or an NFS export, whose data is not belay's to delete; `belay delete volume %s` forgets it", volume.object.Name)
+			"is a host path, a local path or an NFS export, whose data is not belay's to delete; `%s` forgets it",
+			model.Command(volume.object.Claim.Namespace, "delete volume "+volume.object.Name))
 	case !volumeDone && volume.object.Manifest != "":
 		return notYours(refOf(volume.Key), volume.object.Manifest)
 	case !claimDone && claim.object.Manifest != "":

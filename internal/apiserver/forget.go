@@ -4,7 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+
+	"github.com/belay-storage/belay/internal/core/builtin"
+	"github.com/belay-storage/belay/internal/core/controller/plan"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/model"
@@ -37,16 +41,6 @@ func (s *Service) ForgetVolume(ctx context.Context, namespace, name string) ([]a
 }
 
 func (t *txn) forget(claim stored[model.Claim], volume stored[model.Volume]) error {
-	if node := volume.object.Node; node != "" {
-		gone, err := t.nodeIsGone(node)
-		if err != nil {
-			return err
-		}
-		if !gone {
-			return refuse(api.CodeConflict, refOf(volume.Key),
-				"is on node %s, which is neither fenced nor forgotten; if that node is off for good, run `belay node fence %[1]s` first", node)
-		}
-	}
 	if claim.exists() {
 		if err := cmp.Or(t.checkUndeclared(claim.Key, claim.object.Meta), t.checkUnused(refOf(claim.Key), isLive)); err != nil {
 			return err
@@ -58,7 +52,7 @@ func (t *txn) forget(claim stored[model.Claim], volume stored[model.Volume]) err
 	if !volume.exists() {
 		return nil
 	}
-	if err := t.checkUndeclared(volume.Key, volume.object.Meta); err != nil {
+	if err := cmp.Or(t.checkOutOfReach(volume.object), t.checkUndeclared(volume.Key, volume.object.Meta)); err != nil {
 		return err
 	}
 	volume.object.Deleted = cmp.Or(volume.object.Deleted, t.now)
@@ -66,6 +60,114 @@ func (t *txn) forget(claim stored[model.Claim], volume stored[model.Volume]) err
 	t.write(volume.Entry, encode(volume.object))
 	t.report(refOf(volume.Key), api.Marked)
 	return t.forgetUses(refOf(volume.Key), func(source model.Source) bool { return source.Name == volume.object.Name })
+}
+
+// checkOutOfReach refuses to forget a volume that its node or its driver still serves,
+// since nothing in belay would lead to its data afterwards.
+func (t *txn) checkOutOfReach(volume model.Volume) error {
+	ref, namespace := volume.Ref(api.KindVolume), volume.Claim.Namespace
+	instead := fmt.Sprintf("`%s` takes it off the list, and leaves its data", model.Command(namespace, "delete volume "+volume.Name))
+	if volume.Spec.CSI != nil {
+		instead = fmt.Sprintf("deleting its claim follows its reclaim policy, and `%s` deletes its data", model.VolumeCommand("destroy", volume.Name, namespace))
+	}
+	switch volume.Node {
+	case "":
+		return t.checkDriverGone(volume, instead)
+	case t.config.Node:
+		return refuse(api.CodeConflict, ref, "is on this node, so it is not gone; %s", instead)
+	}
+	gone, err := t.nodeIsGone(volume.Node)
+	if err != nil || gone {
+		return err
+	}
+	return refuse(api.CodeConflict, ref,
+		"is on node %s, which is neither fenced nor forgotten; if that node is off for good, run `belay node fence %[1]s` first", volume.Node)
+}
+
+// checkDriverGone also lets a volume be forgotten whose driver has yet to make or to
+// destroy it, since that may never end.
+func (t *txn) checkDriverGone(volume model.Volume, instead string) error {
+	ref, name := volume.Ref(api.KindVolume), plan.SourceOf(&volume).Driver
+	if volume.Destroy || volume.Provision != nil || !volume.Deleted.IsZero() {
+		return nil
+	}
+	if t.connectedHere(name) {
+		return refuse(api.CodeConflict, ref, "its driver %s is connected, so it is not gone; %s", name, instead)
+	}
+	entries, err := t.list(model.NodesPrefix)
+	var elsewhere string
+	for _, entry := range entries {
+		at := model.Parse(entry.Key)
+		if at.Kind != api.KindNode {
+			continue
+		}
+		node, err := decode[model.Node](entry)
+		_, had := node.object.Drivers[name]
+		switch {
+		case err != nil:
+			return err
+		case had && at.Node == t.config.Node:
+			return nil
+		case had && !node.object.Off() && !t.silent(at.Node):
+			elsewhere = at.Node
+		}
+	}
+	if elsewhere != "" {
+		return refuse(api.CodeConflict, ref, "this node never had its driver %s, and cannot tell whether that is gone; run this on node %s", name, elsewhere)
+	}
+	return err
+}
+
+func (r reader) connectedHere(driver string) bool {
+	return slices.ContainsFunc(r.config.Local.Drivers(), func(d api.Driver) bool { return d.Name == driver && d.Status.State == api.StateReady })
+}
+
+// ForceRelease lets the nodes unmount the CSI volumes that a workload is giving up, if
+// their drivers fail to. The volumes stay listed, and one that is in use is still not
+// released. It returns the workload, if that is being deleted.
+func (s *Service) ForceRelease(ctx context.Context, namespace, name string) ([]api.Ref, error) {
+	ref, err := checkRef(api.Ref{Kind: api.KindWorkload, Namespace: namespace, Name: name})
+	if err != nil {
+		return nil, err
+	}
+	changes, err := s.transact(ctx, false, func(t *txn) error { return t.forceRelease(ref) })
+	return api.RefsOf(changes), err
+}
+
+func (t *txn) forceRelease(ref api.Ref) error {
+	workload, err := load[api.Workload](t.reader, model.Key(ref))
+	if err != nil {
+		return err
+	}
+	if !workload.exists() {
+		return notFound(ref)
+	}
+	entries, err := t.list(model.NodesPrefix)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if entry.Key != model.AssignmentKey(model.Parse(entry.Key).Node, ref) {
+			continue
+		}
+		assignment, err := decode[model.Assignment](entry)
+		if err != nil {
+			return err
+		}
+		for i, use := range assignment.object.Uses {
+			if _, builtIn := builtin.Lookup(use.Source.Driver); !builtIn && assignment.object.Release {
+				assignment.object.Uses[i].Forgotten = true
+				t.write(entry, encode(assignment.object))
+			}
+		}
+	}
+	if len(t.Put) == 0 {
+		return refuse(api.CodeConflict, ref, "is giving up no CSI volume, so there is nothing to force; delete or move the workload first")
+	}
+	if !isLive(workload.object) {
+		t.report(ref, api.Marked)
+	}
+	return t.need(model.ForgottenDrivers, ref)
 }
 
 func isLive(workload api.Workload) bool { return workload.Deleted.IsZero() }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
@@ -199,6 +200,16 @@ func (a *application) checkNode(workload api.Ref, name string) error {
 	return nil
 }
 
+// beingDestroyed only chooses the words of a refusal, so it passes over errors.
+func (r reader) beingDestroyed(ref api.Ref, entry store.Entry) bool {
+	if ref.Kind != api.KindClaim {
+		return false
+	}
+	claim, _ := decode[model.Claim](entry)
+	volume, _ := r.volumeOf(claim.object)
+	return volume.object.Destroy
+}
+
 // checkSources keeps a deletion from being put off for ever by new users.
 func (a *application) checkSources(workload api.Workload) error {
 	for _, volume := range workload.Spec.Volumes {
@@ -212,8 +223,11 @@ func (a *application) checkSources(workload api.Workload) error {
 		}
 		a.relyOn(source.Entry)
 		if takenBack := a.Put[source.Key] != nil; !source.object.Deleted.IsZero() && !takenBack {
-			return refuse(api.CodeConflict, workload.Ref(api.KindWorkload),
-				"volume %s: %s is being deleted; apply that again to keep it", volume.Name, ref)
+			advice := "apply that again to keep it"
+			if a.beingDestroyed(ref, source.Entry) {
+				advice = "the destruction of its data cannot be taken back, so wait until it has gone (`belay get claims` says what it waits for)"
+			}
+			return refuse(api.CodeConflict, workload.Ref(api.KindWorkload), "volume %s: %s is being deleted; %s", volume.Name, ref, advice)
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 func (a *app) deleteCommand() *cobra.Command {
@@ -30,13 +31,13 @@ reclaim policy is Delete; "belay volume destroy" deletes kept data.`,
 			if err != nil {
 				return err
 			}
-			var kept []api.Volume
+			var volumes []api.Volume
 			r.store = func(ctx context.Context, c *client.Client, repeated bool) ([]api.Change, error) {
-				kept, err = keptVolumes(ctx, c, refs)
+				volumes, err = affectedVolumes(ctx, c, refs)
 				if err != nil {
 					return nil, err
 				}
-				changes, err := c.Delete(ctx, refs...)
+				changes, err := c.Delete(ctx, a.inNamespace(refs)...)
 				if err == nil && len(files) == 0 && !repeated && len(api.RefsOf(changes)) == 0 {
 					return nil, errMissing(refs[0])
 				}
@@ -44,7 +45,8 @@ reclaim policy is Delete; "belay volume destroy" deletes kept data.`,
 			}
 			r.stored = func(changes []api.Change) {
 				a.sayMissing(changes)
-				a.sayKept(kept, api.RefsOf(changes))
+				a.sayKept(volumes, api.RefsOf(changes))
+				a.sayUnlisted(volumes, api.RefsOf(changes))
 			}
 			return a.submit(cmd.Context(), r)
 		},
@@ -77,15 +79,34 @@ func (a *app) toDelete(cmd *cobra.Command, files, args []string) ([]api.Ref, err
 	}
 }
 
-// keptVolumes returns the volumes whose data will outlive the claims in refs.
-func keptVolumes(ctx context.Context, c *client.Client, refs []api.Ref) ([]api.Volume, error) {
-	if !slices.ContainsFunc(refs, func(ref api.Ref) bool { return ref.Kind == api.KindClaim }) {
+// inNamespace says from which namespace each volume is deleted, so that another's is refused.
+func (a *app) inNamespace(refs []api.Ref) []api.Ref {
+	refs = slices.Clone(refs)
+	for i := range refs {
+		if refs[i].Kind == api.KindVolume {
+			refs[i].Namespace = a.namespace
+		}
+	}
+	return refs
+}
+
+// affectedVolumes lists the volumes, unless refs has no claim and no volume.
+func affectedVolumes(ctx context.Context, c *client.Client, refs []api.Ref) ([]api.Volume, error) {
+	if !slices.ContainsFunc(refs, func(ref api.Ref) bool { return ref.Kind == api.KindClaim || ref.Kind == api.KindVolume }) {
 		return nil, nil
 	}
 	volumes, err := c.Volumes().List(ctx, client.Query{})
-	return slices.DeleteFunc(volumes.Items, func(v api.Volume) bool {
-		return v.Spec.Reclaim == api.Delete || !slices.Contains(refs, v.Status.Claim)
-	}), err
+	return volumes.Items, err
+}
+
+// sayUnlisted says where the data is of each volume that belay made and will no longer list.
+func (a *app) sayUnlisted(volumes []api.Volume, dropped []api.Ref) {
+	for _, v := range volumes {
+		made := model.Provisioned(v.Name) && v.Spec.CSI != nil && v.Spec.CSI.Handle != ""
+		if made && v.Status.Node == "" && slices.Contains(dropped, v.Ref(api.KindVolume)) {
+			a.say("driver %s knows volume %s by the handle %q; belay keeps no record of that", v.Spec.CSI.Driver, v.Name, v.Spec.CSI.Handle)
+		}
+	}
 }
 
 // sayMissing names the objects that did not exist, so that a wrong namespace or root is
@@ -101,7 +122,8 @@ func (a *app) sayMissing(changes []api.Change) {
 func (a *app) sayKept(volumes []api.Volume, deleted []api.Ref) {
 	for _, v := range volumes {
 		claim := v.Status.Claim
-		if !slices.Contains(deleted, claim) {
+		// A volume that is waiting has not been made, and has no data.
+		if !slices.Contains(deleted, claim) || v.Spec.Reclaim == api.Delete || v.Status.State == api.StateWaiting {
 			continue
 		}
 		// Only a driver can destroy data, and only through its volume's object.

@@ -67,7 +67,7 @@ It keeps its own copy of the data of dir and disk volumes. Run this while belay 
 				if err != nil {
 					return err
 				}
-				a.say("%s is now a new root; the original's records and key are in %s, which you can delete with belay rm -r", r.Path, aside)
+				a.say("%s is now a new root; the original's secrets and key are erased, and its records are in %s, which you can delete with belay rm -r", r.Path, aside)
 				return bolt.EraseSetAside(r.Path)
 			})
 		},

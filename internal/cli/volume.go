@@ -139,19 +139,33 @@ NAME is the name of a claim or a volume. For retained data, the name of its last
 }
 
 func (a *app) forgetCommand() *cobra.Command {
-	return a.removalCommand((*client.Client).ForgetVolume, "the records are gone", &cobra.Command{
+	forget := func(c *client.Client, ctx context.Context, namespace, name string) ([]api.Ref, error) {
+		volumes, err := c.Volumes().List(ctx, client.Query{})
+		if err != nil {
+			return nil, err
+		}
+		refs, err := c.ForgetVolume(ctx, namespace, name)
+		a.sayUnlisted(volumes.Items, refs)
+		return refs, err
+	}
+	return a.removalCommand(forget, "the records are gone", &cobra.Command{
 		Use:   "forget NAME",
 		Short: "Drop the records of a volume whose node or driver is gone for good",
 		Long: `Drop the records of a volume whose node or driver is gone for good, with its claim. No data is touched.
 NAME is as for "belay volume destroy", or that of a deleted workload whose inline volume waits for its driver.
-Delete the workloads that use the volume first. A node must have been fenced or forgotten.`,
+Delete the workloads that use the volume first. A node must have been fenced or forgotten, and a driver
+must not be connected, unless it fails to make or destroy the volume.`,
 		Example: "  belay volume forget db",
 		Args:    takes(1, 1, "one NAME"),
 	})
 }
 
 func (a *app) releaseCommand() *cobra.Command {
+	var force bool
 	release := func(c *client.Client, ctx context.Context, namespace, name string) ([]api.Ref, error) {
+		if force {
+			return c.ForceRelease(ctx, namespace, name)
+		}
 		if !strings.Contains(name, "/") {
 			return c.ReleaseVolume(ctx, namespace, name)
 		}
@@ -161,15 +175,20 @@ func (a *app) releaseCommand() *cobra.Command {
 		}
 		return c.ReleaseVolume(ctx, namespace, path)
 	}
-	return a.removalCommand(release, "the mounts are gone", &cobra.Command{
+	cmd := a.removalCommand(release, "the mounts are gone", &cobra.Command{
 		Use:   "release NAME|PATH",
 		Short: "Unmount volumes that belong to no known workload",
 		Long: `Unmount volumes that belong to no known workload. "belay get workloads" shows them as unknown.
 
-belay leaves them mounted until you run this. No persistent data is deleted.`,
-		Example: "  belay volume release db",
+belay leaves them mounted until you run this. No persistent data is deleted.
+
+With --force, NAME is a workload that was deleted, moved or drained, and whose CSI driver keeps failing
+to unmount a volume. belay then unmounts it itself, once nothing uses it. The claim and its data stay.`,
+		Example: "  belay volume release db\n  belay volume release db --force",
 		Args:    takes(1, 1, "one NAME or PATH"),
 	})
+	cmd.Flags().BoolVar(&force, "force", false, "unmount a workload's volumes without their driver, if that fails to")
+	return cmd
 }
 
 // removalCommand completes a command that asks for something to go, by name.

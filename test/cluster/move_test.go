@@ -70,8 +70,9 @@ func TestTopologyAndLimitsHoldAcrossNodes(t *testing.T) {
 	b.write("two")
 
 	b.apply(class("Delete"), claim("east", "csi"), pod("east", "a"))
-	b.declare(pod("east", "b"))
-	b.awaitWorkload("east", "needs a node with zone In east", "zone=west")
+	a.write("east")
+	b.refuse(pod("east", "b"), "needs a node with zone In east", "zone=west")
+	a.wantData("east")
 }
 
 func TestBuiltInVolumeStaysOnItsNode(t *testing.T) {
@@ -89,13 +90,12 @@ func TestBuiltInVolumeStaysOnItsNode(t *testing.T) {
 		t.Fatalf("want the volume on b alone; a has %q and b %q", data(a), data(b))
 	}
 
-	a.declare(pod("db", "a"))
-	a.awaitWorkload("db", "is kept on node b and cannot leave it")
+	a.refuse(pod("db", "a"), "is kept on node b and cannot leave it")
 	a.wantMounts(nil)
-	a.apply(pod("db", "b"))
 	b.wantData("db")
 
 	a.ok("delete", "pod", "db")
+	a.run("volume", "forget", "db").Want(1, "neither fenced nor forgotten")
 	a.ok("volume", "destroy", "db")
 	if left := data(b); len(left) > 0 {
 		t.Fatalf("destroyed, but b still has %q", left)
@@ -152,4 +152,24 @@ func TestSingleHostBringsItsVolumesIntoAnEmptyEtcd(t *testing.T) {
 	if own := harness.Get[api.Workload](c.host, "workloads"); len(own) != 1 {
 		t.Fatalf("the refused host has the workloads %+v", own)
 	}
+}
+
+// refuse wants a manifest to be refused with those words.
+func (m *machine) refuse(manifest string, words ...string) {
+	m.site.t.Helper()
+	m.start(manifest, "apply", "-f", "-", "--wait=false").Wait().Want(1, words...)
+}
+
+func TestMoveToANodeThatCannotWorkLeavesTheWorkloadWhereItIs(t *testing.T) {
+	s, a, b := pair(t)
+	s.node("c", testdriver.Config{Name: "other.example.com"})
+	a.apply(s.volume("db", once), pod("db", "a"))
+	a.write("db")
+	a.refuse(pod("db", "c"), "is not connected on node c")
+	a.ok("node", "drain", "b")
+	a.refuse(pod("db", "b"), "node b is drained")
+	b.server.Stop()
+	a.ok("node", "fence", "b")
+	a.refuse(pod("db", "b"), "node b is fenced")
+	a.wantData("db")
 }

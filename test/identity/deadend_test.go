@@ -40,7 +40,7 @@ func TestVolumeOfALiveNodeIsNotForgotten(t *testing.T) {
 	t.Parallel()
 	h := harness.New(t)
 	h.OK("volume", "create", "db")
-	h.Run("volume", "forget", "db").Want(1, "neither fenced nor forgotten")
+	h.Run("volume", "forget", "db").Want(1, "is on this node", "belay volume destroy")
 }
 
 func TestClaimThatTheDriverHasNoRoomForCanBeDeletedAndMadeAgain(t *testing.T) {

@@ -1,8 +1,11 @@
-// Package journal keeps a node's records on its own disk. It does not look
-// inside them.
+// Package journal keeps a node's records on its own disk. It looks inside them
+// only for passwords, which it overwrites when their record goes.
 package journal
 
-import "github.com/belay-storage/belay/internal/store/local/boltfile"
+import (
+	"github.com/belay-storage/belay/internal/core/scrub"
+	"github.com/belay-storage/belay/internal/store/local/boltfile"
+)
 
 // Loaded is what a journal held when it was opened. After damage, Records has
 // those that passed their checksums; any may be missing or out of date.
@@ -16,9 +19,14 @@ type Journal struct {
 // Open reads every record. Unless readOnly is set, it makes a missing journal,
 // and replaces a damaged one, which it keeps under another name.
 func Open(path string, readOnly bool) (*Journal, Loaded, error) {
-	file, loaded, err := boltfile.Open(path, boltfile.Options{Name: "journal", ReadOnly: readOnly, Salvage: true})
+	secrets := func(_ string, record []byte) []string { return scrub.Stored(record) }
+	file, loaded, err := boltfile.Open(path, boltfile.Options{Name: "journal", ReadOnly: readOnly, Salvage: true, Secrets: secrets})
 	if err != nil {
 		return nil, Loaded{}, err
+	}
+	if !readOnly {
+		// The last writer may have been killed before it wiped. A failure must not stop a teardown.
+		_ = file.Wipe(false)
 	}
 	return &Journal{file}, loaded, nil
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"syscall"
 
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/linux/durable"
@@ -35,7 +36,7 @@ func (r *Root) Moved() (bool, error) {
 // interrupted.
 var identityPatterns = []string{
 	recordsName, layout.Staging, layout.Workloads, layout.Docker, layout.Store + "*", layout.Journal + "*",
-	"manifests*.json", "docker*.json", "seen.json", "status.json", "node.key*", layout.Identity, spareName,
+	"manifests*.json", "docker*.json", "seen.json", "status.json", layout.Identity, spareName,
 }
 
 // Copied turns a copy into a new root, which keeps only the data of its built-in volumes.
@@ -58,6 +59,9 @@ func (r *Root) Copied(force bool) (string, error) {
 			return "", fmt.Errorf("a volume is mounted at %s; stop belay and its workloads, keep them from starting, reboot, and try again", mounted[0].Path)
 		}
 	}
+	if err := r.eraseKeys(); err != nil {
+		return "", err
+	}
 	aside, err := r.makeAside()
 	if err != nil {
 		return "", err
@@ -71,6 +75,42 @@ func (r *Root) Copied(force bool) (string, error) {
 		}
 	}
 	return aside, nil
+}
+
+// eraseKeys destroys this copy of the original's key, which opens its cluster's secrets.
+func (r *Root) eraseKeys() error {
+	for _, pattern := range []string{"node.key*", "copied-*/node.key*"} {
+		names, _ := fs.Glob(os.DirFS(r.Path), pattern)
+		for _, name := range names {
+			if err := erase(filepath.Join(r.Path, name)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// erase overwrites a file before it removes it, since an image of the disk would keep
+// its blocks. A link is only removed, since it may lead to the original's own file.
+func erase(path string) error {
+	info, err := os.Lstat(path)
+	if err != nil {
+		return err
+	}
+	if info.Mode().IsRegular() && info.Sys().(*syscall.Stat_t).Nlink == 1 {
+		file, err := os.OpenFile(path, os.O_WRONLY|os.O_SYNC|syscall.O_NOFOLLOW, 0)
+		if err != nil {
+			return err
+		}
+		_, err = file.Write(make([]byte, info.Size()))
+		if err := errors.Join(err, file.Close()); err != nil {
+			return err
+		}
+	}
+	if err := os.Remove(path); err != nil {
+		return err
+	}
+	return durable.SyncDir(filepath.Dir(path))
 }
 
 func (r *Root) makeAside() (string, error) {

@@ -82,6 +82,8 @@ type DetachRequest struct {
 type MountRequest struct {
 	Volume        model.DriverVolume
 	AttachContext map[string]string
+	// Inline is set for a volume that is written inside its workload.
+	Inline bool `json:",omitempty"`
 	// StagingPath is empty for a volume that is not staged.
 	StagingPath string
 	// TargetPath, ReadOnly and Files are set for a publish only.

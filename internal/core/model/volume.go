@@ -63,8 +63,13 @@ func TopologyOf(segments []map[string]string) api.Topology {
 // VolumeCommand spells out a `belay volume` command for a message, with the
 // namespace that the volume belongs to.
 func VolumeCommand(verb, name, namespace string) string {
+	return Command(namespace, "volume "+verb+" "+name)
+}
+
+// Command spells out a command for a message, with -n unless the namespace is the default.
+func Command(namespace, words string) string {
 	if namespace == "" || namespace == api.DefaultNamespace {
-		return "belay volume " + verb + " " + name
+		return "belay " + words
 	}
-	return "belay -n " + namespace + " volume " + verb + " " + name
+	return "belay -n " + namespace + " " + words
 }

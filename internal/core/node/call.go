@@ -31,6 +31,10 @@ type call struct {
 	mountGroup    bool
 	attachContext map[string]string
 	neighbours    []Neighbour
+	// twins may have the same directory as a volume of another path.
+	twins []Neighbour
+	// releasing is the use that a teardown is for, if the store names one.
+	releasing *plan.Use
 	// hold has conditions if the hold must be confirmed before staging.
 	hold store.Txn
 	// again is set if the call only confirms what is already mounted.
@@ -116,7 +120,7 @@ func (c *call) verify(ctx context.Context) error {
 	c.outcome.Sighting = sighting
 	switch sighting.Health {
 	case Healthy, TurnedReadOnly:
-		return nil
+		return checkTwins(sighting.Filesystem, c.twins)
 	case Unmounted, Wrong:
 		return fmt.Errorf("driver %s reported success, but %s", u.Source.Driver, sighting.Detail)
 	default:
@@ -126,7 +130,7 @@ func (c *call) verify(ctx context.Context) error {
 
 // prepare makes the directory, and the part of the request that stage and publish share.
 func (c *call) prepare(ctx context.Context, source model.Source, secret api.Ref, group *int64) (driver.MountRequest, error) {
-	request := driver.MountRequest{Volume: source.DriverVolume, AttachContext: c.attachContext}
+	request := driver.MountRequest{Volume: source.DriverVolume, AttachContext: c.attachContext, Inline: source.Inline()}
 	if c.record.Stages {
 		request.StagingPath = layout.Point{Volume: c.point.Volume}.Mount(c.config.Root)
 	}
@@ -219,14 +223,29 @@ func (c *call) undo(ctx context.Context, teardown func(driver.Driver, context.Co
 	quarantined, unblockErr := c.config.Host.Unblock(ctx, c.point)
 	c.announce(quarantined)
 	if driver.Refused(err) && unblockErr == nil {
-		return c.undoWithoutMount(ctx, err, func() error { return teardown(c.driver, ctx, request) })
+		return c.overrule(ctx, c.undoWithoutMount(ctx, err, func() error { return teardown(c.driver, ctx, request) }))
 	}
 	if driver.CodeOf(err) != driver.NotFound {
-		return err
+		return c.overrule(ctx, err)
 	}
 	c.config.Log.Info("the driver does not know the volume, so its teardown ends once the kernel shows no mount",
 		"driver", c.record.Source.Driver, "path", request.Path)
 	return unblockErr
+}
+
+// overrule gets past a CSI driver that fails a teardown, once the operator has asked for
+// that. The unmount is never lazy, and the checks that the volume is free still follow.
+func (c *call) overrule(ctx context.Context, failure error) error {
+	_, builtIn := builtin.Lookup(c.record.Source.Driver)
+	switch u := c.releasing; {
+	case failure == nil || builtIn || u == nil:
+		return failure
+	case !u.Forgotten:
+		return fmt.Errorf("%w; if the driver cannot be mended, run %s --force", failure, model.VolumeCommand("release", u.Workload.Name, u.Workload.Namespace))
+	}
+	c.config.Log.Warn("the driver fails a teardown, so belay unmounts the volume itself, as it was asked to",
+		"driver", c.record.Source.Driver, "path", c.point.Mount(c.config.Root), "error", failure)
+	return c.config.Host.Evict(ctx, c.point)
 }
 
 // undoWithoutMount gets past a driver that fails a teardown for having nothing to

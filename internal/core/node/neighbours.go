@@ -3,8 +3,10 @@ package node
 import (
 	"fmt"
 
+	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
+	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/node/plan"
 )
 
@@ -44,6 +46,43 @@ func CheckGroup(group int64, neighbours []Neighbour) error {
 		if other.Group == nil || *other.Group != group {
 			return &driver.Error{Code: driver.Busy, Message: fmt.Sprintf("fsGroup %d would change the group of files that %s is using; "+
 				"give both workloads one fsGroup, drop it from this one, or delete the other", group, other.Workload)}
+		}
+	}
+	return nil
+}
+
+// twins returns the workloads that have been handed another persistent volume on a path
+// of this node, where ReadWriteOncePod forbids them to share files with the target. Only the
+// kernel can tell whether two paths lead to one directory.
+func (n *Node) twins(r *plan.Record, t *plan.Target) []Neighbour {
+	onPath := func(s model.Source) bool {
+		return !s.Inline() && (s.Driver == builtin.Local || s.Driver == builtin.HostPath)
+	}
+	if t == nil || t.HandedOut() || !onPath(r.Source) {
+		return nil
+	}
+	var found []Neighbour
+	for _, id := range n.ids() {
+		of := n.volumes[id].record
+		if of == nil || !onPath(of.Source) || of.Source.ID() == r.Source.ID() {
+			continue
+		}
+		for _, other := range of.Targets {
+			exclusive := t.Use.Source.Access == api.ReadWriteOncePod || other.Use.Source.Access == api.ReadWriteOncePod
+			if exclusive && other.Workload != t.Workload && other.HandedOut() {
+				found = append(found, Neighbour{Workload: other.Workload.String(), Filesystem: other.Filesystem})
+			}
+		}
+	}
+	return found
+}
+
+// checkTwins returns a driver.Busy error if one of the twins has the filesystem.
+func checkTwins(filesystem Filesystem, twins []Neighbour) error {
+	for _, twin := range twins {
+		if twin.Filesystem == filesystem {
+			return &driver.Error{Code: driver.Busy, Message: fmt.Sprintf("%s has the same directory or device under another path, "+
+				"and one of the two claims is ReadWriteOncePod; delete that workload, or correct the volume's path", twin.Workload)}
 		}
 	}
 	return nil

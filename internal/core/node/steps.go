@@ -32,7 +32,7 @@ func (n *Node) task(id string, v *volume, desired plan.Desired, step plan.Step) 
 	case plan.Publish:
 		c := n.newCall(id, v, desired, step)
 		c.again = c.target.HandedOut()
-		c.neighbours = n.neighbours(c.record, c.target)
+		c.neighbours, c.twins = n.neighbours(c.record, c.target), n.twins(c.record, c.target)
 		return n.callTask(v, step, c, c.publish)
 	case plan.Unpublish:
 		c := n.newCall(id, v, desired, step)
@@ -49,7 +49,7 @@ func (n *Node) task(id string, v *volume, desired plan.Desired, step plan.Step) 
 func (n *Node) newCall(id string, v *volume, desired plan.Desired, step plan.Step) *call {
 	c := &call{
 		config: &n.config, point: layout.Point{Volume: id, Target: step.Target},
-		record: v.record, target: v.record.Target(step.Target),
+		record: v.record, target: v.record.Target(step.Target), releasing: desired.Releasing(step.Target),
 	}
 	if d := n.drivers[v.record.Source.Driver]; d != nil {
 		c.driver, c.mountGroup = d.Driver, d.Info.MountGroup
@@ -75,6 +75,10 @@ func (n *Node) callTask(v *volume, step plan.Step, c *call, run func(context.Con
 			}
 			if v.hold == plan.HoldFresh {
 				v.hold = plan.HoldUnchecked
+			}
+			if err == nil && step.Kind == plan.Publish {
+				// A twin may have been handed out during the call. The next call then fails, and says so.
+				err = checkTwins(c.outcome.Sighting.Filesystem, n.twins(c.record, c.target))
 			}
 			n.outcomes++
 			c.outcome.Began, c.outcome.Failed, c.outcome.Number = c.record, err != nil, n.outcomes

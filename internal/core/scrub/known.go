@@ -40,17 +40,14 @@ func Values(secrets map[string]string, mountOptions []string, settings ...map[st
 		if match := urlPassword.FindStringSubmatch(option); match != nil {
 			values = append(values, match[2])
 		}
-		// A comma may part two options or belong to a password, so both readings count.
-		for rest, more := option, true; more; _, rest, more = strings.Cut(rest, ",") {
-			key, value, _ := strings.Cut(rest, "=")
-			first, _, _ := strings.Cut(value, ",")
-			switch {
-			case strings.Contains(key, ","):
-			case secretName.MatchString(key):
-				values = append(values, value, strings.Trim(first, `"'`))
-			case key == "user" || key == "username":
-				_, password, _ := strings.Cut(first, "%") // as CIFS reads it
-				values = append(values, password)
+		// A separator may end a password or belong to it, so each reading counts.
+		for _, at := range secretStart.FindAllStringIndex(option, -1) {
+			rest := option[at[1]:]
+			values = append(values, rest)
+			for _, separators := range []string{",", ",;& \n}"} {
+				if end := strings.IndexAny(rest+",", separators); end > 0 {
+					values = append(values, strings.Trim(rest[:end], `"'`))
+				}
 			}
 		}
 	}

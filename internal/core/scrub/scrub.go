@@ -15,23 +15,29 @@ const (
 	masked = "***"
 
 	telltale = `(?:pass|pwd|secret|token|key|cred|auth)`
+	// lead is what stands in front of a secret: NAME=, JSON's "NAME":, or the
+	// user=NAME% of CIFS.
+	lead = telltale + `[\w.-]*(?:=|\\?"\s*:\s*)|\buser(?:name)?=[^\s,%]*%`
+	// settingLead adds YAML's NAME: and spaces around the sign, which in a message are prose.
+	settingLead = lead + `|` + telltale + `(?:[^=,]*=\s*|[\w.-]*'?:\s+)|\buser(?:name)?=[^,%]*%`
+	// word runs to the next space, less the punctuation of the sentence.
+	word = `\\"[^"]*"|"[^"]*"|'[^']*'|\S*[^\s:;,"')]`
 )
 
 var (
 	secretName = regexp.MustCompile(`(?i)` + telltale)
 	// reference is the name of a setting that only says where a secret is.
 	reference = regexp.MustCompile(`(?i)(?:name|namespace|file|path)$`)
-	// secretOption runs to the end of the option, since a password may hold a comma.
-	// CIFS reads user=NAME%PASSWORD.
-	secretOption = regexp.MustCompile(`(?is)((?:^|,)[^=,]*` + telltale + `[^=,]*=|(?:^|,)user(?:name)?=[^,%]*%).*`)
-	// secretWord runs to the next space, less the punctuation of the sentence.
-	secretWord  = regexp.MustCompile(`(?i)(` + telltale + `[\w.-]*=|\buser(?:name)?=[^\s,%]*%)(?:"[^"]*"|'[^']*'|\S*[^\s:;,"')])`)
-	urlPassword = regexp.MustCompile(`(://[^\s/:@]*:)([^\s/]+)@`)
+	// secretTail runs to the end of a setting, since a password may hold any separator.
+	secretTail  = regexp.MustCompile(`(?is)(` + settingLead + `).*`)
+	secretStart = regexp.MustCompile(`(?i)` + settingLead)
+	secretWord  = regexp.MustCompile(`(?i)(` + lead + `)(?:` + word + `)`)
+	urlPassword = regexp.MustCompile(`(://[^\s/:@]*:)(\S+)@`)
 )
 
 // Text hides what looks like a secret in a message.
 func Text(text string) string {
-	if strings.Contains(text, "=") {
+	if strings.ContainsAny(text, `="`) {
 		text = secretWord.ReplaceAllString(text, "${1}"+hidden)
 	}
 	if strings.Contains(text, "@") {
@@ -71,7 +77,7 @@ func MaskSettings(settings map[string]string) {
 }
 
 func mask(value string) string {
-	return urlPassword.ReplaceAllString(secretOption.ReplaceAllString(value, "${1}"+masked), "${1}"+masked+"@")
+	return urlPassword.ReplaceAllString(secretTail.ReplaceAllString(value, "${1}"+masked), "${1}"+masked+"@")
 }
 
 func isSecret(name, value string) bool {

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/internal/driver/csi"
 )
 
@@ -30,12 +31,27 @@ func (m *Machine) ConnectDrivers(changed func()) error {
 	if m.Root == nil {
 		return nil
 	}
-	watcher, err := csi.Watch(filepath.Join(m.Path, layout.Drivers), m.Log, set)
+	watcher, err := csi.Watch(filepath.Join(m.Path, layout.Drivers), m.Log, m.secretValues, set)
 	if err != nil {
 		return fmt.Errorf("watch for drivers: %w", err)
 	}
 	m.watcher = watcher
 	return nil
+}
+
+// secretValues is a csi.SecretValues.
+func (m *Machine) secretValues(ctx context.Context) ([]string, error) {
+	entries, _, err := m.Store.List(ctx, model.Prefix(api.KindSecret, ""))
+	var values []string
+	for _, entry := range entries {
+		// One that this node cannot read was never sent from here.
+		if secret, _ := store.Decode[api.Data](entry); secret != nil {
+			for _, value := range secret.Values {
+				values = append(values, string(value))
+			}
+		}
+	}
+	return values, err
 }
 
 // AwaitDrivers gives the CSI drivers a moment to answer, so that a single command

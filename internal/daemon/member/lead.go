@@ -60,6 +60,7 @@ func (m *Member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 	upgrade := &upgrader{Member: m, store: leadership.Store(), changed: newSignal()}
 	var work sync.WaitGroup
 	work.Go(func() { upgrade.run(ctx) })
+	work.Go(func() { m.trimHistory(ctx) })
 	work.Go(func() {
 		end(config.Store.Watch(ctx, store.Watch{}, func(batch store.Batch) {
 			if err := upgrade.hear(batch); err != nil {

@@ -57,6 +57,8 @@ type Member struct {
 	format atomic.Int64
 	// plainHistory is set while etcd's history holds secrets from before they were sealed.
 	plainHistory atomic.Bool
+	// nearlyFull is set while etcd is close to its quota.
+	nearlyFull atomic.Bool
 	// again starts the next session at once.
 	again signal
 	// needed closes when a request first waits for something.

@@ -108,6 +108,7 @@ func (m *Member) session() error {
 		work.Go(func() { end(presence.Answer(ctx, remote.Handler(m.Identity.Node, m.localDriver))) })
 		work.Go(func() { end(m.watchCluster(ctx)) })
 		work.Go(func() { end(m.watchOffers(ctx)) })
+		work.Go(func() { m.watchFullness(ctx) })
 		work.Go(func() { end(m.campaign(ctx, presence)) })
 	})
 	end(m.client.Store().Watch(ctx, store.Watch{Prefix: model.NodePrefix(m.Identity.Node)}, func(batch store.Batch) {

@@ -25,7 +25,7 @@ func TestNFSRequestReachesMountAsPlainArguments(t *testing.T) {
 	r := n.request(builtin.NFS, builtin.AttrServer, "::1", builtin.AttrPath, "/a b;c")
 	r.ReadOnly, r.Volume.MountOptions = true, []string{"vers=4.2,rw", `context="u:r:t:s0:c1,c2"`}
 	must(t, n.publish(r))
-	want := "[::1]:/a b;c\n" + r.TargetPath + "\n-n\n-o\n" + `retry=0,vers=4.2,rw,context="u:r:t:s0:c1,c2",ro` + "\n"
+	want := "[::1]:/a b;c\n" + r.TargetPath + "\n-n\n-o\n" + `retry=0,nosuid,nodev,vers=4.2,rw,context="u:r:t:s0:c1,c2",ro` + "\n"
 	n.wantFile(n.host+"/args", want)
 
 	r.Volume.MountOptions = []string{"hard,bg"}

@@ -30,7 +30,7 @@ type connection struct {
 }
 
 // dial connects to the socket at path, for no longer than ctx lasts.
-func dial(ctx context.Context, path string) (*connection, error) {
+func dial(ctx context.Context, path string, secrets *knownSecrets) (*connection, error) {
 	stream, file, err := connect(ctx, path)
 	if err != nil {
 		return nil, err
@@ -40,6 +40,7 @@ func dial(ctx context.Context, path string) (*connection, error) {
 	c.ClientConn, err = grpc.NewClient("passthrough:///localhost",
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithIdleTimeout(0),
+		grpc.WithUnaryInterceptor(secrets.intercept),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(largestAnswer)),
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 			again := used.Swap(true)

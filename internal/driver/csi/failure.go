@@ -1,6 +1,7 @@
 package csi
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"unicode/utf8"
@@ -23,7 +24,11 @@ func failure(method string, err error, secrets model.Secrets, mountOptions []str
 	}
 	answer := status.Convert(err)
 	message := method + ": " + answer.Code().String()
-	text := scrub.Known(scrub.Printable(answer.Message()), scrub.Values(secrets, mountOptions, settings...))
+	values := scrub.Values(secrets, mountOptions, settings...)
+	if quoting, ok := errors.AsType[*quotingError](err); ok {
+		values = append(values, quoting.values...)
+	}
+	text := scrub.Known(scrub.Printable(answer.Message()), values)
 	text = strings.TrimSpace(text)
 	if text != "" {
 		message += ": " + shorten(text)

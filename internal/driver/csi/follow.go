@@ -26,10 +26,11 @@ var (
 // follower keeps one directory entry connected. All that can block on the entry
 // happens on its goroutines.
 type follower struct {
-	path   string
-	stop   context.CancelFunc
-	report reporter
-	pokes  chan struct{}
+	path    string
+	stop    context.CancelFunc
+	report  reporter
+	secrets *knownSecrets
+	pokes   chan struct{}
 	// tried is closed once the first attempt has been reported.
 	tried     chan struct{}
 	markTried func()
@@ -45,9 +46,9 @@ type follower struct {
 // lost, the report always has its name.
 type reporter func(f *follower, name string, p *plugin, cause error)
 
-func follow(ctx context.Context, path string, report reporter) *follower {
+func follow(ctx context.Context, path string, secrets *knownSecrets, report reporter) *follower {
 	f := &follower{
-		path: path, report: report,
+		path: path, secrets: secrets, report: report,
 		pokes: make(chan struct{}, 1),
 		tried: make(chan struct{}),
 		state: Socket{Path: path, Err: "the driver has not answered yet"},
@@ -86,7 +87,7 @@ func (f *follower) run(ctx context.Context) {
 
 // attempt connects, reports the plugin, and returns when it is lost.
 func (f *follower) attempt(ctx context.Context) (name string, err error) {
-	conn, err := dial(ctx, f.path)
+	conn, err := dial(ctx, f.path, f.secrets)
 	if err != nil {
 		return "", err
 	}

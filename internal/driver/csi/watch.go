@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -39,6 +40,7 @@ type Watcher struct {
 	changed func(string, *driver.Connected)
 	stop    context.CancelFunc
 	settled chan struct{}
+	secrets knownSecrets
 
 	// announcing serializes changed. It is apart from mu so that changed may
 	// call Sockets.
@@ -48,14 +50,17 @@ type Watcher struct {
 
 	mu        sync.Mutex
 	followers map[string]*follower
+	// misnamed has the sockets and links that are not followed, because of their names.
+	misnamed []Socket
 	// plugins are the sockets that answer, in the order in which they first did.
 	plugins []*plugin
 }
 
 // Watch follows the sockets named *.sock in dir, and links to them, without
 // waiting for any. It calls changed, one call at a time, when a driver connects
-// or gains or loses a service, and with a nil d when the driver is gone.
-func Watch(dir string, log *slog.Logger, changed func(name string, d *driver.Connected)) (*Watcher, error) {
+// or gains or loses a service, and with a nil d when the driver is gone. No error of a
+// driver shows one of the secrets.
+func Watch(dir string, log *slog.Logger, secrets SecretValues, changed func(name string, d *driver.Connected)) (*Watcher, error) {
 	events, err := fsnotify.NewWatcher()
 	if err != nil {
 		return nil, fmt.Errorf("watch %s for drivers: %w; check the sysctl fs.inotify.max_user_instances", dir, err)
@@ -63,6 +68,7 @@ func Watch(dir string, log *slog.Logger, changed func(name string, d *driver.Con
 	ctx, stop := context.WithCancel(context.Background())
 	w := &Watcher{
 		dir: filepath.Clean(dir), log: log, changed: changed, stop: stop,
+		secrets:   knownSecrets{lookup: secrets},
 		settled:   make(chan struct{}),
 		announced: map[string]client{},
 		followers: map[string]*follower{},
@@ -85,7 +91,7 @@ func (w *Watcher) Settled() <-chan struct{} { return w.settled }
 func (w *Watcher) Sockets() []Socket {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	sockets := make([]Socket, 0, len(w.followers))
+	sockets := slices.Clone(w.misnamed)
 	for _, f := range w.followers {
 		socket := f.state
 		if f.plugin != nil {
@@ -126,7 +132,7 @@ func (w *Watcher) run(ctx context.Context, events *fsnotify.Watcher) {
 		case <-ctx.Done():
 			return
 		case event := <-events.Events:
-			if event.Name != w.dir && !isSocketName(event.Name) {
+			if event.Has(fsnotify.Write) && !isSocketName(event.Name) {
 				continue
 			}
 		case err := <-events.Errors:
@@ -170,7 +176,7 @@ func (w *Watcher) scan(ctx context.Context, events *fsnotify.Watcher) ([]*follow
 		}
 		f := w.followers[path]
 		if f == nil {
-			f = follow(ctx, path, w.report)
+			f = follow(ctx, path, &w.secrets, w.report)
 			added = append(added, f)
 		} else {
 			f.poke()
@@ -183,7 +189,24 @@ func (w *Watcher) scan(ctx context.Context, events *fsnotify.Watcher) ([]*follow
 		}
 	}
 	w.followers = present
+	w.noteMisnamed(entries)
 	return added, nil
+}
+
+// noteMisnamed reports what looks like a driver's socket and is not followed.
+func (w *Watcher) noteMisnamed(entries []fs.DirEntry) {
+	var misnamed []Socket
+	for _, entry := range entries {
+		if entry.Type()&(fs.ModeSocket|fs.ModeSymlink) == 0 || isSocketName(entry.Name()) || strings.HasPrefix(entry.Name(), ".") {
+			continue
+		}
+		socket := Socket{Path: filepath.Join(w.dir, entry.Name()), Err: "belay uses only sockets whose names end in .sock; rename it"}
+		if !slices.Contains(w.misnamed, socket) {
+			w.log.Warn("a socket in the drivers directory is not used", "socket", socket.Path, "error", socket.Err)
+		}
+		misnamed = append(misnamed, socket)
+	}
+	w.misnamed = misnamed
 }
 
 // report takes a follower's news: a plugin that answers, or why there is none.

@@ -1,6 +1,7 @@
 package csi
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -41,7 +42,7 @@ type watched struct {
 func watch(t *testing.T, dir string) *watched {
 	w := &watched{t: t, drivers: map[string]*driver.Connected{}}
 	var err error
-	w.Watcher, err = Watch(dir, slog.New(slog.DiscardHandler), func(name string, d *driver.Connected) {
+	w.Watcher, err = Watch(dir, slog.New(slog.DiscardHandler), noSecrets, func(name string, d *driver.Connected) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.drivers[name] = d
@@ -252,7 +253,9 @@ func TestCloseFailsACallInFlight(t *testing.T) {
 }
 
 func TestWatchRefusesAMissingDirectory(t *testing.T) {
-	if _, err := Watch(sandbox.Dir(t)+"/missing", slog.Default(), nil); !errors.Is(err, os.ErrNotExist) {
+	if _, err := Watch(sandbox.Dir(t)+"/missing", slog.Default(), noSecrets, nil); !errors.Is(err, os.ErrNotExist) {
 		t.Error(err)
 	}
 }
+
+func noSecrets(context.Context) ([]string, error) { return nil, nil }

@@ -68,6 +68,9 @@ func (d Driver) Publish(ctx context.Context, request driver.MountRequest) error 
 	if _, known := types[pathType]; !known && pathType != "" {
 		return base.Errorf(driver.Rejected, "%q is not a hostPath type: use one such as Directory, File or Socket", pathType)
 	}
+	if d.local && !request.Volume.Block {
+		request = base.Hardened(request)
+	}
 	options, err := base.MountOptions(request)
 	if err != nil {
 		return err

@@ -24,6 +24,10 @@ type Driver struct{ base.Unimplemented }
 
 // Publish implements driver.Driver.
 func (Driver) Publish(ctx context.Context, request driver.MountRequest) error {
+	// An export that is written inside a Pod has no options that could take these back.
+	if !request.Inline {
+		request = base.Hardened(request)
+	}
 	options, err := base.MountOptions(request)
 	if err != nil {
 		return err

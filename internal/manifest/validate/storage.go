@@ -2,6 +2,7 @@ package validate
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -12,6 +13,9 @@ import (
 // ReservedPrefix starts the parameters of a StorageClass that are meant for the
 // caller of a driver and not for the driver.
 const ReservedPrefix = "csi.storage.k8s.io/"
+
+// nameTemplate matches how drivers ask for those names, as in ${pvc.metadata.name} and {{ .PVName }}.
+var nameTemplate = regexp.MustCompile(`(?i)(\$\{|\{\{)[^}]*\bpvc?(\b|name)`)
 
 // SecretStep says where manifests name the secret of one step.
 type SecretStep struct {
@@ -174,6 +178,9 @@ func (c *checker) class(class *api.Class) {
 			c.fail(field, "is not a parameter of the provisioner %s; remove it", spec.Driver)
 		case strings.HasPrefix(key, ReservedPrefix):
 			c.fail(field, "is reserved, and cannot be passed to a driver; remove it")
+		case spec.HideNames && nameTemplate.MatchString(spec.Parameters[key]):
+			c.fail(field, `needs the name of the claim or the volume, which belay/send-names: "false" keeps from the driver, `+
+				"so all claims could get one directory; remove one of the two")
 		}
 	}
 	c.mountOptions("mountOptions", spec.MountOptions)

@@ -98,6 +98,8 @@ func misfit(claim *model.Claim, volume *model.Volume) string {
 		return fmt.Sprintf("volume %s belongs to %s", volume.Name, volume.Claim)
 	case have.ReservedFor.Name != "" && claimKey(have.ReservedFor) != claimKey(claim.Ref(api.KindClaim)):
 		return fmt.Sprintf("volume %s is reserved for claim %s/%s", volume.Name, have.ReservedFor.Namespace, have.ReservedFor.Name)
+	case volume.Claim.Name != "" && volume.Claim.Namespace != claim.Namespace && have.ReservedFor.Name == "":
+		return fmt.Sprintf("volume %s has the retained data of a claim in namespace %s; make the claim there", volume.Name, volume.Claim.Namespace)
 	case want.Class != nil && *want.Class != have.Class:
 		problem = fmt.Sprintf("has class %q, not %q", have.Class, *want.Class)
 	case want.Size > have.Size && have.Size > 0 && SourceOf(volume).Driver != api.ClassDir:

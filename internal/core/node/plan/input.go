@@ -167,6 +167,18 @@ func (d *Desired) wants(t *Target) bool {
 	return !t.Final && u != nil && !u.Release && u.UID == t.UID
 }
 
+// Releasing returns the use that gives up a target or, if that is empty, one that gives
+// up the volume. One whose driver may be overruled comes first. It is nil if there is none.
+func (d *Desired) Releasing(target string) *Use {
+	var found *Use
+	for i := range d.Uses {
+		if u := &d.Uses[i]; u.Release && (target == "" || u.Target == target) && (found == nil || u.Forgotten) {
+			found = u
+		}
+	}
+	return found
+}
+
 // forgotten reports whether the operator has said that the volume's driver is gone for good.
 func (d *Desired) forgotten() bool {
 	return slices.ContainsFunc(d.Uses, func(u Use) bool { return u.Release && u.Forgotten })

@@ -38,14 +38,13 @@ type Opened struct {
 // for the whole. Unless readOnly is set, a missing file is made and a damaged one set
 // aside.
 func Open(path string, readOnly bool) (*Store, Opened, error) {
-	file, loaded, err := boltfile.Open(path, boltfile.Options{Name: "store", ReadOnly: readOnly})
+	file, loaded, err := boltfile.Open(path, boltfile.Options{Name: "store", ReadOnly: readOnly, Secrets: secretsIn})
 	if err != nil {
 		return nil, Opened{}, err
 	}
 	var (
 		entries []store.Entry
 		latest  model.Revision
-		d       = &disk{File: file, secrets: map[string]bool{}}
 	)
 	for name, record := range loaded.Records {
 		key, isEntry := strings.CutPrefix(name, entryPrefix)
@@ -54,25 +53,16 @@ func Open(path string, readOnly bool) (*Store, Opened, error) {
 		}
 		revision := model.Revision(binary.BigEndian.Uint64(record))
 		latest = max(latest, revision)
-		if isSecret(name) {
-			d.secrets[name] = true
-		}
 		if isEntry {
 			entries = append(entries, store.Entry{Key: key, Value: record[revisionSize:], Revision: revision})
 		}
 	}
-	s := &Store{Store: memory.Restore(entries, latest, d), file: file}
+	s := &Store{Store: memory.Restore(entries, latest, &disk{file}), file: file}
 	return s, Opened{Missing: loaded.Missing, Damage: loaded.Damage}, nil
 }
 
 // disk is a memory.Disk.
-type disk struct {
-	*boltfile.File
-	// secrets holds the names of the records that are secrets.
-	secrets map[string]bool
-	// unwiped is set while unused pages may hold a secret's earlier value.
-	unwiped bool
-}
+type disk struct{ *boltfile.File }
 
 func (d *disk) Persist(entries map[string]store.Entry, revision model.Revision, promised bool) error {
 	changes := map[string][]byte{revisionKey: record(revision, nil)}
@@ -89,9 +79,6 @@ func (d *disk) Persist(entries map[string]store.Entry, revision model.Revision, 
 	err := write(changes)
 	if errors.Is(err, boltfile.ErrUnchanged) {
 		return fmt.Errorf("%w: %w", store.ErrRefused, err)
-	}
-	if err == nil {
-		d.wipeAfter(changes)
 	}
 	return err
 }

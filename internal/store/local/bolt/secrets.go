@@ -14,6 +14,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/scrub"
 	"github.com/belay-storage/belay/internal/linux/durable"
 	"github.com/belay-storage/belay/internal/store/local/boltfile"
 )
@@ -22,22 +23,12 @@ var secretsPrefix = entryPrefix + model.Prefix(api.KindSecret, "")
 
 func isSecret(record string) bool { return strings.HasPrefix(record, secretsPrefix) }
 
-// wipeAfter overwrites what a commit has left of secrets' earlier values. If
-// that fails, the commit stands, and the next one tries again.
-func (d *disk) wipeAfter(changes map[string][]byte) {
-	for name, record := range changes {
-		if !isSecret(name) {
-			continue
-		}
-		d.unwiped = d.unwiped || d.secrets[name]
-		delete(d.secrets, name)
-		if record != nil {
-			d.secrets[name] = true
-		}
+// secretsIn lists all of a Secret, and the passwords in any other object.
+func secretsIn(name string, record []byte) []string {
+	if isSecret(name) {
+		return []string{string(record)}
 	}
-	if d.unwiped {
-		d.unwiped = d.Wipe(true) != nil
-	}
+	return scrub.Stored(record)
 }
 
 // WipeLeftovers overwrites the earlier values that the last writer left, if it was

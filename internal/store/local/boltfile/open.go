@@ -30,6 +30,9 @@ type Options struct {
 	ReadOnly bool
 	// Salvage keeps the good records of a damaged file, which otherwise has none.
 	Salvage bool
+	// Secrets, if set, lists what a record holds that must not outlast it. A write that
+	// drops any of that also overwrites the record's earlier values.
+	Secrets func(key string, value []byte) []string
 }
 
 // Loaded is what a file held when it was opened.
@@ -44,6 +47,7 @@ type Loaded struct {
 // File is an open file. It is safe for concurrent use.
 type File struct {
 	name, path string
+	secrets    func(key string, value []byte) []string
 
 	mu     sync.Mutex
 	file   *os.File
@@ -53,6 +57,8 @@ type File struct {
 	size int64
 	// reserveWhole is set if the last write left the reserve whole.
 	reserveWhole bool
+	// unwiped is set while unused pages may hold a secret that was dropped.
+	unwiped bool
 	// stopped is why no write is attempted.
 	stopped error
 }
@@ -70,7 +76,7 @@ func Open(path string, options Options) (*File, Loaded, error) {
 	if err != nil && !missing {
 		return nil, Loaded{}, err
 	}
-	f := &File{name: options.Name, path: path}
+	f := &File{name: options.Name, path: path, secrets: options.Secrets}
 	if !missing {
 		defer func() {
 			if f.file != file {

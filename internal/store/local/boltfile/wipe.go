@@ -3,6 +3,7 @@ package boltfile
 import (
 	"bytes"
 	"fmt"
+	"slices"
 
 	"go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
@@ -17,6 +18,29 @@ func (f *File) Wipe(sync bool) error {
 	if f.stopped != nil {
 		return f.stopped
 	}
+	return f.wipe(sync)
+}
+
+// dropsSecret reports whether a record that is about to change will lose a secret.
+func (f *File) dropsSecret(tx *bbolt.Tx, changes map[string][]byte) bool {
+	if f.secrets == nil {
+		return false
+	}
+	records := tx.Bucket([]byte(recordsBucket))
+	for key, next := range changes {
+		old := records.Get([]byte(key))
+		if len(old) < checksumSize {
+			continue
+		}
+		dropped := func(secret string) bool { return next == nil || !slices.Contains(f.secrets(key, next), secret) }
+		if slices.ContainsFunc(f.secrets(key, old[checksumSize:]), dropped) {
+			return true
+		}
+	}
+	return false
+}
+
+func (f *File) wipe(sync bool) error {
 	err := f.db.View(f.wipeUnused)
 	if err == nil && sync {
 		err = unix.Fdatasync(int(f.file.Fd()))

@@ -38,7 +38,12 @@ func (f *File) update(changes map[string][]byte, promised bool) error {
 	if len(changes) == 0 {
 		return nil
 	}
-	return f.write(changes, promised)
+	err := f.write(changes, promised)
+	// If the wipe fails, the commit stands, and the next one tries again.
+	if err == nil && f.unwiped {
+		f.unwiped = f.wipe(true) != nil
+	}
+	return err
 }
 
 func (f *File) unchanged(cause error) error {
@@ -78,6 +83,7 @@ func (f *File) commit(changes map[string][]byte, promised bool) error {
 		return f.unchanged(err)
 	}
 	id := tx.ID()
+	f.unwiped = f.unwiped || f.dropsSecret(tx, changes)
 	sum, newWork, err := stage(tx, f.totals, changes)
 	if err == nil {
 		growth := max(0, sum.Bytes-f.totals.Bytes)

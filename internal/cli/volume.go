@@ -115,6 +115,9 @@ If a claim of this name was deleted and its data was retained, the new claim get
 // apply would otherwise remove.
 func keepMetadata(ctx context.Context, c *client.Client, claim *api.Claim) error {
 	existing, err := c.Claims().List(ctx, queryFor(claim.Ref(api.KindClaim)))
+	if refused(err, api.CodeNotFound) {
+		return nil
+	}
 	if err != nil || len(existing.Items) == 0 {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/belay-storage/belay/internal/core/bytesize"
 	"github.com/belay-storage/belay/internal/tools/gc"
 )
 
@@ -135,7 +136,7 @@ func (p *gcPrinter) sandbox(s gc.Sandbox) {
 		if p.dryRun {
 			verb = "would remove"
 		}
-		p.err = cmp.Or(p.err, p.line("%s %s (%s)", verb, s.Path, gc.FormatBytes(s.Freed)))
+		p.err = cmp.Or(p.err, p.line("%s %s (%s)", verb, s.Path, bytesize.Format(s.Freed)))
 	}
 }
 
@@ -144,7 +145,7 @@ func (p *gcPrinter) summary(report gc.Report, first bool) {
 		p.problem("unseen", "not every process could be checked: "+report.Unseen)
 	}
 	if report.Short > 0 {
-		p.problem("short", "still "+gc.FormatBytes(report.Short)+" short of --min-free, and nothing more can be collected")
+		p.problem("short", "still "+bytesize.Format(report.Short)+" short of --min-free, and nothing more can be collected")
 	}
 	counts := map[gc.Outcome]int{}
 	for _, s := range report.Sandboxes {
@@ -164,7 +165,7 @@ func (p *gcPrinter) summary(report gc.Report, first bool) {
 		if p.dryRun {
 			verb = "would free"
 		}
-		text := fmt.Sprintf("%s %s: %d removed", verb, gc.FormatBytes(report.Freed), counts[gc.Removed])
+		text := fmt.Sprintf("%s %s: %d removed", verb, bytesize.Format(report.Freed), counts[gc.Removed])
 		for _, outcome := range []gc.Outcome{gc.Blocked, gc.Recent, gc.Spared, gc.Excluded} {
 			if counts[outcome] > 0 {
 				text += fmt.Sprintf(", %d %s", counts[outcome], outcome)

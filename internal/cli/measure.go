@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/internal/core/bytesize"
 )
 
 // measured returns the kind with its use asked for and shown, if it has a size.
@@ -26,7 +26,7 @@ func (k kind) measured() kind {
 			usage := usageOf(*o)
 			o.cells = slices.Insert(o.cells, at, used(usage), percent(usage))
 			if usage.Available != nil {
-				o.details = slices.Insert(o.details, 0, detail{"Available", roughSize(*usage.Available)})
+				o.details = slices.Insert(o.details, 0, detail{"Available", bytesize.Format(*usage.Available)})
 			}
 			if usage.Reason != "" {
 				o.details = slices.Insert(o.details, 0, detail{"Not measured", usage.Reason})
@@ -58,9 +58,9 @@ func used(usage api.Usage) string {
 	case usage.Used == nil:
 		return ""
 	case usage.State == api.UsagePartial:
-		return ">" + roughSize(*usage.Used)
+		return ">" + bytesize.Format(*usage.Used)
 	default:
-		return roughSize(*usage.Used)
+		return bytesize.Format(*usage.Used)
 	}
 }
 
@@ -71,19 +71,4 @@ func percent(usage api.Usage) string {
 	}
 	taken := float64(*usage.Used)
 	return fmt.Sprintf("%.0f%%", math.Ceil(100*taken/(taken+float64(*usage.Available))))
-}
-
-// roughSize has at most four digits.
-func roughSize(bytes int64) string {
-	value, unit := float64(bytes), ""
-	for _, larger := range []string{"Ki", "Mi", "Gi", "Ti", "Pi", "Ei"} {
-		if math.Round(value) >= 1024 {
-			value, unit = value/1024, larger
-		}
-	}
-	decimals := 0
-	if unit != "" && value < 9.95 {
-		decimals = 1
-	}
-	return strconv.FormatFloat(value, 'f', decimals, 64) + unit
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/manifest"
+	"github.com/belay-storage/belay/internal/core/bytesize"
 )
 
 func showWorkload(w api.Workload) object {
@@ -174,7 +174,7 @@ func size(bytes int64) string {
 	if bytes == 0 {
 		return ""
 	}
-	return manifest.FormatSize(bytes)
+	return bytesize.Format(bytes)
 }
 
 func yes(set bool) string {

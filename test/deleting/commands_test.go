@@ -136,7 +136,7 @@ func TestRmShowsProgressOnATerminalAndErasesIt(t *testing.T) {
 func TestGcPrintsWhatItFreedAndKept(t *testing.T) {
 	tt.Enter(t, "dir/done/file", "dir/mounted/volume/", "dir/cache/file")
 	tt.Tmpfs(t, "dir/mounted/volume", "canary")
-	expect(t, belay(t, "gc", "dir", "--older-than", "1h"), 0, "freed 0 B: 0 removed, 3 recent")
+	expect(t, belay(t, "gc", "dir", "--older-than", "1h"), 0, "freed 0B: 0 removed, 3 recent")
 	expect(t, belay(t, "gc", "dir", "--older-than", "1h", "--min-free", "1Pi"), 1, "short of --min-free")
 
 	var report gc.Report

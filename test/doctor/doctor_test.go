@@ -92,7 +92,7 @@ func TestFilesBeneathAMountAreCountedAndLeftAlone(t *testing.T) {
 	h.Must(os.Symlink("/usr", h.at("ssd/link")))
 	h.disk("ssd")
 	before := h.table()
-	h.wantFindings(h.findings(h.Dir), "data-under-mount ssd: 2 files (3.0 KiB)")
+	h.wantFindings(h.findings(h.Dir), "data-under-mount ssd: 2 files (3Ki)")
 	h.Run("doctor", "ssd").Want(1, "warning data-under-mount "+h.at("ssd"), "fix: ")
 	if !slices.Equal(before, h.table()) {
 		t.Error("the doctor changed the mount table")

@@ -83,7 +83,7 @@ func TestHungVolumeIsUnknownAndHoldsUpNeitherListingNorHealth(t *testing.T) {
 	e := serve(t, h, "--audit", "1h")
 	h.Apply(localApp("remote", h.Dir+"/remote") + app("other", ""))
 	const other = `^other bound dir unlimited \d`
-	awaitRows(t, h, "get claims", `^remote bound - 1Gi 2.0Mi 50% `, other)
+	awaitRows(t, h, "get claims", `^remote bound - 1Gi 2Mi 50% `, other)
 
 	remote.Swallow()
 	before := remote.Requests()

@@ -58,16 +58,16 @@ func TestDirVolumeShowsItsOwnFilesAndNoOthers(t *testing.T) {
 		h.Must(os.Link(fill(h, path+"/sub", 3), path+"/link"))
 		fill(h, h.Path("other", "v"), 8)
 		h.Must(os.Symlink(h.Path("other", "v"), path+"/away"))
-		awaitRows(t, h, "get claims", "SIZE USED USE% VOLUME", `^db bound dir unlimited 3.0Mi - `, `^other bound dir unlimited 8.0Mi - `)
+		awaitRows(t, h, "get claims", "SIZE USED USE% VOLUME", `^db bound dir unlimited 3(\.0\d)?Mi - `, `^other bound dir unlimited 8(\.0\d)?Mi - `)
 		h.OK("delete", "pod", "db")
 		h.OK("delete", "claim", "db")
-		awaitRows(t, h, "get volumes", `retained dir unlimited 3.0Mi - `)
+		awaitRows(t, h, "get volumes", `retained dir unlimited 3(\.0\d)?Mi - `)
 
 		h.OK("delete", "pod", "other")
 		data := filepath.Join(h.Root, layout.Volumes, "dir", harness.Get[api.Claim](h, "claim", "other")[0].Status.Volume)
 		fill(h, mountTmpfs(h, data+"/nested", ""), 4)
 		awaitUsage(t, h, "other", api.UsagePartial, "mounted in")
-		awaitRows(t, h, "get claims", ` >8.0Mi `)
+		awaitRows(t, h, "get claims", ` >8(\.0\d)?Mi `)
 	})
 }
 
@@ -80,7 +80,7 @@ func TestOnlyAWholeFilesystemIsMeasuredByTheKernel(t *testing.T) {
 		if usage := awaitUsage(t, h, "whole", api.UsageMeasured, ""); *usage.Used != 2*mebibyte || *usage.Available != 6*mebibyte {
 			t.Errorf("%d used and %d available", *usage.Used, *usage.Available)
 		}
-		awaitRows(t, h, "describe volume whole", "^Used: 2.0Mi", "^Use%: 25%", "^Available: 6.0Mi")
+		awaitRows(t, h, "describe volume whole", "^Used: 2Mi", "^Use%: 25%", "^Available: 6Mi")
 		awaitUsage(t, h, "part", api.UsageNone, "holds more than this volume")
 		awaitUsage(t, h, "csi", api.UsageNone, "holds more than this volume")
 		h.OK("delete", "pod", "whole")
@@ -119,7 +119,7 @@ func TestDriverIsAskedOnlyOnRequestAndOnceAtATime(t *testing.T) {
 		t.Errorf("the driver has had %v", calls)
 	}
 	d.Release()
-	awaitRows(t, h, "get claims", `^db bound csi \S+ 1.0Mi 10% `)
+	awaitRows(t, h, "get claims", `^db bound csi \S+ 1Mi 10% `)
 
 	d.Inject(testdriver.Fault{Method: testdriver.Stats, Times: 1, Code: codes.Internal, Message: "no quota service"})
 	awaitUsage(t, h, "db", api.UsageUnknown, "no quota service")

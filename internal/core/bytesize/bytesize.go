@@ -6,23 +6,70 @@ import (
 	"strconv"
 )
 
+// system is one of the two families of units.
+type system struct {
+	base     int64
+	suffixes []string
+}
+
 var (
-	binary  = []string{"", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"}
-	decimal = []string{"", "k", "M", "G", "T", "P", "E"}
+	binary  = system{1024, []string{"B", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"}}
+	decimal = system{1000, []string{"B", "k", "M", "G", "T", "P", "E"}}
 )
 
-// Format writes a size as a manifest would. It is exact if that takes at most four
-// digits, as 300Mi and 10G do. Any other size is rounded, as in 95.4Mi.
+// block is what a disk's size is rounded up to.
+const block = 4096
+
+// Format writes a size as a person would type it: 300Mi, 1.5Gi, 100M. A size that
+// nobody typed is rounded, as in 95.2Mi.
 func Format(size int64) string {
-	if text, ok := exact(size, 1024, binary); ok {
+	if text, ok := binary.exact(size); ok {
 		return text
 	}
-	if text, ok := exact(size, 1000, decimal); ok {
+	if text, ok := decimal.exact(size); ok {
 		return text
 	}
+	// A disk of 100M has 97660Ki, since it is made of whole blocks.
+	if asked := size - size%1e6; asked > 0 && size%block == 0 && size-asked < block {
+		if text, ok := decimal.exact(asked); ok {
+			return text
+		}
+	}
+	return binary.rounded(size)
+}
+
+// Apart formats two sizes that a message compares. If rounding would hide their
+// difference, it gives both in bytes.
+func Apart(a, b int64) (string, string) {
+	if a != b && Format(a) == Format(b) {
+		return strconv.FormatInt(a, 10), strconv.FormatInt(b, 10)
+	}
+	return Format(a), Format(b)
+}
+
+// exact reports whether a size is one that takes at most four digits.
+func (s system) exact(size int64) (string, bool) {
+	unit := 0
+	for size != 0 && size%s.base == 0 {
+		size, unit = size/s.base, unit+1
+	}
+	switch {
+	case size > -s.base && size < s.base:
+		return strconv.FormatInt(size, 10) + s.suffixes[unit], true
+	case unit < 2 || size < 0:
+		return "", false // four digits of a small unit are not a size that anyone asked for
+	case size < 100*s.base && size%(s.base/4) == 0:
+		return strconv.FormatFloat(float64(size)/float64(s.base), 'f', -1, 64) + s.suffixes[unit+1], true
+	default:
+		return strconv.FormatInt(size, 10) + s.suffixes[unit], size < 10000
+	}
+}
+
+// rounded has three digits, or four from 1000 on.
+func (s system) rounded(size int64) string {
 	value, unit := float64(size), 0
-	for math.Abs(value) >= 1024 {
-		value, unit = value/1024, unit+1
+	for math.Abs(math.Round(value)) >= float64(s.base) {
+		value, unit = value/float64(s.base), unit+1
 	}
 	places := 10.0
 	switch {
@@ -31,18 +78,5 @@ func Format(size int64) string {
 	case math.Abs(value) >= 100:
 		places = 1
 	}
-	return strconv.FormatFloat(math.Round(value*places)/places, 'f', -1, 64) + binary[unit]
-}
-
-func exact(size, base int64, suffixes []string) (string, bool) {
-	unit := 0
-	for size != 0 && size%base == 0 {
-		size, unit = size/base, unit+1
-	}
-	// Four digits of a small unit are not a size that anyone asked for.
-	limit := int64(10000)
-	if unit < 2 {
-		limit = base
-	}
-	return strconv.FormatInt(size, 10) + suffixes[unit], -limit < size && size < limit
+	return strconv.FormatFloat(math.Round(value*places)/places, 'f', -1, 64) + s.suffixes[unit]
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
-	"github.com/belay-storage/belay/internal/manifest"
+	"github.com/belay-storage/belay/internal/core/bytesize"
 )
 
 // catalogTimeout is how long to wait for the store when the catalog could answer instead.
@@ -87,7 +87,7 @@ func statusOf(claim api.Claim) map[string]string {
 		}
 	}
 	if claim.Status.Size > 0 {
-		status["size"] = manifest.FormatSize(claim.Status.Size)
+		status["size"] = bytesize.Format(claim.Status.Size)
 	}
 	return status
 }

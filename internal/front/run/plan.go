@@ -10,8 +10,8 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/internal/core/bytesize"
 	"github.com/belay-storage/belay/internal/core/layout"
-	"github.com/belay-storage/belay/internal/manifest"
 	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
@@ -70,7 +70,7 @@ func (j *job) checkExisting(existing []api.Claim) error {
 			other = fmt.Errorf("claim %s exists already, with class %s; leave out --class %s, or use another name", mount.Volume, class, *j.Claim.Class)
 		case size > 0 && size < j.Claim.Size:
 			other = fmt.Errorf("claim %s exists already, with size %s, and cannot grow to %s; leave out --size, or use another name",
-				mount.Volume, manifest.FormatSize(size), manifest.FormatSize(j.Claim.Size))
+				mount.Volume, bytesize.Format(size), bytesize.Format(j.Claim.Size))
 		}
 	}
 	return other

@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/core/bytesize"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
 	"github.com/belay-storage/belay/internal/tools/finding"
-	"github.com/belay-storage/belay/internal/tools/gc"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -112,7 +112,7 @@ type hiddenFiles struct {
 }
 
 func (h hiddenFiles) String() string {
-	text := fmt.Sprintf("%s (%s)", plural(h.files, "file"), gc.FormatBytes(h.bytes))
+	text := fmt.Sprintf("%s (%s)", plural(h.files, "file"), bytesize.Format(h.bytes))
 	if h.partial {
 		return "at least " + text
 	}

@@ -2,7 +2,6 @@ package gc
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"regexp"
 	"strconv"
@@ -68,17 +67,4 @@ func ParseSpace(text string) (Space, error) {
 		return Space{}, bad
 	}
 	return Space{Bytes: int64(amount)}, nil
-}
-
-// FormatBytes gives a size such as "1.5 GiB".
-func FormatBytes(bytes int64) string {
-	text, amount := fmt.Sprintf("%d B", bytes), float64(bytes)
-	for _, prefix := range binaryPrefixes {
-		amount /= 1024
-		if amount < 1 {
-			break
-		}
-		text = fmt.Sprintf("%.1f %ciB", amount, prefix)
-	}
-	return text
 }

@@ -121,15 +121,18 @@ func (w *world) checkWrite(entry store.Entry) {
 	}
 }
 
-// noteTombstone marks the two cases in which an attachment may outlive its
-// record: a forgotten node whose detach fails, and a tombstone that runs out
-// while the driver is failing.
+// noteTombstone marks the cases in which an attachment may outlive its record:
+// a forgotten node whose detach fails, a tombstone that runs out while the driver
+// is failing, and one that gives way to an attachment to the root's new machine.
 func (w *world) noteTombstone(entry store.Entry, v *volume, m *machine) {
 	if v == nil {
 		return
 	}
 	if entry.Value == nil {
-		v.strayed = v.strayed || !w.healed && w.now.After(stored[model.Tombstone](w, entry.Key).Until)
+		ended := stored[model.Tombstone](w, entry.Key)
+		ranOut := !w.healed && w.now.After(ended.Until)
+		takenOver := m.attachment(v) != nil && w.machineAt(ended.NodeID) != m
+		v.strayed = v.strayed || ranOut || takenOver
 		return
 	}
 	t, err := store.Decode[model.Tombstone](entry)
@@ -235,10 +238,11 @@ func (m *machine) checkTearDown(v *volume, p *point, request driver.UnmountReque
 }
 
 // checkNotPaused wants every node heard after a restore, before anything but a
-// create. One that was fenced and resumed need not be, since it was off.
+// create. One that was fenced and resumed need not be, since it was off, and nor
+// need one that has only joined since.
 func (w *world) checkNotPaused(call string) {
 	for _, m := range w.machines {
-		if !w.store.rewound || call == "Create" || m.everFenced {
+		if !w.store.rewound || call == "Create" || m.everFenced || m.newcomer {
 			continue
 		}
 		if node := stored[model.Node](w, model.NodeKey(m.name)); node.Epoch != node.Reported && node.Deleted.IsZero() {

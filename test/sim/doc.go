@@ -20,7 +20,9 @@
 //
 //   - A deposed leader's call that is already on its way can land late. The audit
 //     undoes a late attach while its tombstone lasts, and mends a late detach if
-//     the driver lists attachments. A late create or delete is not undone.
+//     the driver lists attachments. A late create or delete is not undone, and nor
+//     is a late attach to a machine that a root has left, once the volume has followed it.
+//   - A machine that is reinstalled under a new name keeps its one ID at the driver.
 //   - A lost or restored store forgets the volumes that were made since, and the
 //     attachments that no node has a record of.
 //   - A container's mount of a volume counts as use only while the journal or one

@@ -285,6 +285,7 @@ func (w *world) rewind(to contents) {
 		each.interrupt()
 	}
 	for _, m := range w.machines {
+		m.newcomer = false
 		if m.process != nil {
 			m.process.node.Lose("the store is down")
 		}

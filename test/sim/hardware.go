@@ -91,6 +91,9 @@ func (w *world) moveRoot(m *machine) {
 
 // renameAtDriver restarts the drivers with another ID for the same machine.
 func (w *world) renameAtDriver(m *machine) {
+	if m.vacated {
+		return // see reinstall
+	}
 	m.nodeIDs = append(m.nodeIDs, fmt.Sprint("alias", w.unique()))
 	w.say("%s: the drivers now call it %s", m.name, m.nodeID())
 	for _, k := range w.backend.kinds[builtIns:] {
@@ -106,7 +109,9 @@ func (w *world) addLate(name string) *machine {
 	}
 	w.store.backup = nil // one that lacks a node cannot wait for it
 	w.addMachine(name)
-	return w.machines[len(w.machines)-1]
+	added := w.machines[len(w.machines)-1]
+	added.newcomer = true
+	return added
 }
 
 // reinstall has a machine join under a new name, with the ID that it had at the
@@ -114,6 +119,10 @@ func (w *world) addLate(name string) *machine {
 func (w *world) reinstall(m *machine) (heir *machine) {
 	// The old name's volumes would take up slots that the new one counts as free.
 	if slices.ContainsFunc(w.backend.kinds, func(k *kind) bool { return k.MaxVolumes > 0 }) {
+		return nil
+	}
+	// belay can tell that two names share a machine only by their having one ID.
+	if len(m.nodeIDs) > 1 {
 		return nil
 	}
 	heir = w.addLate(fmt.Sprint("heir", w.unique()))

@@ -30,6 +30,8 @@ type machine struct {
 	devices []*volume
 	// absent holds the CSI drivers that are not running.
 	absent map[string]bool
+	// newcomer is set if the machine first joined after the store was last lost or restored.
+	newcomer bool
 	// everCut is set once the power has been cut.
 	everCut bool
 	// cutOff is set while the machine cannot reach the store.

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -280,4 +281,22 @@ func TestVolumeDoesNotFollowItsRootToAnotherZone(t *testing.T) {
 			s.require(strings.Contains(note.Reason, zoneKey), "the attachment says which zone it needs")
 		})
 	}
+}
+
+func TestMarkerFromBeforeARootMovedDoesNotReplaceTheNewAttachment(t *testing.T) {
+	scenario(t, 1, func(s *scene) {
+		s.up(s.a, s.db)
+		old := s.staging(s.a).marker
+		s.moveRoot(s.a)
+		s.a.start()
+		s.before("inside Attach")
+		s.until("the new machine has the volume", func() bool { return slices.Contains(s.volume().attached, s.a) })
+		s.a.powerOff(false)
+		s.a.loseJournal(true)
+		// A power cut can undo the removal of a directory.
+		s.staging(s.a).exists = true
+		s.staging(s.a).marker = old
+		s.newEpoch()
+		s.a.start()
+	})
 }

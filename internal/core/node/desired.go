@@ -36,6 +36,10 @@ func (n *Node) desired(id string, v *volume) plan.Desired {
 // attachedUnderOldID reports whether a restored store has the volume attached under
 // an ID that the node no longer has. The record then replaces that attachment.
 func (n *Node) attachedUnderOldID(v *volume) bool {
+	// A record that was rebuilt from an old marker can be the one that is out of date.
+	if d := n.drivers[v.attachment.Source.Driver]; d != nil && d.Info.NodeID == v.attachment.NodeID {
+		return false
+	}
 	r := v.record
 	return r != nil && r.NodeID != "" && r.NodeID != v.attachment.NodeID && (n.self.Reporting() || r.Position.Store != n.storeID)
 }

@@ -48,9 +48,11 @@ type backend struct {
 
 // volume is a volume's state. One that does not exist has no Kind.
 type volume struct {
-	Handle    string
-	Kind      kind
-	Size      int64
+	Handle string
+	Kind   kind
+	Size   int64
+	// NodeSize is what the last NodeExpandVolume grew it to.
+	NodeSize  int64 `json:",omitempty"`
 	Ephemeral bool
 	Context   map[string]string
 	Topology  map[string]string

@@ -37,22 +37,24 @@ type Method string
 
 // The calls that tests most often name. Any other CSI call's name works too.
 const (
-	Create    Method = "CreateVolume"
-	Delete    Method = "DeleteVolume"
-	Attach    Method = "ControllerPublishVolume"
-	Detach    Method = "ControllerUnpublishVolume"
-	Stage     Method = "NodeStageVolume"
-	Unstage   Method = "NodeUnstageVolume"
-	Publish   Method = "NodePublishVolume"
-	Unpublish Method = "NodeUnpublishVolume"
-	Stats     Method = "NodeGetVolumeStats"
-	List      Method = "ListVolumes"
-	Probe     Method = "Probe"
+	Create     Method = "CreateVolume"
+	Delete     Method = "DeleteVolume"
+	Attach     Method = "ControllerPublishVolume"
+	Detach     Method = "ControllerUnpublishVolume"
+	Stage      Method = "NodeStageVolume"
+	Unstage    Method = "NodeUnstageVolume"
+	Publish    Method = "NodePublishVolume"
+	Unpublish  Method = "NodeUnpublishVolume"
+	Expand     Method = "ControllerExpandVolume"
+	NodeExpand Method = "NodeExpandVolume"
+	Stats      Method = "NodeGetVolumeStats"
+	List       Method = "ListVolumes"
+	Probe      Method = "Probe"
 )
 
 // changes reports whether the call changes a volume.
 func (m Method) changes() bool {
-	return slices.Contains([]Method{Create, Delete, Attach, Detach, Stage, Unstage, Publish, Unpublish}, m)
+	return slices.Contains([]Method{Create, Delete, Attach, Detach, Stage, Unstage, Publish, Unpublish, Expand, NodeExpand}, m)
 }
 
 // Services says which halves of the driver a process serves.
@@ -100,6 +102,11 @@ type Config struct {
 	Quota int64
 	// Capacity, if set, is the size of every new volume, whatever was asked for.
 	Capacity int64
+	// Expansion lets volumes grow, up to MaxSize if that is set. With Offline the
+	// controller grows only those that no node has.
+	Expansion Expansion
+	Offline   bool
+	MaxSize   int64
 
 	MaxVolumes int64
 	Topology   map[string]string
@@ -139,6 +146,8 @@ func (c Config) check() error {
 		return fmt.Errorf("--services is %q; use both, node or controller", c.Services)
 	case !slices.Contains([]Staging{MountAtPath, MountNothing, MountBelow}, c.Staging):
 		return fmt.Errorf("--staging is %q; use path, nothing or below", c.Staging)
+	case !slices.Contains([]Expansion{"", AtController, OnNode, AtControllerAndNode}, c.Expansion):
+		return fmt.Errorf("--expansion is %q; use controller, node or both", c.Expansion)
 	}
 	return nil
 }

@@ -25,6 +25,7 @@ func (s *server) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRe
 		csi.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP:       s.config.MountGroup,
 		csi.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER: s.config.MultiWriter,
 		csi.NodeServiceCapability_RPC_GET_VOLUME_STATS:         s.config.Quota > 0,
+		csi.NodeServiceCapability_RPC_EXPAND_VOLUME:            s.config.Expansion.onNode(),
 	} {
 		if on {
 			answer.Capabilities = append(answer.Capabilities, &csi.NodeServiceCapability{

@@ -29,7 +29,9 @@ type Call struct {
 	// Node is the node that served a node call, or that a controller call named.
 	Node        string `json:",omitempty"`
 	StagingPath string `json:",omitempty"`
-	TargetPath  string `json:",omitempty"`
+	// TargetPath is also the volume's path in a NodeExpandVolume, and Size what an expand asks for.
+	TargetPath string `json:",omitempty"`
+	Size       int64  `json:",omitempty"`
 
 	// Mode is the access mode and Reason the detach reason, as CSI spells them.
 	Mode           string            `json:",omitempty"`
@@ -99,6 +101,11 @@ func describe(method Method, request proto.Message) (c Call, secrets map[string]
 		c.VolumeContext, c.PublishContext = r.VolumeContext, r.PublishContext
 	case *csi.NodeUnpublishVolumeRequest:
 		c.TargetPath = r.TargetPath
+	case *csi.ControllerExpandVolumeRequest:
+		capability, c.Size = r.VolumeCapability, r.CapacityRange.GetRequiredBytes()
+	case *csi.NodeExpandVolumeRequest:
+		capability, c.Size = r.VolumeCapability, r.CapacityRange.GetRequiredBytes()
+		c.StagingPath, c.TargetPath = r.StagingTargetPath, r.VolumePath
 	}
 	if capability != nil {
 		mount := capability.GetMount()

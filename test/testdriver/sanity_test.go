@@ -22,9 +22,9 @@ func TestPassesCSISanity(t *testing.T) {
 	}
 	sanityRan = true
 	for i, config := range []testdriver.Config{
-		{MaxVolumes: 3, MultiWriter: true, AttachReadOnly: true, MountGroup: true, Topology: map[string]string{"zone": "a"}},
-		{Staging: testdriver.MountBelow},
-		{NoAttach: true, NoStage: true, NoList: true},
+		{Expansion: testdriver.AtController, Offline: true, MaxVolumes: 3, MultiWriter: true, AttachReadOnly: true, MountGroup: true, Topology: map[string]string{"zone": "a"}},
+		{Staging: testdriver.MountBelow, Expansion: testdriver.AtControllerAndNode},
+		{NoAttach: true, NoStage: true, NoList: true, Expansion: testdriver.OnNode},
 	} {
 		config.AllowViolations = true // the suite sends bad requests on purpose
 		d, dir := testdriver.Start(t, config), sandbox.Dir(t)

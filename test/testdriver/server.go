@@ -257,7 +257,7 @@ func (s *server) Probe(ctx context.Context, _ *csi.ProbeRequest) (*csi.ProbeResp
 }
 
 func (s *server) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {
-	answer := &csi.GetPluginCapabilitiesResponse{}
+	answer := &csi.GetPluginCapabilitiesResponse{Capabilities: s.expansionCapabilities()}
 	for service, on := range map[csi.PluginCapability_Service_Type]bool{
 		csi.PluginCapability_Service_CONTROLLER_SERVICE:               !s.config.NoController,
 		csi.PluginCapability_Service_VOLUME_ACCESSIBILITY_CONSTRAINTS: len(s.config.Topology) > 0,

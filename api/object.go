@@ -63,6 +63,8 @@ type Status struct {
 	State State `json:"state"`
 	// Reason says what the object waits for, and why.
 	Reason string `json:"reason,omitempty"`
+	// Refused is set if waiting will not change Reason: something else must change first.
+	Refused bool `json:"refused,omitempty"`
 	// UsedBy lists the objects that keep this one from being deleted.
 	UsedBy []Ref `json:"usedBy,omitempty"`
 	// Events holds recent changes, oldest first, when one object was asked for.

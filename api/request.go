@@ -31,6 +31,8 @@ const (
 type Change struct {
 	Ref
 	Action Action `json:"action"`
+	// Notice is a consequence that the user may not expect.
+	Notice string `json:"notice,omitempty"`
 	// GrowsTo is set if the request asked for a claim's volume to grow.
 	GrowsTo int64 `json:"growsTo,omitempty"`
 }
@@ -68,6 +70,8 @@ type Pending struct {
 	Volume string `json:"volume,omitempty"`
 	Step   Step   `json:"step,omitempty"`
 	Reason string `json:"reason,omitempty"`
+	// Refused is as in [Status]. The wait then fails with CodeConflict.
+	Refused bool `json:"refused,omitempty"`
 }
 
 // Code classifies an error.

@@ -150,6 +150,8 @@ type WorkloadVolumeStatus struct {
 	Step Step   `json:"step"`
 	// Reason says why the step is not done, or what is wrong with a ready volume.
 	Reason string `json:"reason,omitempty"`
+	// Refused is as in [Status].
+	Refused bool `json:"refused,omitempty"`
 	// Path is where the volume is on its node, once it is ready.
 	Path string `json:"path,omitempty"`
 	// SubPaths gives the path on the node of each subPath that a mount names.

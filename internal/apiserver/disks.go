@@ -70,17 +70,6 @@ func (f shownVolume) show(condition disk.Condition, unknown error) {
 	}
 }
 
-// unlessOversized ends a wait for a volume that does not fit in its pool, which
-// waiting will not mend.
-func unlessOversized(pending []api.Pending, err error) ([]api.Pending, error) {
-	for _, item := range pending {
-		if item.Step == api.StepProvision && strings.Contains(item.Reason, disk.DoesNotFit) {
-			return nil, refuse(api.CodeConflict, item.Ref, "%s", item.Reason)
-		}
-	}
-	return pending, err
-}
-
 // CheckVolume checks the filesystem of a disk volume on this node that is not in
 // use. The name is that of its claim, of the claim that it last had, or its own.
 func (s *Service) CheckVolume(ctx context.Context, namespace, name string, repair bool) (api.Check, error) {

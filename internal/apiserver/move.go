@@ -3,6 +3,7 @@ package apiserver
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/builtin"
@@ -82,3 +83,20 @@ func (r reader) volumeOf(claim model.Claim) (stored[model.Volume], error) {
 	}
 	return load[model.Volume](r, model.Key(api.Ref{Kind: api.KindVolume, Name: claim.Volume}))
 }
+
+// leftBehind says what a workload loses by leaving a node, if anything.
+func leftBehind(workload api.Workload, node string) string {
+	var names []string
+	for _, volume := range workload.Spec.Volumes {
+		if volume.EmptyDir != nil {
+			names = append(names, volume.Name)
+		}
+	}
+	if names == nil {
+		return ""
+	}
+	return fmt.Sprintf("an emptyDir does not move, so the files in %s on node %s are deleted", strings.Join(names, ", "), node)
+}
+
+// notice adds a sentence to the change that was reported last.
+func (t *txn) notice(text string) { t.changes[len(t.changes)-1].Notice = text }

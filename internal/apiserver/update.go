@@ -1,6 +1,7 @@
 package apiserver
 
 import (
+	"bytes"
 	"cmp"
 	"maps"
 	"slices"
@@ -129,9 +130,20 @@ func (a *application) claim(next api.Claim) error {
 		if claim.Spec.Volume == "" && next.Spec.Volume == claim.Volume {
 			next.Spec.Volume = ""
 		}
+		if !bytes.Equal(encode(claim.Spec), encode(next.Spec)) {
+			switch restarted, err := a.restart(&claim); {
+			case err != nil:
+				return err
+			case restarted:
+				claim.Spec = next.Spec
+			}
+		}
 		return blame(ref, validate.ClaimChange(claim.Spec, next.Spec))
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	return a.retryClaim(ref)
 }
 
 // classGiven is the class that a claim which named none has, or is about to get.
@@ -179,11 +191,15 @@ func (a *application) workload(next api.Workload) error {
 	}
 	if err == nil && was != "" && was != workload.Spec.Node {
 		err = a.checkMove(workload)
+		a.notice(leftBehind(workload, was))
 	}
 	if err == nil && (action == api.Created || edited) {
 		err = cmp.Or(a.checkSources(workload), a.checkHostPaths(workload))
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return a.retryWorkload(workload)
 }
 
 func (a *application) checkNode(workload api.Ref, name string) error {

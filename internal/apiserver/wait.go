@@ -85,8 +85,8 @@ func (s *Service) wait(ctx context.Context, refs []api.Ref, report func(api.Prog
 					return err
 				}
 			}
-			if len(pending) == 0 {
-				return nil
+			if err := refusalAmong(pending); err != nil || len(pending) == 0 {
+				return err
 			}
 			unreported, gap = false, time.After(leastGap+time.Duration(len(pending))*reportGap)
 		}
@@ -103,6 +103,19 @@ func (s *Service) wait(ctx context.Context, refs []api.Ref, report func(api.Prog
 		for in := range s.hub.takeStale(w) {
 			all[in.index].current = false
 		}
+	}
+}
+
+// refusalAmong ends a wait for something that waiting cannot cure.
+func refusalAmong(pending []api.Pending) error {
+	i := slices.IndexFunc(pending, func(item api.Pending) bool { return item.Refused })
+	switch {
+	case i < 0:
+		return nil
+	case pending[i].Volume != "":
+		return refuse(api.CodeConflict, pending[i].Ref, "volume %s: %s", pending[i].Volume, pending[i].Reason)
+	default:
+		return refuse(api.CodeConflict, pending[i].Ref, "%s", pending[i].Reason)
 	}
 }
 
@@ -132,9 +145,9 @@ func (r reader) untilReady(ref api.Ref, found stored[api.Meta], gone bool) ([]ap
 	case !found.object.Deleted.IsZero():
 		return nil, refuse(api.CodeConflict, ref, "is being deleted, so it will not become ready")
 	case ref.Kind == api.KindWorkload:
-		return unlessOversized(r.pendingWorkload(found.Entry, api.StepReady))
+		return r.pendingWorkload(found.Entry, api.StepReady)
 	case ref.Kind == api.KindClaim:
-		return unlessOversized(r.pendingClaim(ref, found.Entry))
+		return r.pendingClaim(ref, found.Entry)
 	default:
 		return r.pendingContent(ref, found.Entry)
 	}
@@ -154,7 +167,7 @@ func (r reader) untilGone(ref api.Ref, found stored[api.Meta], gone bool) ([]api
 	if now.Reason == "" && len(now.UsedBy) > 0 {
 		now.Reason = "it is still used by " + model.Enumerate(now.UsedBy)
 	}
-	return []api.Pending{{Ref: ref, Reason: now.Reason}}, nil
+	return []api.Pending{{Ref: ref, Reason: now.Reason, Refused: now.Refused && !found.object.Deleted.IsZero()}}, nil
 }
 
 func (r reader) pendingWorkload(entry store.Entry, goal api.Step) ([]api.Pending, error) {
@@ -180,7 +193,7 @@ func pendingVolumes(workload api.Workload, goal api.Step) []api.Pending {
 	}
 	for _, volume := range workload.Status.Volumes {
 		if volume.Step != goal {
-			pending = append(pending, api.Pending{Ref: ref, Volume: volume.Name, Step: volume.Step, Reason: cmp.Or(volume.Reason, general)})
+			pending = append(pending, api.Pending{Ref: ref, Volume: volume.Name, Step: volume.Step, Reason: cmp.Or(volume.Reason, general), Refused: volume.Refused})
 		}
 	}
 	if pending == nil {
@@ -199,7 +212,7 @@ func (r reader) pendingClaim(ref api.Ref, entry store.Entry) ([]api.Pending, err
 	if err != nil || now.State == api.StateBound || (now.State == api.StateWaiting && now.Reason == model.NoConsumer) {
 		return nil, err
 	}
-	return []api.Pending{{Ref: ref, Step: api.StepProvision, Reason: now.Reason}}, nil
+	return []api.Pending{{Ref: ref, Step: api.StepProvision, Reason: now.Reason, Refused: now.Refused}}, nil
 }
 
 // pendingContent gives the ready volumes that still show an older revision of

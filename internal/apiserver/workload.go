@@ -96,7 +96,14 @@ func (r reader) workload(found stored[api.Workload]) api.Workload {
 			volume.Name, volume.Step = wanted.Name, firstStep(wanted, deleting)
 		}
 		if deleting && !slices.Contains(downSteps, volume.Step) { // the node has yet to hear of it
-			volume.Step, volume.Reason, volume.Path, volume.SubPaths = api.StepUnpublish, "", "", nil
+			volume.Step, volume.Reason, volume.Refused, volume.Path, volume.SubPaths = api.StepUnpublish, "", false, "", nil
+		}
+		// Only the claim's own note is known to be about the claim as it is now.
+		if volume.Step == api.StepProvision && wanted.Claim != "" {
+			claim := api.Ref{Kind: api.KindClaim, Namespace: workload.Namespace, Name: wanted.Claim}
+			if reason := r.refusalOf(claim); reason != "" {
+				volume.Reason, volume.Refused = claim.String()+": "+reason, true
+			}
 		}
 		if volume.ID != "" && (volume.Step == api.StepAttach || volume.Step == api.StepDetach) {
 			attachment, _ := r.note(model.AttachmentKey(workload.Spec.Node, volume.ID))

@@ -210,6 +210,9 @@ func (a *app) printChanges(result outcome) error {
 		if err := a.line("%s %s", change.Ref, what); err != nil {
 			return err
 		}
+		if change.Notice != "" {
+			a.say("belay: %s: %s", change.Ref, change.Notice)
+		}
 	}
 	return nil
 }

@@ -4,6 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
+
+	"github.com/belay-storage/belay/internal/front/docker"
+	"github.com/belay-storage/belay/internal/linux/fspath"
 
 	"github.com/spf13/cobra"
 
@@ -70,11 +74,15 @@ func (a *app) remove(ctx context.Context, paths []string, options gc.RemoveOptio
 	}{Items: []gc.Removal{}, DryRun: options.DryRun}
 	var failure error
 	for _, path := range paths {
+		holdsPlugin := holdsPluginRoot(path)
 		removal, err := gc.Remove(ctx, path, options)
 		if options.Progress != nil {
 			fmt.Fprint(a.stderr, eraseLine)
 		}
 		report.Items = append(report.Items, removal)
+		if holdsPlugin && err == nil && len(removal.Kept) == 0 && removal.Dirs > 0 && !options.DryRun {
+			a.removePluginSocket()
+		}
 		if ctx.Err() != nil {
 			err = errInterrupted
 		}
@@ -95,6 +103,31 @@ func (a *app) remove(ctx context.Context, paths []string, options gc.RemoveOptio
 		return err
 	}
 	return failure
+}
+
+// holdsPluginRoot reports whether a tree has the root that Docker's plugin was last
+// served from. It does not touch the tree, which may be a mount that hangs.
+func holdsPluginRoot(path string) bool {
+	root := docker.ServedRoot(docker.DefaultSocket)
+	if root == "" {
+		return false
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return false
+	}
+	parent, err := filepath.EvalSymlinks(filepath.Dir(path))
+	return err == nil && fspath.Contains(filepath.Join(parent, filepath.Base(path)), root)
+}
+
+// removePluginSocket is for a root that the user has deleted. One that is merely missing
+// may be on a disk that returns, and Docker must go on waiting for that.
+func (a *app) removePluginSocket() {
+	if err := docker.RemoveSocket(docker.DefaultSocket); err != nil {
+		a.say("belay: %s was not removed: %v", docker.DefaultSocket, err)
+		return
+	}
+	a.say("belay: removed the plugin's socket %s; restart a dockerd that has used it, so that it forgets the plugin", docker.DefaultSocket)
 }
 
 func (a *app) showRemoval(removal gc.Removal, dryRun bool) error {

@@ -49,8 +49,8 @@ command, 126 if it could not be run, and 127 if it was not found.`,
 				return usagef("--pod is empty; give the name of a workload")
 			case options.Container != "" && options.Pod == "":
 				return usagef("--container picks among the mounts of --pod, which is missing")
-			case len(volumes) == 0 && claim != claimFlags{}:
-				return usagef("--class and --size describe the claims that -v makes, and there is no -v")
+			case len(volumes) == 0 && claim.given():
+				return usagef("--class, --size, --access and --owner describe the claims that -v makes, and there is no -v")
 			}
 			options.Volumes, err = parseVolumes(volumes)
 			if err != nil {

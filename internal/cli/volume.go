@@ -31,25 +31,29 @@ func (a *app) volumeCommand() *cobra.Command {
 
 // claimFlags describes a claim that a command makes.
 type claimFlags struct {
-	class string
-	size  sizeFlag
+	class  string
+	size   sizeFlag
+	access accessFlag
 }
 
 func (f *claimFlags) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.class, "class", "", "`CLASS` of a new volume: dir, disk or one that you applied (default: that of retained data, or else the default class)")
 	cmd.Flags().Var(&f.size, "size", "size of a new volume, such as 10Gi")
+	cmd.Flags().Var(&f.access, "access", "access mode of a new volume: ReadWriteOnce (the default), ReadWriteOncePod, ReadOnlyMany or ReadWriteMany; may be repeated")
+	_ = cmd.RegisterFlagCompletionFunc("access", cobra.FixedCompletions(manifest.AccessModes, cobra.ShellCompDirectiveNoFileComp))
 }
 
+func (f *claimFlags) given() bool { return f.class != "" || f.size != 0 || f.access != nil }
+
 func (f *claimFlags) spec() api.ClaimSpec {
-	spec := api.ClaimSpec{Size: int64(f.size)}
+	spec := api.ClaimSpec{Size: int64(f.size), AccessModes: f.access}
 	if f.class != "" {
 		spec.Class = &f.class
 	}
 	return spec
 }
 
-// checkClass refuses a class that does not exist. A claim's class cannot be corrected, and
-// the claim would wait for it for ever.
+// checkClass refuses a class that does not exist, for which the claim would wait for ever.
 func (f *claimFlags) checkClass(ctx context.Context, c *client.Client) error {
 	if f.class == "" {
 		return nil
@@ -64,6 +68,18 @@ func (f *claimFlags) checkClass(ctx context.Context, c *client.Client) error {
 	}
 	return fmt.Errorf("there is no class %q%s\nthe classes are %s; apply a StorageClass to add one",
 		f.class, suggest(f.class, names), strings.Join(names, ", "))
+}
+
+type accessFlag []api.AccessMode
+
+func (f *accessFlag) Type() string { return "MODE" }
+
+func (f *accessFlag) String() string { return strings.Trim(fmt.Sprint(*f), "[]") }
+
+func (f *accessFlag) Set(text string) error {
+	modes, err := manifest.ParseAccessModes(text)
+	*f = append(*f, modes...)
+	return err
 }
 
 type sizeFlag int64

@@ -99,7 +99,7 @@ func failureOf(err error) *plan.Failure {
 	case code == driver.NotFound:
 		failure.Cause = plan.NotFound
 	case code == driver.Rejected, code == driver.Exhausted:
-		failure.Cause = plan.Declined
+		failure.Cause, failure.Final = plan.Declined, code == driver.Rejected
 	}
 	return failure
 }

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/belay-storage/belay/api"
@@ -26,6 +27,10 @@ func (n *Node) Suspect(point layout.Point) {
 func (n *Node) Check(workload api.Ref) []engine.Task {
 	var tasks []engine.Task
 	for _, id := range sortedKeys(n.volumesOf[workload]) {
+		// Whoever asks again may have removed the cause of a refusal.
+		if slices.ContainsFunc(n.volumes[id].progress, func(p plan.Progress) bool { return p.Refused }) {
+			n.volumeWork.Reset(id)
+		}
 		tasks = append(tasks, n.probeTask(id, func(t *plan.Target) bool { return t.Workload == workload })...)
 	}
 	return tasks

@@ -4,6 +4,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/driver"
+
 	"github.com/belay-storage/belay/internal/core/engine"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
@@ -57,12 +60,27 @@ func (n *Node) planVolume(id string) []engine.Task {
 	if desired.Store == plan.Current && desired.Node.Reporting() {
 		n.nodeWork.Mark(workRegister)
 	}
+	n.markRefusals(id, decision.Progress)
 	n.setProgress(id, v, decision.Progress)
 	n.setProblems(v, decision.Problems)
 	if v.empty() && !n.volumeWork.Running(id) {
 		delete(n.volumes, id)
 	}
 	return tasks
+}
+
+// markRefusals marks each use that waits for a stage or a publish which its driver rejects.
+func (n *Node) markRefusals(id string, progress []plan.Progress) {
+	for i, p := range progress {
+		if p.Reason == "" || p.Step != api.StepStage && p.Step != api.StepPublish {
+			continue
+		}
+		step := plan.Step{Kind: plan.Stage}
+		if p.Step == api.StepPublish {
+			step = plan.Step{Kind: plan.Publish, Target: layout.TargetID(p.Workload.Namespace, p.Workload.Name, p.Name)}
+		}
+		progress[i].Refused = driver.CodeOf(n.volumeWork.Failure(id, step.String())) == driver.Rejected
+	}
 }
 
 // takeIntent replaces the record with the planner's. If the volume is untouched,

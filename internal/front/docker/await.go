@@ -20,7 +20,7 @@ func (s stuck) Error() string {
 }
 
 // await waits for as long as a step is merely slow. It gives up once a step has had a
-// reason to wait, such as a driver's error, for longer than limit.
+// reason to wait, such as a driver's error, for longer than limit, or is refused.
 func await(ctx context.Context, wait func(context.Context, []api.Ref, func(api.Progress)) error, ref api.Ref, limit time.Duration) error {
 	waiting, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -40,6 +40,8 @@ func await(ctx context.Context, wait func(context.Context, []api.Ref, func(api.P
 		last = progress.Pending[0]
 	})
 	switch {
+	case err != nil && last.Refused:
+		return stuck{last}
 	case err == nil || waiting.Err() == nil:
 		return err
 	case ctx.Err() == nil:

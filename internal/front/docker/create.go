@@ -28,8 +28,13 @@ func parseOptions(options map[string]string) (spec api.ClaimSpec, err error) {
 			if err != nil {
 				return spec, fmt.Errorf("option size: %w", err)
 			}
+		case "access":
+			spec.AccessModes, err = manifest.ParseAccessModes(value)
+			if err != nil {
+				return spec, fmt.Errorf("option access: %w", err)
+			}
 		default:
-			return spec, fmt.Errorf("%.64q is not an option; the options are class and size, as in -o class=disk -o size=10Gi", key)
+			return spec, fmt.Errorf("%.64q is not an option; the options are class and size, access and owner, as in -o class=disk -o size=10Gi", key)
 		}
 	}
 	return spec, nil
@@ -54,6 +59,8 @@ func (p *plugin) claim(ctx context.Context, name string, spec api.ClaimSpec, by 
 	case err != nil:
 		return err
 	case old == nil:
+	case old.Deleted.IsZero() && old.Status.Refused && old.Manifest == "":
+		// It has no volume, so other options may correct it.
 	case old.Deleted.IsZero():
 		return checkSame(spec, *old)
 	default:
@@ -123,6 +130,8 @@ func checkSame(spec api.ClaimSpec, old api.Claim) error {
 	switch size := cmp.Or(old.Spec.Size, old.Status.Size); {
 	case spec.Class != nil && *spec.Class != old.Status.Class:
 		return fmt.Errorf("it exists with class %q, not %q; %s", old.Status.Class, *spec.Class, advice)
+	case spec.AccessModes != nil && !slices.Equal(spec.AccessModes, old.Spec.AccessModes):
+		return fmt.Errorf("it exists with the access modes %v, not %v; %s", old.Spec.AccessModes, spec.AccessModes, advice)
 	case spec.Size != 0 && spec.Size != size && spec.Size != old.Status.Size:
 		return fmt.Errorf("it exists with size %s, not %s; %s", manifest.FormatSize(size), manifest.FormatSize(spec.Size), advice)
 	default:

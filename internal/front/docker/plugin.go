@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -86,6 +87,9 @@ func Start(ctx context.Context, config Config) (stop func(), err error) {
 	listener, err := listen(ctx, config.Socket)
 	if err != nil {
 		return nil, fmt.Errorf("serve Docker on %s: %w", config.Socket, err)
+	}
+	if err := os.WriteFile(config.Socket+rootSuffix, []byte(config.Root), 0o600); err != nil {
+		config.Log.Warn("the plugin's socket will not be removed with its root", "error", err)
 	}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	p.ctx = ctx

@@ -36,6 +36,24 @@ func listen(ctx context.Context, path string) (*listener, error) {
 	return l, nil
 }
 
+// rootSuffix names the file beside the socket that says which root it serves.
+const rootSuffix = ".root"
+
+// ServedRoot returns the root that was last served on a socket, or "".
+func ServedRoot(socket string) string {
+	root, _ := os.ReadFile(socket + rootSuffix)
+	return string(root)
+}
+
+// RemoveSocket removes the socket of a root that has been deleted, for which Docker
+// would wait at every call. It fails if a process serves the socket.
+func RemoveSocket(socket string) error {
+	if err := removeStale(socket); err != nil {
+		return err
+	}
+	return os.Remove(socket + rootSuffix)
+}
+
 func removeStale(path string) error {
 	info, err := os.Lstat(path)
 	switch {

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,6 +48,10 @@ func (j *job) plan(ctx context.Context, c *client.Client) (api.Objects, []bind, 
 		if err := j.checkMissing(ctx, c, objects); err != nil {
 			return objects, nil, err
 		}
+		j.missing = slices.Clone(objects.Claims)
+		if err := j.correct(ctx, c, &objects, claims.Items); err != nil {
+			return objects, nil, err
+		}
 		own, err := bindsOf(objects.Workloads[0], "")
 		if err != nil {
 			return objects, nil, err
@@ -62,18 +67,45 @@ func (j *job) checkExisting(existing []api.Claim) error {
 	var other error
 	for _, mount := range j.Volumes {
 		i := slices.IndexFunc(existing, func(c api.Claim) bool { return c.Name == mount.Volume })
-		if i < 0 {
+		if i < 0 || j.corrects(existing[i]) {
 			return nil
 		}
 		switch class, size := existing[i].Status.Class, max(existing[i].Spec.Size, existing[i].Status.Size); {
 		case j.Claim.Class != nil && class != "" && class != *j.Claim.Class:
 			other = fmt.Errorf("claim %s exists already, with class %s; leave out --class %s, or use another name", mount.Volume, class, *j.Claim.Class)
+		case j.Claim.AccessModes != nil && !slices.Equal(j.Claim.AccessModes, existing[i].Spec.AccessModes):
+			other = fmt.Errorf("claim %s exists already, with the access modes %v; leave out --access, or use another name", mount.Volume, existing[i].Spec.AccessModes)
 		case size > 0 && size < j.Claim.Size:
 			other = fmt.Errorf("claim %s exists already, with size %s, and cannot grow to %s; leave out --size, or use another name",
 				mount.Volume, bytesize.Format(size), bytesize.Format(j.Claim.Size))
 		}
 	}
 	return other
+}
+
+// corrects reports whether the job's flags describe anew a claim that has no volume.
+func (j *job) corrects(claim api.Claim) bool {
+	described := j.Claim.Class != nil || j.Claim.Size != 0 || j.Claim.AccessModes != nil
+	used := slices.ContainsFunc(j.Volumes, func(mount api.Mount) bool { return mount.Volume == claim.Name })
+	return described && used && claim.Status.State == api.StateWaiting && claim.Manifest == ""
+}
+
+// correct adds such claims to the objects. What the flags leave out stays as it is.
+func (j *job) correct(ctx context.Context, c *client.Client, objects *api.Objects, existing []api.Claim) error {
+	for _, claim := range existing {
+		if !j.corrects(claim) {
+			continue
+		}
+		if err := j.CheckClaim(ctx, c); err != nil {
+			return err
+		}
+		claim.Spec.Class, claim.Spec.Size = cmp.Or(j.Claim.Class, claim.Spec.Class), cmp.Or(j.Claim.Size, claim.Spec.Size)
+		if j.Claim.AccessModes != nil {
+			claim.Spec.AccessModes = j.Claim.AccessModes
+		}
+		objects.Claims = append(objects.Claims, claim)
+	}
+	return nil
 }
 
 // checkMissing refuses to create a claim that would only be read. It would be

@@ -60,6 +60,9 @@ type job struct {
 	// workload is the job's own, which has the Volumes.
 	workload api.Ref
 
+	// missing has the claims that the job creates.
+	missing []api.Claim
+
 	child *child
 	// sent is set once the workload may be stored, and stored once it is.
 	sent, stored bool
@@ -215,7 +218,7 @@ func (j *job) store(ctx context.Context, c *client.Client) error {
 	}
 	// The claims are announced even if the answer was lost, since a second try would find that
 	// they exist.
-	for _, claim := range objects.Claims {
+	for _, claim := range j.missing {
 		j.Creating(claim.Ref(api.KindClaim))
 	}
 	return err

@@ -22,7 +22,7 @@ import (
 // localVolume is a volume of a container engine's own driver.
 type localVolume struct{ engine, name, path string }
 
-// checkShadows finds the local volumes that containers get in place of claims.
+// checkShadows finds the local volumes that containers get in place of claims, or of retained data.
 func checkShadows(ctx context.Context, e *exam) {
 	lacks := func(name string) bool {
 		path := filepath.Join(e.Root, name)
@@ -36,14 +36,14 @@ func checkShadows(ctx context.Context, e *exam) {
 	if len(locals) == 0 {
 		return
 	}
-	claims, err := bounded("claims "+e.Root, 2*answerTimeout, func() (list api.List[api.Claim], err error) {
+	claims, err := bounded("claims "+e.Root, 2*answerTimeout, func() (names map[string]string, err error) {
 		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 		defer cancel()
 		err = connect.Read(ctx, e.Root, func(ctx context.Context, c *client.Client) (err error) {
-			list, err = c.Claims().List(ctx, client.Query{Namespace: api.DefaultNamespace})
+			names, err = engineNames(ctx, c)
 			return err
 		})
-		return list, err
+		return names, err
 	})
 	if err != nil {
 		e.skip("local volumes were not compared with the claims of %s: %v", e.Root, err)
@@ -55,15 +55,34 @@ func checkShadows(ctx context.Context, e *exam) {
 		severity = finding.Warning
 	}
 	for _, local := range locals {
-		if slices.ContainsFunc(claims.Items, func(claim api.Claim) bool { return claim.Name == local.name }) {
+		if what := claims[local.name]; what != "" {
 			e.report(finding.Finding{
 				Code: "volume-shadowed", Severity: severity, Path: local.path,
-				Message: fmt.Sprintf("%s has a local volume %s, so its containers get this directory in place of belay's claim %[2]s", local.engine, local.name),
+				Message: fmt.Sprintf("%s has a local volume %s, so its containers get this directory in place of belay's %s %[2]s", local.engine, local.name, what),
 				Fix: fmt.Sprintf("remove those containers, and copy what they wrote here; then, with `belay serve --docker` running, "+
 					"`%s volume rm %s` and `%[1]s volume create --driver belay %[2]s`", local.engine, local.name),
 			})
 		}
 	}
+}
+
+// engineNames says what belay has under each name that an engine could ask it for.
+func engineNames(ctx context.Context, c *client.Client) (map[string]string, error) {
+	volumes, err := c.Volumes().List(ctx, client.Query{})
+	if err != nil {
+		return nil, err
+	}
+	names := map[string]string{}
+	for _, volume := range volumes.Items {
+		if last := volume.Status.Claim; volume.Status.State == api.StateRetained && last.Namespace == api.DefaultNamespace {
+			names[last.Name] = "retained data of claim"
+		}
+	}
+	claims, err := c.Claims().List(ctx, client.Query{Namespace: api.DefaultNamespace})
+	for _, claim := range claims.Items {
+		names[claim.Name] = "claim"
+	}
+	return names, err
 }
 
 // localVolumes reads the engines' directories, since an engine may be stopped or stuck.

@@ -21,6 +21,8 @@ type Outcome struct {
 type Failure struct {
 	Cause   Cause
 	Message string
+	// Final is set if the driver will decline the request for as long as that stays the same.
+	Final bool
 }
 
 // Cause sorts failures by what they prove.

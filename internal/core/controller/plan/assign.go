@@ -22,9 +22,10 @@ func (p *planner) assign(w *api.Workload, node *model.Node, current *model.Assig
 			next.Uses = append(next.Uses, p.refreshed(current.Uses[i]))
 			continue
 		}
+		p.refused = false
 		use, at, reason := r.resolve(volume)
 		if at != "" {
-			waiting = append(waiting, model.VolumeNote{WorkloadVolumeStatus: api.WorkloadVolumeStatus{Name: volume.Name, Step: at, Reason: reason}})
+			waiting = append(waiting, model.VolumeNote{WorkloadVolumeStatus: api.WorkloadVolumeStatus{Name: volume.Name, Step: at, Reason: reason, Refused: p.refused}})
 		}
 		switch {
 		case i >= 0 && at != "":

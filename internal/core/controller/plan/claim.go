@@ -21,14 +21,14 @@ func (p *planner) planClaim(claim *model.Claim) {
 	case deleted && len(users) == 0:
 		reason = p.removeClaim(claim, volume)
 	case volume == nil && claim.Volume != "":
-		reason = fmt.Sprintf("its volume %s is gone; delete the claim", claim.Volume)
+		reason = p.refuse(fmt.Sprintf("its volume %s is gone; delete the claim", claim.Volume))
 	case volume == nil:
-		reason = p.bind(claim)
+		reason = p.planUnbound(claim)
 	case volume.Provision != nil || volume.Destroy:
 		reason = p.volumeReason(volume)
 	case volume.TooSmall:
-		reason = fmt.Sprintf("driver %s made volume %s with %d bytes, less than the %d asked for; delete the claim, and ask for less or for another class",
-			volume.Spec.CSI.Driver, volume.Name, volume.Spec.Size, claim.Spec.Size)
+		reason = p.refuse(fmt.Sprintf("driver %s made volume %s with %d bytes, less than the %d asked for; delete the claim, and ask for less or for another class",
+			volume.Spec.CSI.Driver, volume.Name, volume.Spec.Size, claim.Spec.Size))
 	default:
 		state = api.StateBound
 	}
@@ -44,6 +44,25 @@ func (p *planner) planClaim(claim *model.Claim) {
 	default:
 		p.say(p.key, state, p.claimReason, users...)
 	}
+}
+
+// planUnbound binds a claim, unless the volume that is meant for it is in the way.
+func (p *planner) planUnbound(claim *model.Claim) string {
+	volume := p.meantFor(claim)
+	if volume == nil {
+		return p.bind(claim)
+	}
+	// A volume that its driver declined to make is about to go. The claim then asks afresh.
+	at := volumeKey(volume.Name)
+	if failure := p.failure(at, createStep); volume.Provision != nil && volume.Retained && failure != nil && failure.Cause == Declined {
+		p.await(at)
+		return ""
+	}
+	reason := p.bind(claim)
+	if volume.Deleted.IsZero() && !bound(volume) && reason == misfit(claim, volume) {
+		return p.refuse(reason)
+	}
+	return reason
 }
 
 // removeClaim retains or reclaims a deleted claim's volume, and removes the claim.
@@ -78,7 +97,9 @@ func (p *planner) removeClaim(claim *model.Claim, volume *model.Volume) string {
 
 // volumeReason is what a volume's own plan says that it waits for.
 func (p *planner) volumeReason(volume *model.Volume) string {
-	return p.Plan(volumeKey(volume.Name), p.Facts).Notes[0].Reason
+	note := p.Plan(volumeKey(volume.Name), p.Facts).Notes[0]
+	p.refused = note.Refused
+	return note.Reason
 }
 
 // bound reports whether a claim has the volume now.

@@ -15,7 +15,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/model"
 )
 
-var causes = map[string]Cause{"uncertain": Uncertain, "not-found": NotFound, "declined": Declined}
+var causes = map[string]Cause{"uncertain": Uncertain, "not-found": NotFound, "declined": Declined, "rejected": Declined}
 
 // obey carries out one command of a scenario.
 func (w *world) obey(command string) {
@@ -47,7 +47,7 @@ func (w *world) obey(command string) {
 		if _, known := causes[cause]; !known {
 			w.must(fmt.Errorf("there is no cause %q", cause))
 		}
-		w.answers[step] = Outcome{Failure: &Failure{Cause: causes[cause], Message: message}}
+		w.answers[step] = Outcome{Failure: &Failure{Cause: causes[cause], Message: message, Final: cause == "rejected"}}
 	case "answer":
 		w.answers[step] = *patched(w, &Outcome{}, detail)
 	case "wait":

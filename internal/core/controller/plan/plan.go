@@ -78,6 +78,8 @@ type planner struct {
 	*View
 	Facts
 	Decision
+	// refused is set once the key's reason is known to be one that waiting cannot cure.
+	refused bool
 }
 
 // Plan decides about one key.
@@ -121,13 +123,21 @@ func (p *planner) write(name string, writes Writes, reads ...string) {
 func (p *planner) await(keys ...string) { p.awaited = append(p.awaited, keys...) }
 
 func (p *planner) say(key string, state api.State, reason string, usedBy ...api.Ref) {
-	p.Notes = append(p.Notes, Note{key, model.Note{Status: api.Status{State: state, Reason: reason, UsedBy: usedBy}}})
+	status := api.Status{State: state, Reason: reason, Refused: p.refused && key == p.key, UsedBy: usedBy}
+	p.Notes = append(p.Notes, Note{key, model.Note{Status: status}})
+}
+
+// refuse returns a reason, and notes that waiting cannot cure it. An empty one is none.
+func (p *planner) refuse(reason string) string {
+	p.refused = p.refused || reason != ""
+	return reason
 }
 
 // firstError is the message of the first of the steps whose last try failed, if any did.
 func (p *planner) firstError(steps []Step) string {
 	for i := range steps {
 		if failure := p.failure(p.key, steps[i].Name); failure != nil {
+			p.refused = failure.Final
 			return failure.Message
 		}
 	}

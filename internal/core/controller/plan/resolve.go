@@ -41,13 +41,11 @@ func (r *resolver) resolve(volume api.WorkloadVolume) (model.Use, api.Step, stri
 		use.ReadOnly, use.Files = true, &model.Files{Files: *files, From: from}
 	}
 	secrets, settings := use.Source.Secrets, r.settingsOf(use.Source.Driver)
-	if reason := cmp.Or(
-		r.missingSecret(secrets.Attach, secrets.Stage, secrets.Publish),
-		unsupported(settings, use.Source),
-		r.misused(volume.Name, use.Source),
-		impossibleMode(r.workload.Spec, use),
-	); reason != "" {
+	if reason := r.missingSecret(secrets.Attach, secrets.Stage, secrets.Publish); reason != "" {
 		return use, api.StepPublish, reason
+	}
+	if reason := cmp.Or(unsupported(settings, use.Source), r.misused(volume.Name, use.Source), impossibleMode(r.workload.Spec, use)); reason != "" {
+		return use, api.StepPublish, r.refuse(reason)
 	}
 	r.step.Reads = append(r.step.Reads, secretKeys(secrets.Attach, secrets.Stage, secrets.Publish)...)
 	setPublish(r.workload, &use, settings)
@@ -71,8 +69,11 @@ func (r *resolver) claimed(volume api.WorkloadVolume) (model.Source, string) {
 	if SourceOf(bound).Traits().NodeLocal {
 		pinned.Node = cmp.Or(bound.Node, r.node.Name)
 	}
-	if reason := Unreachable(&pinned, r.node); reason != "" {
-		return model.Source{}, reason
+	switch reason := Unreachable(&pinned, r.node); {
+	case reason != "" && pinned.Node != "":
+		return model.Source{}, r.refuse(reason)
+	case reason != "":
+		return model.Source{}, reason // the node's driver may yet say where it is
 	}
 	if pinned.Node != bound.Node {
 		r.step.Writes[volumeKey(bound.Name)] = model.Encode(pinned)

@@ -80,6 +80,9 @@ func describeNote(note Note) string {
 	if len(parts) == 0 {
 		return string(note.State)
 	}
+	if note.Refused || slices.ContainsFunc(note.Volumes, func(v model.VolumeNote) bool { return v.Refused }) {
+		return "refused: " + strings.Join(parts, "; ")
+	}
 	return string(cmp.Or(note.State, api.StateWaiting)) + ": " + strings.Join(parts, "; ")
 }
 

@@ -59,6 +59,9 @@ func TestTeardownThatADriverAlwaysFailsCanBeForced(t *testing.T) {
 			t.Fatalf("a volume in use was detached: %v", calls)
 		}
 		h.Must(user.Close())
+		// This driver also refuses to detach what it believes to be staged.
+		forced.Await("belay delete attachment")
+		h.OK("delete", "attachment", harness.Get[api.Attachment](h, "attachments")[0].Name)
 		forced.Wait().Want(0)
 		if left := h.Mounts(); len(left) > 0 {
 			t.Fatalf("still mounted: %v", left)
@@ -161,12 +164,12 @@ func TestCopiedRootKeepsNoKeyOfTheOriginal(t *testing.T) {
 	key, err := os.Open(h.Write(filepath.Join(h.Root, "node.key"), "hunter2"))
 	h.Must(err)
 	defer key.Close()
-	original := h.Write("original.key", "hunter2")
+	original := h.Write(filepath.Join(h.Root, "original"), "shared")
 	h.Must(os.Link(original, filepath.Join(h.Root, "node.key.linked")))
 
 	h.OK("node", "copied", "--force")
 	wantNowhere(t, h, "hunter2")
-	h.WantFile(original, "hunter2")
+	h.WantFile(original, "shared")
 	if blocks, err := io.ReadAll(key); err != nil || string(blocks) == "hunter2" {
 		t.Errorf("the key's blocks hold %q (%v)", blocks, err)
 	}

@@ -35,8 +35,8 @@ func Join(ctx context.Context, s store.Store, name, root string, now time.Time) 
 	})
 }
 
-// Stop records that belay was stopped on purpose, so that its silence is not
-// taken for a crash.
+// Stop records that belay was stopped on purpose, so that losing touch with it is
+// not taken for a crash.
 func Stop(ctx context.Context, s store.Store, name string) error {
 	return updateMember(ctx, s, name, func(node *model.Node) error {
 		node.Stopped = true

@@ -152,8 +152,8 @@ func relistAll(ctx context.Context, s store.Store) error {
 	return nil
 }
 
-// Excuse marks as stopped a node whose belay is too old for the store. Its
-// silence is then not taken for a crash, and it is not powered off.
+// Excuse marks as stopped a node whose belay is too old for the store. Losing
+// touch with it is then not taken for a crash, and it is not powered off.
 func Excuse(ctx context.Context, s store.Store, v Version) error {
 	var put map[string][]byte
 	if !v.Node.Stopped {

@@ -41,8 +41,8 @@ func (v *View) Start() []string {
 // Update takes changes to the store. After an error the view is of no more use.
 func (v *View) Update(entries []Entry) (Replan, error) {
 	pause := v.pause()
-	// All that links to a changed key is planned. Of a changed key's own links,
-	// only they themselves are: they have gained or lost a user.
+	// Plan everything that links to a changed key. Also plan the keys that it links
+	// to, which have gained or lost a user, but not their other users.
 	var changed, linked, credentials []string
 	for _, entry := range entries {
 		before := v.links[entry.Key]

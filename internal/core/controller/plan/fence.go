@@ -50,7 +50,7 @@ func (p *planner) planFence(key string, node *model.Node) {
 func (p *planner) fencedBy() string { return "the controller on node " + p.config.Node }
 
 // noteSilentSince returns when a node was first found silent. If that is now, it
-// puts so in the decision.
+// records the time in the decision.
 func (p *planner) noteSilentSince(node string) time.Time {
 	if since, known := p.silentSince[node]; known || !p.silent(node) {
 		return since

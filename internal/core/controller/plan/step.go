@@ -79,8 +79,8 @@ type Call struct {
 	// Fenced tells the driver that the machine is off, and will never unstage.
 	Fenced bool
 
-	// attached is the attachment after an Attach, but for the driver's answer.
-	// With confirming, that is how the store has it already.
+	// attached is what to store after an Attach, without the driver's answer.
+	// confirming is set if the store has that already, and the call only checks it.
 	attached   *model.Attachment
 	confirming bool
 	// recorded has the attachments that the store knew of when a List was planned.

@@ -76,9 +76,9 @@ func (v *volume) canTearDown() bool {
 }
 
 // attachedElsewhere reports whether the attachment is under another ID than the
-// driver now gives this node, as when the root has come up in another VM. An
-// attachment that serves a workload leads to this machine whatever its ID, so it
-// does not count for as long as it does.
+// driver now gives this node, as when the root has come up in another VM. While
+// a workload still has the volume mounted, the attachment clearly reaches this
+// machine, so the answer is false.
 func (v *volume) attachedElsewhere() bool {
 	a := v.Attachment
 	renamed := a != nil && v.Driver != nil && a.NodeID != "" && a.NodeID != v.Driver.NodeID

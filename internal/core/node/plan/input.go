@@ -168,7 +168,8 @@ func (d *Desired) wants(t *Target) bool {
 }
 
 // Releasing returns the use that gives up a target or, if that is empty, one that gives
-// up the volume. One whose driver may be overruled comes first. It is nil if there is none.
+// up the volume. It prefers a use whose driver the operator has forgotten. It is nil
+// if there is none.
 func (d *Desired) Releasing(target string) *Use {
 	var found *Use
 	for i := range d.Uses {

@@ -1,5 +1,5 @@
 // Package status holds what the node and the controller say about each object
-// at this moment. None of it is durable, and no decision depends on it.
+// at this moment. None of it is durable, and no planner reads it back.
 package status
 
 import (

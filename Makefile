@@ -20,9 +20,18 @@ dist:
 test:
 	go test ./...
 
-# Needs a C compiler. The tests of the binary build that with the race detector too.
+# A move, a fence, a restore, the standby and a change of leader.
+RACE_CLUSTER := TestMoveWaitsUntilTheOldNodeLetsGo
+RACE_CLUSTER := $(RACE_CLUSTER)|TestSilentNodeKeepsItsVolumesUntilItIsFenced
+RACE_CLUSTER := $(RACE_CLUSTER)|TestRestoredStoreChangesNothingUntilEveryNodeHasReported
+RACE_CLUSTER := $(RACE_CLUSTER)|TestWorkloadsRunOnWithoutEtcd
+RACE_CLUSTER := $(RACE_CLUSTER)|TestNewControllerFinishesADetachThatWasNotRecorded
+
+# Needs a C compiler. The tests of a cluster also need what test-system does, and skip
+# without it. The tests of the binary build that with the race detector too.
 test-race:
 	CGO_ENABLED=1 go test -race -p 4 ./client ./mounts ./rmtree ./internal/... ./test/api ./test/e2e ./test/identity ./test/operations
+	CGO_ENABLED=1 go test -race -tags faults,grpcnotrace,system -run '^($(RACE_CLUSTER))$$' ./test/cluster
 
 # Needs root, and the packages that .ci/install adds.
 test-system:

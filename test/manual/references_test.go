@@ -81,7 +81,8 @@ func TestCitedTestsExist(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, page := range pages(t) {
+	// The Makefile picks tests by name, and would pass without one that was renamed.
+	for _, page := range append(pages(t), "Makefile") {
 		for _, name := range matches(`\b(Test[A-Z]\w+)`, read(t, page)) {
 			if !slices.Contains(tests, name) {
 				t.Errorf("%s cites %s, which does not exist", page, name)

@@ -18,6 +18,8 @@ const (
 	GrowthRunning GrowthState = "running"
 	// GrowthDeferred goes on once the volume's workloads have released it.
 	GrowthDeferred GrowthState = "deferred"
-	// GrowthFailed was refused by the driver. The volume is as it was.
+	// GrowthFailed was refused by the driver, or could not be asked for. The volume is as it was.
 	GrowthFailed GrowthState = "failed"
+	// GrowthLimited is a volume that would grow by itself, but has reached its limit.
+	GrowthLimited GrowthState = "limited"
 )

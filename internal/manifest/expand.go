@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/belay-storage/belay/internal/core/bytesize"
 )
 
 const (
@@ -32,7 +34,7 @@ func (e *expander) expand(n *yaml.Node, depth, aliasLine int) (*yaml.Node, error
 	if aliasLine != 0 {
 		e.cost += nodeCost + len(n.Value)
 		if e.cost > maxExpansion {
-			return nil, at(e.file, aliasLine, invalid("aliases expand to more than the limit of %s; use fewer, or split the file", FormatSize(maxExpansion)))
+			return nil, at(e.file, aliasLine, invalid("aliases expand to more than the limit of %s; use fewer, or split the file", bytesize.Format(maxExpansion)))
 		}
 	}
 	switch {

@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/belay-storage/belay/internal/core/bytesize"
 )
 
 // fieldsOf calls visit with the smallest YAML that reaches each field beneath t.
@@ -52,13 +54,13 @@ func TestNoFieldOfKubernetesIsCalledUnknown(t *testing.T) {
 
 func TestSizes(t *testing.T) {
 	for text, size := range map[string]int64{"0": 0, "1001": 1001, "10Gi": 10 << 30, "1536Mi": 3 << 29, "500M": 5e8, "1E": 1e18, "9223372036854775807": math.MaxInt64} {
-		got, err := ParseSize(text)
-		if err != nil || got != size || FormatSize(size) != text {
-			t.Errorf("%s: read as %d, %v; written as %s", text, got, err, FormatSize(size))
+		got, err := bytesize.Parse(text)
+		if err != nil || got != size || bytesize.Exact(size) != text {
+			t.Errorf("%s: read as %d, %v; written as %s", text, got, err, bytesize.Exact(size))
 		}
 	}
 	for _, text := range []string{"", "Gi", ".", "-1Gi", "10GB", "10 Gi", "10gi", "1K", "1,5Gi", "1.2.3", "500m", "8Ei", "1e999999999", "0x10", "1/2"} {
-		if got, err := ParseSize(text); err == nil {
+		if got, err := bytesize.Parse(text); err == nil {
 			t.Errorf("%q was read as %d", text, got)
 		}
 	}
@@ -69,7 +71,7 @@ func FuzzSizeAgreesWithKubernetes(f *testing.F) {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		size, err := ParseSize(text)
+		size, err := bytesize.Parse(text)
 		if err != nil {
 			return
 		}
@@ -77,7 +79,7 @@ func FuzzSizeAgreesWithKubernetes(f *testing.F) {
 		if want, err := resource.ParseQuantity(text); err != nil || size < 1<<50 && want.Value() != size {
 			t.Errorf("%q is %d here, and %d, %v in Kubernetes", text, size, want.Value(), err)
 		}
-		if again, err := ParseSize(FormatSize(size)); err != nil || again != size {
+		if again, err := bytesize.Parse(bytesize.Exact(size)); err != nil || again != size {
 			t.Errorf("%d came back as %d, %v", size, again, err)
 		}
 	})

@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/bytesize"
 	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
@@ -133,9 +134,9 @@ func (s *Set) parse(name string, data []byte) error {
 	s.size += len(data)
 	switch {
 	case len(data) > maxFileSize:
-		return fmt.Errorf("%s: %w", name, invalid("the file is larger than the limit of %s; split it", FormatSize(maxFileSize)))
+		return fmt.Errorf("%s: %w", name, invalid("the file is larger than the limit of %s; split it", bytesize.Format(maxFileSize)))
 	case s.size > maxTotalSize:
-		return fmt.Errorf("%s: %w", name, invalid("the files together are larger than the limit of %s; apply fewer at once", FormatSize(maxTotalSize)))
+		return fmt.Errorf("%s: %w", name, invalid("the files together are larger than the limit of %s; apply fewer at once", bytesize.Format(maxTotalSize)))
 	}
 	documents, err := decode(name, data)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	own "github.com/belay-storage/belay/internal/core/annotation"
+	"github.com/belay-storage/belay/internal/core/bytesize"
 	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
@@ -57,7 +58,7 @@ func readRemarks(v value, skipped map[string]bool, room int, check func(key, val
 		case node.Kind != yaml.ScalarNode:
 			reason = "it is not a single value"
 		case len(key)+len(text) > room:
-			reason = "there is room for " + FormatSize(validate.MaxMetadata) + " in all"
+			reason = "there is room for " + bytesize.Format(validate.MaxMetadata) + " in all"
 		case refusal != nil:
 			reason = refusal.Message
 		default:

@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/bytesize"
 )
 
 const maxEntries = 10_000
@@ -200,7 +201,7 @@ func (v value) size() int64 {
 	if !v.present() {
 		return 0
 	}
-	size, err := ParseSize(v.text())
+	size, err := bytesize.Parse(v.text())
 	if err != nil {
 		v.fail("%v", err)
 	}

@@ -70,6 +70,8 @@ func command() *cobra.Command {
 	flags.BoolVar(&c.Offline, "offline", false, "grow only volumes that no node has")
 	flags.Int64Var(&c.MaxSize, "max-size", 0, "most bytes that a volume grows to")
 	flags.Int64Var(&c.MaxVolumes, "max-volumes", 0, "most volumes attached to this node")
+	flags.Int64Var(&c.Quota, "quota", 0, "report each volume's use against this many bytes")
+	flags.StringVar((*string)(&c.Health), "health", "", "report the lines of BACKEND/health-node and health-controller: by calls or condition")
 	flags.IntVar(&c.PageSize, "page-size", 0, "most volumes on a page of a listing")
 	flags.StringToStringVar(&c.Topology, "topology", nil, "this node's segments, as KEY=VALUE,...")
 	flags.StringArrayVar(&secrets, "secret", nil, "require a secret, as METHOD:KEY=VALUE")

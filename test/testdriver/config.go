@@ -100,6 +100,8 @@ type Config struct {
 	NeedsMount bool
 	// Quota, if set, turns on GET_VOLUME_STATS, and is the size that it reports.
 	Quota int64
+	// Health, if set, has the driver report what is in its HealthFile.
+	Health HealthForm
 	// Capacity, if set, is the size of every new volume, whatever was asked for.
 	Capacity int64
 	// Expansion lets volumes grow, up to MaxSize if that is set. With Offline the
@@ -144,6 +146,8 @@ func (c Config) check() error {
 		return errors.New("--backend and --socket are required")
 	case !slices.Contains([]Services{Both, NodeOnly, ControllerOnly}, c.Services):
 		return fmt.Errorf("--services is %q; use both, node or controller", c.Services)
+	case c.Health != "" && c.Health != HealthCalls && (c.Health != HealthCondition || c.Quota == 0):
+		return fmt.Errorf("--health is %q; use calls, or condition with --quota", c.Health)
 	case !slices.Contains([]Staging{MountAtPath, MountNothing, MountBelow}, c.Staging):
 		return fmt.Errorf("--staging is %q; use path, nothing or below", c.Staging)
 	case !slices.Contains([]Expansion{"", AtController, OnNode, AtControllerAndNode}, c.Expansion):

@@ -25,7 +25,10 @@ func (s *server) ControllerGetCapabilities(context.Context, *csi.ControllerGetCa
 		csi.ControllerServiceCapability_RPC_LIST_VOLUMES:                 !s.config.NoList,
 		csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES: !s.config.NoList && !s.config.NoAttach,
 		csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER:     s.config.MultiWriter,
-		csi.ControllerServiceCapability_RPC_EXPAND_VOLUME:                s.config.Expansion.atController(),
+		csi.ControllerServiceCapability_RPC_GET_VOLUME_HEALTH:            s.config.Health == HealthCalls,
+		csi.ControllerServiceCapability_RPC_GET_VOLUME:                   s.config.Health == HealthCondition,
+		controllerCondition: s.config.Health == HealthCondition,
+		csi.ControllerServiceCapability_RPC_EXPAND_VOLUME: s.config.Expansion.atController(),
 	} {
 		if on {
 			answer.Capabilities = append(answer.Capabilities, &csi.ControllerServiceCapability{

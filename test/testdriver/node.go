@@ -25,7 +25,9 @@ func (s *server) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRe
 		csi.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP:       s.config.MountGroup,
 		csi.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER: s.config.MultiWriter,
 		csi.NodeServiceCapability_RPC_GET_VOLUME_STATS:         s.config.Quota > 0,
-		csi.NodeServiceCapability_RPC_EXPAND_VOLUME:            s.config.Expansion.onNode(),
+		csi.NodeServiceCapability_RPC_GET_VOLUME_HEALTH:        s.config.Health == HealthCalls,
+		nodeCondition: s.config.Health == HealthCondition,
+		csi.NodeServiceCapability_RPC_EXPAND_VOLUME: s.config.Expansion.onNode(),
 	} {
 		if on {
 			answer.Capabilities = append(answer.Capabilities, &csi.NodeServiceCapability{

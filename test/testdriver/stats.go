@@ -27,8 +27,10 @@ func (s *server) NodeGetVolumeStats(ctx context.Context, r *csi.NodeGetVolumeSta
 			used += info.Size()
 		}
 	}
-	return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{
+	answer := &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{
 		{Unit: csi.VolumeUsage_INODES, Total: 1000, Used: int64(len(entries)), Available: 1000 - int64(len(entries))},
 		{Unit: csi.VolumeUsage_BYTES, Total: s.config.Quota, Used: used, Available: max(0, s.config.Quota-used)},
-	}}, nil
+	}}
+	s.addCondition(answer, NodeOnly)
+	return answer, nil
 }

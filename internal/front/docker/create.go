@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/internal/core/bytesize"
 	"github.com/belay-storage/belay/internal/manifest"
 )
 
@@ -133,7 +134,7 @@ func checkSame(spec api.ClaimSpec, old api.Claim) error {
 	case spec.AccessModes != nil && !slices.Equal(spec.AccessModes, old.Spec.AccessModes):
 		return fmt.Errorf("it exists with the access modes %v, not %v; %s", old.Spec.AccessModes, spec.AccessModes, advice)
 	case spec.Size != 0 && spec.Size != size && spec.Size != old.Status.Size:
-		return fmt.Errorf("it exists with size %s, not %s; %s", manifest.FormatSize(size), manifest.FormatSize(spec.Size), advice)
+		return fmt.Errorf("it exists with size %s, not %s; %s", bytesize.Format(size), bytesize.Format(spec.Size), advice)
 	default:
 		return nil
 	}
@@ -152,7 +153,7 @@ func (p *plugin) checkRetained(ctx context.Context, name string, spec api.ClaimS
 		case spec.Class != nil && *spec.Class != have.Class:
 			err = fmt.Errorf("its retained data has class %q, not %q; %s", have.Class, *spec.Class, advice)
 		case spec.Size > have.Size && have.Size > 0 && (have.CSI == nil || have.CSI.Driver != api.ClassDir):
-			err = fmt.Errorf("its retained data has size %s, and cannot grow to %s; %s", manifest.FormatSize(have.Size), manifest.FormatSize(spec.Size), advice)
+			err = fmt.Errorf("its retained data has size %s, and cannot grow to %s; %s", bytesize.Format(have.Size), bytesize.Format(spec.Size), advice)
 		default:
 			return nil
 		}

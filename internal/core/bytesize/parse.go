@@ -1,4 +1,4 @@
-package manifest
+package bytesize
 
 import (
 	"fmt"
@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// units is in the order that FormatSize prefers.
+// units is in the order that Exact prefers.
 var units = []struct {
 	suffix string
 	bytes  int64
@@ -16,10 +16,10 @@ var units = []struct {
 	{"Gi", 1 << 30}, {"G", 1e9}, {"Mi", 1 << 20}, {"M", 1e6}, {"Ki", 1 << 10}, {"k", 1e3}, {"", 1},
 }
 
-// ParseSize reads a Kubernetes quantity, such as 10Gi or 500M, as bytes, rounded
+// Parse reads a Kubernetes quantity, such as 10Gi or 500M, as bytes, rounded
 // up. Unlike resource.Quantity it refuses a size that does not fit, and takes
 // no time over a huge exponent.
-func ParseSize(s string) (int64, error) {
+func Parse(s string) (int64, error) {
 	unsigned := strings.TrimPrefix(s, "+")
 	suffix := strings.TrimLeft(unsigned, "0123456789.")
 	number, scale := unsigned[:len(unsigned)-len(suffix)], scaleOf(suffix)
@@ -60,8 +60,8 @@ func scaleOf(suffix string) *big.Rat {
 	return scale
 }
 
-// FormatSize writes a size exactly, in the largest unit that divides it.
-func FormatSize(size int64) string {
+// Exact writes a size in the largest unit that divides it, for text that is read back.
+func Exact(size int64) string {
 	for _, unit := range units {
 		if size != 0 && size%unit.bytes == 0 {
 			return strconv.FormatInt(size/unit.bytes, 10) + unit.suffix

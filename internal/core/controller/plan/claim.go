@@ -76,8 +76,8 @@ func (p *planner) removeClaim(claim *model.Claim, volume *model.Volume) string {
 	if next.Destroy && next.Deleted.IsZero() {
 		next.Deleted = claim.Deleted
 	}
-	// A volume that its driver fails to make is left to settle by itself, so that
-	// the claim can be corrected.
+	// If the driver keeps failing to make the volume, remove the claim and keep the
+	// volume's object, so that the claim can be made again with other settings.
 	failing := volume.Provision != nil && p.failure(at, createStep) != nil
 	switch {
 	case failing || !next.Destroy && (volume.Provision == nil || !volume.Deleted.IsZero()):

@@ -92,7 +92,7 @@ func impossibleMode(spec api.WorkloadSpec, use model.Use) string {
 		case mount.Propagation == api.Bidirectional && !onHostPath(use.Source):
 			return "only a hostPath or local volume can have mountPropagation Bidirectional; use HostToContainer"
 		case mount.Propagation != "" && mount.SubPath != "" && (use.ReadOnly || use.Source.ReadOnly) && onHostPath(use.Source):
-			return "a subPath of a read-only volume cannot have mountPropagation; remove one of the three"
+			return "a subPath of a read-only volume cannot have mountPropagation; remove subPath, readOnly or mountPropagation"
 		}
 	}
 	return ""

@@ -44,7 +44,9 @@ func (p *planner) planAttachment(a *model.Attachment, wanted bool, rival *model.
 	current := node != nil && a.CurrentFor(node)
 	newID := changedNodeID(a, node)
 	// Two rival attachments exist only in a restored store. One that is out of date gives way.
-	unwanted := fenced || !wanted || rival != nil && !current || newID != "" && !a.Held
+	outranked := rival != nil && !current
+	movedAway := newID != "" && !a.Held
+	unwanted := fenced || !wanted || outranked || movedAway
 	switch {
 	case p.paused() != "":
 		return api.StateWaiting, p.paused()

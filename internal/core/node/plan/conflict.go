@@ -25,11 +25,11 @@ func (r *Record) conflict(u *Use) string {
 		other, has, asks = t.Workload.String(), t.Use.Label, u.Label
 	}
 	own := r.Target(u.Target)
-	rival := r.find(func(t *Target) bool { return t.UID != "" && t.Workload != u.Workload && t.Phase != Absent })
+	otherUser := r.find(func(t *Target) bool { return t.UID != "" && t.Workload != u.Workload && t.Phase != Absent })
 	switch {
-	case own == nil && rival != nil && u.Source.Access == api.ReadWriteOncePod:
+	case own == nil && otherUser != nil && u.Source.Access == api.ReadWriteOncePod:
 		// The controller prevents this, except for a workload that the store has lost.
-		return fmt.Sprintf("the volume is ReadWriteOncePod, and %s has it; delete or release that", rival.Workload)
+		return fmt.Sprintf("the volume is ReadWriteOncePod, and %s has it; delete or release that", otherUser.Workload)
 	case has != asks:
 		return fmt.Sprintf("%s asks for the SELinux label %q, but the volume is mounted with %q for %s; give both one label",
 			u.Workload, asks, has, other)

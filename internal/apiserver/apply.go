@@ -83,7 +83,7 @@ func (a *application) plan(objects api.Objects) error {
 			return err
 		}
 	}
-	return nil
+	return each(objects.Classes, a.addPool)
 }
 
 func each[T any](objects []T, apply func(T) error) error {

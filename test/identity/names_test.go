@@ -132,7 +132,7 @@ func TestRecordOfANewerFormatIsRefused(t *testing.T) {
 	}
 	h.Write(files[0], `{"format": 2}`)
 	remove(h, "store.db")
-	waits(h.Start("volume", "create", "db"), "has not yet listed")
+	waits(h.Start("volume", "create", "db"), "use a newer belay")
 	h.OK("get", "nodes").Want(0, "use a newer belay")
 	h.WantFile(files[0], `{"format": 2}`)
 }

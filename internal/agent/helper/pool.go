@@ -24,6 +24,10 @@ var (
 	listRecords = define("listing of the pool", func(_ *points.Host, ctx context.Context, r recordRequest) (records.Listing, error) {
 		return r.Files.List(ctx)
 	})
+	openPools = define("opening of pools", func(_ *points.Host, ctx context.Context, r recordRequest) (map[string]string, error) {
+		return r.Files.OpenPools(ctx, r.Paths)
+	})
+	vetPool   = defineCommand("check of a pool", func(_ *points.Host, _ context.Context, p pool.Pool) error { return p.Vet() })
 	putRecord = defineCommand("write of a record", func(_ *points.Host, ctx context.Context, r recordRequest) error {
 		return r.Files.Put(ctx, r.Record)
 	})
@@ -38,12 +42,23 @@ type recordRequest struct {
 	Files  recordfiles.Files
 	Record records.Record `json:",omitzero"`
 	Key    records.Key    `json:",omitzero"`
+	Paths  []string       `json:",omitempty"`
 }
 
 // Accept calls pool.Accept and hostpath.Accept in the helper. If the path
 // hangs, later calls for it wait for the first.
 func (c *Client) Accept(ctx context.Context, path string) ([]api.Acceptance, error) {
 	return accept.ask(ctx, route{client: c, volume: path}, acceptRequest{c.root, path})
+}
+
+// VetPool calls pool.Pool.Vet in the helper.
+func (c *Client) VetPool(ctx context.Context, path string) error {
+	return vetPool.do(ctx, route{client: c, repeat: true}, pool.At(c.root, path))
+}
+
+// OpenPools implements records.Pools.
+func (c *Client) OpenPools(ctx context.Context, paths []string) (map[string]string, error) {
+	return openPools.ask(ctx, route{client: c, repeat: true}, recordRequest{Files: recordfiles.Files{Root: c.root}, Paths: paths})
 }
 
 // Records returns the root's volume records, which the helper reads and writes.

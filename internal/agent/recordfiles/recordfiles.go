@@ -2,6 +2,7 @@
 package recordfiles
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/belay-storage/belay/internal/agent/root"
@@ -17,6 +19,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/records"
 	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/linux/durable"
 )
 
@@ -28,19 +31,30 @@ const (
 // Files implements records.Files for a root.
 type Files struct{ Root string }
 
-// poolDir is inside the pool, so that its records move with the data, even to another
-// machine.
-func (f Files) poolDir() string { return filepath.Join(f.Root, layout.Volumes, dirName) }
-
 // csiDir is named for this machine. Otherwise a copy of the root would find the original's
 // volumes on a back end that both can reach.
 func (f Files) csiDir() string { return filepath.Join(f.Root, dirName, root.Machine()) }
 
+// path is inside the pool for a built-in volume, so that its record moves with the data,
+// even to another machine.
 func (f Files) path(key records.Key) (string, error) {
-	if key.InPool() {
-		return filepath.Join(f.poolDir(), key.ID()+suffix), base.CheckPool(f.Root)
+	if !key.InPool() {
+		return filepath.Join(f.csiDir(), key.ID()+suffix), nil
 	}
-	return filepath.Join(f.csiDir(), key.ID()+suffix), nil
+	p, _, err := base.Use(f.Root, key.Driver, key.Handle)
+	return recordIn(p, key), err
+}
+
+// recordIn leaves the pool out of a record's name, as it is left out of the data's.
+func recordIn(p pool.Pool, key records.Key) string {
+	return filepath.Join(p.Dir(pool.Records), fileID(key)+suffix)
+}
+
+func fileID(key records.Key) string {
+	if key.InPool() {
+		key.Handle, _ = builtin.SplitHandle(key.Handle)
+	}
+	return key.ID()
 }
 
 // Put implements records.Files.
@@ -67,26 +81,59 @@ func (f Files) Drop(_ context.Context, key records.Key) error {
 	return base.SyncDir(filepath.Dir(path))
 }
 
+// OpenPools implements records.Pools.
+func (f Files) OpenPools(_ context.Context, paths []string) (map[string]string, error) {
+	refused := map[string]string{}
+	for _, path := range paths {
+		p := pool.At(f.Root, path)
+		if err := p.Open(); err != nil {
+			refused[p.ID] = err.Error()
+		}
+	}
+	return refused, nil
+}
+
 // List implements records.Files.
 func (f Files) List(context.Context) (records.Listing, error) {
-	var listing records.Listing
-	if err := base.CheckPool(f.Root); err != nil {
-		return listing, err
-	}
-	for _, dir := range []string{f.poolDir(), f.csiDir()} {
-		found, err := readRecords(dir)
-		if err != nil {
-			return listing, err
-		}
-		listing.Records = append(listing.Records, found...)
-	}
-	dirs, err := f.directories()
+	ofCSI, err := readRecords(f.csiDir())
 	if err != nil {
-		return listing, err
+		return records.Listing{}, err
 	}
-	images, err := f.images()
-	listing.Data = append(dirs, images...)
-	return listing, err
+	pools, err := pool.All(f.Root)
+	if err != nil {
+		return records.Listing{}, err
+	}
+	listing := records.Listing{Records: ofCSI, Pools: map[string]string{}}
+	for i, failure := range pool.ProbeAll(pools) {
+		p := pools[i]
+		if failure == nil {
+			failure = list(p, &listing)
+		}
+		switch {
+		case failure != nil:
+			listing.Pools[p.ID] = failure.Error()
+		case p.ID != "":
+			listing.Pools[p.ID] = ""
+		}
+	}
+	return listing, nil
+}
+
+// list adds all of a pool's volumes, or none.
+func list(p pool.Pool, to *records.Listing) error {
+	found, recordsErr := readRecords(p.Dir(pool.Records))
+	dirs, dirsErr := directories(p)
+	images, imagesErr := images(p)
+	if err := cmp.Or(recordsErr, dirsErr, imagesErr); err != nil {
+		return err
+	}
+	// The pool may have been at another path when a record was written.
+	for _, record := range found {
+		name, _ := builtin.SplitHandle(record.Key().Handle)
+		record.Volume.Spec.CSI.Handle = p.Handle(name)
+	}
+	to.Records, to.Data = append(to.Records, found...), slices.Concat(to.Data, dirs, images)
+	return nil
 }
 
 func readRecords(dir string) ([]records.Record, error) {
@@ -107,7 +154,7 @@ func readRecords(dir string) ([]records.Record, error) {
 		switch {
 		case record.Format > records.Format:
 			return nil, fmt.Errorf("%s has format %d, and this belay reads up to %d; use a newer belay", path, record.Format, records.Format)
-		case err == nil && record.Volume.Spec.CSI != nil && record.Key().ID() == id:
+		case err == nil && record.Volume.Spec.CSI != nil && fileID(record.Key()) == id:
 			found = append(found, record)
 		}
 	}
@@ -116,19 +163,19 @@ func readRecords(dir string) ([]records.Record, error) {
 
 // directories and images list only names that belay gives out. Other data in
 // the pool was put there by hand, for a PersistentVolume that names it.
-func (f Files) directories() ([]records.Data, error) {
-	entries, err := readDir(filepath.Join(f.Root, layout.Volumes, builtin.Dir))
+func directories(p pool.Pool) ([]records.Data, error) {
+	entries, err := readDir(p.Dir(builtin.Dir))
 	var found []records.Data
 	for _, entry := range entries {
 		if model.Provisioned(entry.Name()) {
-			found = append(found, records.Data{Key: records.Key{Driver: builtin.Dir, Handle: entry.Name()}})
+			found = append(found, records.Data{Key: records.Key{Driver: builtin.Dir, Handle: p.Handle(entry.Name())}})
 		}
 	}
 	return found, err
 }
 
-func (f Files) images() ([]records.Data, error) {
-	entries, err := readDir(filepath.Join(f.Root, layout.Volumes, builtin.Disk))
+func images(p pool.Pool) ([]records.Data, error) {
+	entries, err := readDir(p.Dir(builtin.Disk))
 	raw := map[string]bool{}
 	for _, entry := range entries {
 		if handle, ok := strings.CutSuffix(entry.Name(), ".img.raw"); ok {
@@ -148,7 +195,7 @@ func (f Files) images() ([]records.Data, error) {
 		if err != nil {
 			return nil, err
 		}
-		found = append(found, records.Data{Key: records.Key{Driver: builtin.Disk, Handle: handle}, Size: info.Size(), Block: raw[handle]})
+		found = append(found, records.Data{Key: records.Key{Driver: builtin.Disk, Handle: p.Handle(handle)}, Size: info.Size(), Block: raw[handle]})
 	}
 	return found, err
 }

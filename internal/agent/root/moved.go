@@ -35,7 +35,7 @@ func (r *Root) Moved() (bool, error) {
 // that show it to be a copy come last, so that belay still refuses the root if Copied is
 // interrupted.
 var identityPatterns = []string{
-	recordsName, layout.Staging, layout.Workloads, layout.Docker, layout.Store + "*", layout.Journal + "*",
+	recordsName, layout.Pools, layout.Staging, layout.Workloads, layout.Docker, layout.Store + "*", layout.Journal + "*",
 	"manifests*.json", "docker*.json", "seen.json", "status.json", layout.Identity, spareName,
 }
 

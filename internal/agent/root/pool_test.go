@@ -26,19 +26,19 @@ func TestPoolIsMissedWhereverItsDiskIsMounted(t *testing.T) {
 		must(t, open(t, root).Prepare())
 
 		must(t, unix.Unmount(disk, 0))
-		wantError(t, pool.Use(root, builtin.Disk), "belay volume accept "+disk)
+		wantError(t, pool.Default(root).Use(builtin.Disk), "belay volume accept "+disk)
 		bind(t, dir+"/second", disk)
-		wantError(t, pool.Check(root), "is not at "+disk)
+		wantError(t, pool.Default(root).Check(), "is not at "+disk)
 		must(t, unix.Unmount(disk, 0))
 		bind(t, dir+"/first", disk)
-		must(t, pool.Use(root, builtin.Disk))
+		must(t, pool.Default(root).Use(builtin.Disk))
 
 		bind(t, dir+"/second", disk)
 		_, err := pool.Accept(root, disk)
 		must(t, err)
-		must(t, pool.Check(root))
+		must(t, pool.Default(root).Check())
 		must(t, unix.Unmount(disk, 0))
-		wantError(t, pool.Check(root), "is not at "+disk)
+		wantError(t, pool.Default(root).Check(), "is not at "+disk)
 	}
 }
 
@@ -50,15 +50,15 @@ func TestPoolThatIsLinkedToMissingDiskStopsOnlyItsVolumes(t *testing.T) {
 	must(t, r.Prepare())
 	must(t, unix.Unmount(dir+"/disk", 0))
 	must(t, r.Prepare())
-	wantError(t, pool.Check(r.Path), "is not at")
+	wantError(t, pool.Default(r.Path).Check(), "is not at")
 }
 
 func TestPoolThatIsCoveredIsNotTakenForEmpty(t *testing.T) {
 	r := open(t, sandbox.Dir(t))
 	must(t, r.Prepare())
-	must(t, pool.Use(r.Path, builtin.Dir))
+	must(t, pool.Default(r.Path).Use(builtin.Dir))
 	tmpfs(t, r.Path+"/volumes", "")
-	wantError(t, pool.Check(r.Path), "hides the volumes")
+	wantError(t, pool.Default(r.Path).Check(), "hides the volumes")
 }
 
 func TestNewRootWaitsForItsMountUnit(t *testing.T) {

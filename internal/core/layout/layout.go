@@ -27,6 +27,7 @@ const (
 	Workloads  = "workloads"
 	Quarantine = "quarantine"
 	Paths      = "paths"
+	Pools      = "pools"
 	// Docker holds the paths that containers are given, and exists once `serve --docker` has run.
 	Docker = "docker"
 )

@@ -30,6 +30,8 @@ var (
 	KeptEmptyDirs = Feature{2, "keeping an emptyDir through a drain"}
 	// Annotations that are addressed to belay would be ignored by format 1, and erased.
 	Annotations = Feature{2, "an annotation that starts with belay/"}
+	// Pools are named in handles, which format 1 takes for names in the default pool.
+	Pools = Feature{2, "a class with a pool of its own"}
 	// ForgottenDrivers are marks on assignments and attachments, which format 1 erases.
 	ForgottenDrivers = Feature{2, "releasing a volume without its driver"}
 	// GrownVolumes have sizes on their claims and assignments, which format 1 erases.

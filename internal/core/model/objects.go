@@ -48,6 +48,9 @@ type Node struct {
 	// store lacks. No claim is given a new volume there until the node has listed
 	// them. It counts up, so that a listing answers only the requests before it.
 	Unlisted int `json:"unlisted,omitempty"`
+	// Pools has, by ID, each pool that the last listing looked for, and why it could not
+	// be read, or an empty string. The default pool is left out while it can be read.
+	Pools map[string]string `json:"pools,omitempty"`
 	// Drained takes the node's workloads off it, and gives it no others.
 	Drained bool `json:"drained,omitempty"`
 	// Fence blocks new holds from the moment that a fence is intended.
@@ -59,6 +62,16 @@ type Node struct {
 
 // Reporting reports whether the node has yet to state its holds.
 func (n *Node) Reporting() bool { return n.Epoch != n.Reported }
+
+// LacksPool reports whether the last listing could not read some pool.
+func (n *Node) LacksPool() bool {
+	for _, reason := range n.Pools {
+		if reason != "" {
+			return true
+		}
+	}
+	return false
+}
 
 // Off reports whether a fence of the node has been carried out.
 func (n *Node) Off() bool { return n.Fence != nil && n.Fence.Done }

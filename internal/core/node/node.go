@@ -136,6 +136,9 @@ func (n *Node) Audit(healthy map[string]bool) {
 			n.askForProbe(id)
 		}
 	}
+	if n.self != nil && n.self.LacksPool() {
+		n.List()
+	}
 }
 
 func (n *Node) ids() []string { return sortedKeys(n.volumes) }

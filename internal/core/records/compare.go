@@ -2,6 +2,7 @@ package records
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
@@ -18,6 +20,8 @@ import (
 type Comparer struct {
 	Store store.Store
 	Files Files
+	// Pools is nil for a node that has only the default pool.
+	Pools Pools
 	Node  string
 	// Sole is set on a single host, which keeps the records of all CSI volumes.
 	Sole bool
@@ -37,7 +41,8 @@ type comparison struct {
 
 // Compare lists as retained each volume that the node has and the store lacks,
 // and writes the records that are missing or out of date. It then answers the
-// node's Unlisted mark. InUse is what the node's journal has.
+// node's Unlisted mark. A pool that cannot be read makes it fail, but only once all
+// this is done for the others. InUse is what the node's journal has.
 func (c Comparer) Compare(ctx context.Context, inUse []model.Source) error {
 	self, _, err := store.Read[model.Node](ctx, c.Store, model.NodeKey(c.Node))
 	if err != nil || self == nil {
@@ -45,6 +50,10 @@ func (c Comparer) Compare(ctx context.Context, inUse []model.Source) error {
 	}
 	if self.Unlisted == 0 {
 		inUse = nil // this store gave them out, so one that it lacks was deleted
+	}
+	refused, err := c.openPools(ctx)
+	if err != nil {
+		return err
 	}
 	// A volume is stored before it is made, and removed from the store after it is
 	// deleted. So only one that is on disk both before and after this read of the
@@ -57,10 +66,17 @@ func (c Comparer) Compare(ctx context.Context, inUse []model.Source) error {
 	if err != nil {
 		return err
 	}
+	pools := map[string]string{}
+	maps.Copy(pools, before.Pools)
 	if lost := stored.lost(before, inUse); len(lost) > 0 {
 		after, err := c.Files.List(ctx)
 		if err != nil {
 			return err
+		}
+		for id, reason := range after.Pools {
+			if reason != "" {
+				pools[id] = reason
+			}
 		}
 		still := stored.lost(after, inUse)
 		maps.DeleteFunc(lost, func(name string, _ model.Volume) bool { return still[name].Name == "" })
@@ -68,10 +84,16 @@ func (c Comparer) Compare(ctx context.Context, inUse []model.Source) error {
 			return err
 		}
 	}
-	if err := c.answer(ctx, self.Unlisted); err != nil || c.Trial {
-		return err
+	failure := unread(pools)
+	if failure != nil && !stored.cluster.Allows(model.Pools) {
+		return failure // an older controller would take the answer to hold for every pool
 	}
-	return stored.rewrite(ctx, before)
+	// A class may be meant for other nodes, so a pool that was refused is no failure.
+	maps.Copy(pools, refused)
+	if err := c.answer(ctx, self.Unlisted, pools); err != nil || c.Trial {
+		return cmp.Or(err, failure)
+	}
+	return errors.Join(failure, stored.rewrite(ctx, before))
 }
 
 func (c Comparer) read(ctx context.Context) (comparison, error) {
@@ -109,7 +131,8 @@ func (c comparison) deleted(record Record) bool {
 func (c comparison) lost(listing Listing, inUse []model.Source) map[string]model.Volume {
 	found := map[Key]model.Volume{}
 	for _, data := range listing.Data {
-		found[data.Key] = model.Volume{Meta: api.Meta{Name: data.Handle}, Unrecorded: true, Spec: api.VolumeSpec{
+		name, _ := builtin.SplitHandle(data.Handle)
+		found[data.Key] = model.Volume{Meta: api.Meta{Name: name}, Unrecorded: true, Spec: api.VolumeSpec{
 			Class: data.Driver, Size: data.Size, Block: data.Block, AccessModes: []api.AccessMode{api.ReadWriteOnce},
 			CSI: &api.CSI{Driver: data.Driver, Handle: data.Handle},
 		}}
@@ -159,21 +182,20 @@ func (c *comparison) retain(ctx context.Context, lost map[string]model.Volume) e
 	return nil
 }
 
-// answer clears the node's mark, unless it was raised again meanwhile.
-func (c Comparer) answer(ctx context.Context, unlisted int) error {
+// answer clears the node's mark and says which pools were read, unless the mark was raised again meanwhile.
+func (c Comparer) answer(ctx context.Context, unlisted int, pools map[string]string) error {
 	key := model.NodeKey(c.Node)
-	for unlisted > 0 {
+	for {
 		self, revision, err := store.Read[model.Node](ctx, c.Store, key)
-		if err != nil || self == nil || self.Unlisted != unlisted {
+		if err != nil || self == nil || self.Unlisted != unlisted || unlisted == 0 && maps.Equal(self.Pools, pools) {
 			return err
 		}
-		self.Unlisted = 0
+		self.Unlisted, self.Pools = 0, pools
 		_, err = c.Store.Commit(ctx, store.Txn{If: map[string]model.Revision{key: revision}, Put: map[string][]byte{key: model.Encode(self)}})
 		if !errors.Is(err, store.ErrConflict) {
 			return err
 		}
 	}
-	return nil
 }
 
 // rewrite makes the records say what the store does.

@@ -70,11 +70,13 @@ type Data struct {
 type Listing struct {
 	Records []Record
 	Data    []Data
+	// Pools is as in model.Node. A pool that cannot be read adds no record and no data.
+	Pools map[string]string `json:",omitempty"`
 }
 
 // Files keeps one node's records. Each change is durable when it returns.
 type Files interface {
-	// List fails unless it could read the whole pool. It leaves out a damaged record.
+	// List waits for no pool that hangs. It leaves out a damaged record.
 	List(context.Context) (Listing, error)
 	Put(context.Context, Record) error
 	Drop(context.Context, Key) error

@@ -11,5 +11,17 @@ func (m *Machine) Accept(ctx context.Context, path string) ([]api.Acceptance, er
 	if m.Path == "" { // the root does not exist
 		return nil, nil
 	}
-	return m.Helper.Accept(ctx, path)
+	done, err := m.Helper.Accept(ctx, path)
+	if !m.ReadOnly {
+		m.Loop.Do(m.Node.List) // what was accepted may hold other volumes
+	}
+	return done, err
+}
+
+// VetPool implements apiserver.Pools.
+func (m *Machine) VetPool(ctx context.Context, path string) error {
+	if m.Path == "" { // the root does not exist
+		return nil
+	}
+	return m.Helper.VetPool(ctx, path)
 }

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/internal/agent/points"
-	"github.com/belay-storage/belay/internal/daemon/flight"
 	"github.com/belay-storage/belay/internal/daemon/metrics"
+	"github.com/belay-storage/belay/internal/linux/flight"
 )
 
 // scrapePatience is short enough that a scrape, which may wait for it twice and for

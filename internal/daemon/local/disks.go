@@ -15,8 +15,8 @@ import (
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/engine"
 	"github.com/belay-storage/belay/internal/core/node"
-	"github.com/belay-storage/belay/internal/daemon/flight"
 	"github.com/belay-storage/belay/internal/driver/disk"
+	"github.com/belay-storage/belay/internal/linux/flight"
 )
 
 // conditionPatience bounds the wait for a pool that may be hung.

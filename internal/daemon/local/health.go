@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/belay-storage/belay/internal/daemon/flight"
+	"github.com/belay-storage/belay/internal/linux/flight"
 )
 
 const healthPatience = 5 * time.Second

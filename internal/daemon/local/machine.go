@@ -22,9 +22,9 @@ import (
 	"github.com/belay-storage/belay/internal/core/node"
 	"github.com/belay-storage/belay/internal/core/status"
 	"github.com/belay-storage/belay/internal/core/store"
-	"github.com/belay-storage/belay/internal/daemon/flight"
 	"github.com/belay-storage/belay/internal/daemon/metrics"
 	"github.com/belay-storage/belay/internal/driver/csi"
+	"github.com/belay-storage/belay/internal/linux/flight"
 )
 
 // Config says which root a Machine works on.

@@ -68,5 +68,5 @@ func (m *Machine) Recover(s store.Store, sole bool) error {
 
 // Comparer compares this node's data and records with a store.
 func (m *Machine) Comparer(s store.Store, sole bool) records.Comparer {
-	return records.Comparer{Store: s, Files: m.Helper.Records(), Node: m.Identity.Node, Sole: sole, Trial: m.ReadOnly, Now: time.Now}
+	return records.Comparer{Store: s, Files: m.Helper.Records(), Pools: m.Helper, Node: m.Identity.Node, Sole: sole, Trial: m.ReadOnly, Now: time.Now}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/node"
-	"github.com/belay-storage/belay/internal/daemon/flight"
+	"github.com/belay-storage/belay/internal/linux/flight"
 )
 
 const (

@@ -15,7 +15,7 @@ const listPatience = 2 * time.Second
 // command waits for that, since it may be about one of them.
 func (s *Solo) listVolumes(ctx context.Context) {
 	self, _, _ := store.Read[model.Node](ctx, s.Store, model.NodeKey(s.Identity.Node))
-	if s.Root == nil || s.ReadOnly && self != nil && self.Unlisted == 0 {
+	if s.Root == nil || s.ReadOnly && self != nil && self.Unlisted == 0 && !self.LacksPool() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, listPatience)
@@ -27,7 +27,7 @@ func (s *Solo) listVolumes(ctx context.Context) {
 		return
 	}
 	if s.ReadOnly {
-		s.Findings = append(s.Findings, "the data in this node's pool cannot be listed: "+err.Error())
+		s.Findings = append(s.Findings, "the data in a pool of this node cannot be listed: "+err.Error())
 	}
 	s.Loop.Do(s.Node.List)
 }

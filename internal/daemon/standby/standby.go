@@ -40,12 +40,14 @@ type Standby struct {
 	cancel     context.CancelFunc
 	// started has the keys of the assignments that the node has been told of.
 	started map[string]bool
+	// unlisted says that the node has been asked to list its data.
+	unlisted chan struct{}
 }
 
 // Start runs in the loop. Seen is what the root remembers of the cluster's store.
 func Start(m *local.Machine, seen local.Seen) *Standby {
 	ctx, cancel := context.WithCancel(m.Ctx)
-	s := &Standby{Store: memory.New(), machine: m, cancel: cancel, started: map[string]bool{}}
+	s := &Standby{Store: memory.New(), machine: m, cancel: cancel, started: map[string]bool{}, unlisted: make(chan struct{}, 1)}
 	board := status.NewBoard(slog.New(slog.DiscardHandler), func(key string) { s.service.Changed(key) })
 	s.service = apiserver.New(apiserver.Config{Store: s.Store, Notes: board, Node: m.Identity.Node, Local: m})
 	s.controller = m.NewController(controller.Config{Store: s.Store, Board: board, Resign: func(error) {}}, store.Batch{Reset: true})
@@ -83,17 +85,22 @@ func (s *Standby) Stop() {
 	s.controller.Stop()
 }
 
-// listVolumes lets the claims find the data that the node has.
+// listVolumes lets the claims find the data that the node has, each time that the store asks.
 func (s *Standby) listVolumes(ctx context.Context) {
 	comparer := s.machine.Comparer(s.Store, false)
 	comparer.Trial = true
 	var inUse []model.Source
 	s.machine.Loop.Do(func() { inUse = s.machine.Node.InUse() })
-	for pause := 100 * time.Millisecond; comparer.Compare(ctx, inUse) != nil; pause = min(2*pause, time.Minute) {
+	for pause := 100 * time.Millisecond; ; pause = min(2*pause, time.Minute) {
+		var retry <-chan time.Time
+		if comparer.Compare(ctx, inUse) != nil {
+			retry = time.After(pause)
+		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(pause):
+		case <-retry:
+		case <-s.unlisted:
 		}
 	}
 }
@@ -104,7 +111,20 @@ func (s *Standby) hear(ctx context.Context, batch store.Batch) {
 		if model.Parse(entry.Key).Kind == model.KindAssignment {
 			s.tellNode(ctx, entry)
 		}
+		if entry.Key == model.NodeKey(s.machine.Identity.Node) {
+			s.hearOfNode(entry)
+		}
 		s.service.Changed(entry.Key)
+	}
+}
+
+func (s *Standby) hearOfNode(entry store.Entry) {
+	if node, _ := store.Decode[model.Node](entry); node == nil || node.Unlisted == 0 {
+		return
+	}
+	select {
+	case s.unlisted <- struct{}{}:
+	default:
 	}
 }
 

@@ -9,43 +9,57 @@ import (
 
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
-	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/linux/durable"
 )
 
 // maxHandle leaves room for a suffix in a file name of 255 bytes.
 const maxHandle = 240
 
-// DataPath returns where a driver keeps a volume's data. No handle leads out
-// of the driver's directory, or to a name there that starts with a dot. It is
-// Busy while the pool's disk is missing.
-func DataPath(root, kind, handle string) (string, error) {
-	path, err := PathOf(root, kind, handle)
-	if err != nil {
-		return "", err
-	}
-	if err := usePool(root, kind); err != nil {
-		return "", err
-	}
-	return path, nil
-}
-
-// PathOf is DataPath for a caller that only looks. It does no I/O.
-func PathOf(root, kind, handle string) (string, error) {
-	if handle == "" || len(handle) > maxHandle || handle[0] == '.' || strings.ContainsAny(handle, "/\x00") {
-		return "", Errorf(driver.Rejected,
+// CheckHandle refuses a handle that leads out of the driver's directory, or to a name
+// there that starts with a dot.
+func CheckHandle(kind, handle string) error {
+	if name, _ := builtin.SplitHandle(handle); name == "" || len(name) > maxHandle || name[0] == '.' || strings.ContainsAny(name, "/\x00") {
+		return Errorf(driver.Rejected,
 			"%q cannot name a %s volume: use 1 to %d bytes, with no slash and no dot at the start", handle, kind, maxHandle)
 	}
-	if kind == builtin.Disk {
-		handle += ".img"
-	}
-	return filepath.Join(root, layout.Volumes, kind, handle), nil
+	return nil
 }
 
-// RefuseOtherClass fails if the name has data in the other class, which a new,
+// Locate returns a volume's pool, and where its data lies there. It reads only the root.
+func Locate(root, kind, handle string) (pool.Pool, string, error) {
+	if err := CheckHandle(kind, handle); err != nil {
+		return pool.Pool{}, "", err
+	}
+	p, err := pool.Of(root, handle)
+	if err != nil {
+		return p, "", busy(err)
+	}
+	return p, p.Data(kind, handle), nil
+}
+
+// Use is Locate for a caller that will touch the data. It is Busy while the pool's disk is missing.
+func Use(root, kind, handle string) (pool.Pool, string, error) {
+	p, path, err := Locate(root, kind, handle)
+	if err != nil {
+		return p, "", err
+	}
+	if err := p.Use(kind); err != nil {
+		return p, "", busy(err)
+	}
+	return p, path, nil
+}
+
+// DataPath is Use for a caller that needs only the path.
+func DataPath(root, kind, handle string) (string, error) {
+	_, path, err := Use(root, kind, handle)
+	return path, err
+}
+
+// RefuseOtherClass fails if the handle has data in the other class, which a new,
 // empty volume would seem to have lost.
-func RefuseOtherClass(root, other, name string) error {
-	path, err := DataPath(root, other, name)
+func RefuseOtherClass(root, other, handle string) error {
+	path, err := DataPath(root, other, handle)
 	if err != nil {
 		return err
 	}
@@ -59,7 +73,7 @@ func RefuseOtherClass(root, other, name string) error {
 		"this volume already has data in class %s, at %s: ask for class %[1]s, or use another name", other, path)
 }
 
-// MakeParents durably makes the two directories between the root and a DataPath.
+// MakeParents durably makes the two directories above a DataPath.
 func MakeParents(path string) error {
 	kind := filepath.Dir(path)
 	for _, dir := range []string{filepath.Dir(kind), kind} {

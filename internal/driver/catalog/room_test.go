@@ -24,7 +24,7 @@ import (
 
 const mebibyte = 1 << 20
 
-var thin = map[string]string{disk.ParameterPreallocate: "false"}
+var thin = map[string]string{builtin.ParameterPreallocate: "false"}
 
 // newSmallPool is a node whose pool is a filesystem of its own, of 48 MiB.
 func newSmallPool(t *testing.T, kind string) *diskNode {

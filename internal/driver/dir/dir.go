@@ -1,4 +1,4 @@
-// Package dir provides persistent volumes that are directories in the root.
+// Package dir provides persistent volumes that are directories in a pool.
 package dir
 
 import (
@@ -17,7 +17,7 @@ import (
 
 var errBlock = base.Errorf(driver.Rejected, "class dir has no raw block volumes: ask for class disk")
 
-// Driver keeps its volumes beneath Root. It does not enforce their size.
+// Driver keeps its volumes in the pools of Root. It does not enforce their size.
 type Driver struct {
 	base.Unimplemented
 	Root string
@@ -28,12 +28,16 @@ func (d Driver) Create(_ context.Context, request driver.CreateRequest) (model.C
 	if request.Block {
 		return model.Created{}, errBlock
 	}
-	path, err := base.DataPath(d.Root, builtin.Dir, request.Name)
+	handle, err := base.NewHandle(d.Root, builtin.Dir, request)
+	if err != nil {
+		return model.Created{}, err
+	}
+	path, err := base.DataPath(d.Root, builtin.Dir, handle)
 	if err != nil {
 		return model.Created{}, err
 	}
 	if _, err := os.Lstat(path); err != nil {
-		if err := base.RefuseOtherClass(d.Root, builtin.Disk, request.Name); err != nil {
+		if err := base.RefuseOtherClass(d.Root, builtin.Disk, handle); err != nil {
 			return model.Created{}, err
 		}
 		if err := base.MakeParents(path); err != nil {
@@ -43,7 +47,7 @@ func (d Driver) Create(_ context.Context, request driver.CreateRequest) (model.C
 	if err := base.MakeData(path); err != nil {
 		return model.Created{}, err
 	}
-	return model.Created{Handle: request.Name, Size: request.Size},
+	return model.Created{Handle: handle, Size: request.Size},
 		errors.Join(base.SyncDir(path), base.SyncDir(filepath.Dir(path)))
 }
 

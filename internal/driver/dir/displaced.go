@@ -16,7 +16,7 @@ import (
 // Displaced says what to do if a volume's mount shows a directory of the pool's
 // filesystem that is no longer the volume's, and is otherwise empty.
 func (d Driver) Displaced(handle string, m mounts.Mount) string {
-	path, err := base.PathOf(d.Root, builtin.Dir, handle)
+	p, path, err := base.Locate(d.Root, builtin.Dir, handle)
 	if err != nil {
 		return ""
 	}
@@ -34,7 +34,7 @@ func (d Driver) Displaced(handle string, m mounts.Mount) string {
 	switch {
 	case err != nil, there.device != shown.device, there == shown && nearest == path:
 		return ""
-	case base.CheckPool(d.Root) != nil: // the data is in its place, on a disk that is not mounted just now
+	case p.Check() != nil: // the data is in its place, on a disk that is not mounted just now
 		return ""
 	case m.Deleted:
 		return fmt.Sprintf("its directory %s was removed while in use; files that a process still has open can be copied from /proc/PID/fd; "+

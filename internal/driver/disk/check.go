@@ -15,6 +15,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
 	"github.com/belay-storage/belay/internal/linux/mount"
 )
@@ -174,7 +175,7 @@ func (v Volume) keepCopy(ctx context.Context, from image) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	free, err := Room(v.pool())
+	free, err := pool.Free(v.pool()) // a spare copy is no reservation, so nothing gives way to it
 	if err != nil {
 		return "", err
 	}

@@ -10,7 +10,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/linux/loop"
 	"github.com/belay-storage/belay/mounts"
 )
@@ -31,44 +33,72 @@ type Trouble struct{ Code, Message, Fix string }
 
 func (t Trouble) String() string { return t.Message + "; " + t.Fix }
 
-// Conditions returns, by handle, the condition of those volumes or, with no
-// handle, of all. It changes nothing, and may overlap any call.
+// Conditions returns, by handle, the condition of those volumes or, with no handle, of
+// all in the pools that can be read. It changes nothing, and may overlap any call.
 func (d Driver) Conditions(handles ...string) (map[string]Condition, error) {
-	if err := base.CheckPool(d.Root); err != nil {
+	pools, err := pool.All(d.Root)
+	if err != nil {
 		return nil, err
 	}
-	files := loop.Files()
-	attached := d.attached(files)
-	if len(handles) == 0 {
-		entries, err := os.ReadDir(d.pool())
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
-		}
-		handles = slices.Clone(attached)
-		for _, entry := range entries {
-			if handle, ok := strings.CutSuffix(strings.TrimSuffix(entry.Name(), noteSuffix), ".img"); ok {
-				handles = append(handles, handle)
-			}
-		}
-	}
-	isFull := sync.OnceValue(func() bool { return full(d.pool()) })
-	conditions := map[string]Condition{}
+	conditions, asked := map[string]Condition{}, map[string][]string{}
 	for _, handle := range handles {
-		if v, err := d.volumeReadOnly(handle); err == nil {
-			conditions[handle] = v.condition(files, func() bool { return slices.Contains(attached, handle) && isFull() })
+		_, id := builtin.SplitHandle(handle)
+		asked[id] = append(asked[id], handle)
+	}
+	pools = slices.DeleteFunc(pools, func(p pool.Pool) bool { return len(handles) > 0 && asked[p.ID] == nil })
+	files := loop.Files()
+	for i, failure := range pool.ProbeAll(pools) {
+		p := pools[i]
+		if failure == nil {
+			failure = addConditions(conditions, p, asked[p.ID], files)
+		}
+		if failure == nil {
+			continue
+		}
+		for _, handle := range asked[p.ID] {
+			conditions[handle] = Condition{Troubles: []Trouble{unknownCondition(failure)}}
 		}
 	}
 	return conditions, nil
 }
 
-// attached lists the handles whose images have devices, or had when they were removed.
-func (d Driver) attached(files map[string]string) []string {
+func unknownCondition(err error) Trouble {
+	return Trouble{"check-incomplete", "its condition is not known", err.Error()}
+}
+
+// addConditions adds those of one pool's volumes or, with no handle, of all of them.
+func addConditions(conditions map[string]Condition, p pool.Pool, handles []string, files map[string]string) error {
+	dir, attached := p.Dir(builtin.Disk), attachedIn(p, files)
+	if len(handles) == 0 {
+		entries, err := os.ReadDir(dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		handles = slices.Clone(attached)
+		for _, entry := range entries {
+			if name, ok := strings.CutSuffix(strings.TrimSuffix(entry.Name(), noteSuffix), ".img"); ok {
+				handles = append(handles, p.Handle(name))
+			}
+		}
+	}
+	isFull := sync.OnceValue(func() bool { return full(dir) })
+	for _, handle := range handles {
+		if base.CheckHandle(builtin.Disk, handle) == nil {
+			v := Volume{Pool: p, Name: handle, Path: p.Data(builtin.Disk, handle)}
+			conditions[handle] = v.condition(files, func() bool { return slices.Contains(attached, handle) && isFull() })
+		}
+	}
+	return nil
+}
+
+// attachedIn lists the handles whose images have devices, or had when they were removed.
+func attachedIn(p pool.Pool, files map[string]string) []string {
 	var handles []string
-	prefix := resolved(d.pool()) + "/"
+	prefix := resolved(p.Dir(builtin.Disk)) + "/"
 	for _, file := range files {
 		name, inPool := strings.CutPrefix(strings.TrimSuffix(file, loop.Deleted), prefix)
-		if handle, isImage := strings.CutSuffix(name, ".img"); inPool && isImage {
-			handles = append(handles, handle)
+		if name, isImage := strings.CutSuffix(name, ".img"); inPool && isImage {
+			handles = append(handles, p.Handle(name))
 		}
 	}
 	return handles
@@ -94,7 +124,7 @@ func (v Volume) condition(files map[string]string, usedInFullPool func() bool) C
 		add("volume-damaged", "its filesystem has errors that are not safe to repair unasked", "run "+v.repairCommand())
 	}
 	if err := errors.Join(noteErr, deviceErr); err != nil {
-		add("check-incomplete", "its condition is not known", err.Error())
+		c.Troubles = append(c.Troubles, unknownCondition(err))
 	}
 	return c
 }

@@ -27,7 +27,7 @@ import (
 // different containers can have the same path.
 func (v Volume) tag() loop.Tag {
 	var root unix.Stat_t
-	_ = unix.Stat(v.Root, &root) // without its root, the volume has no image either
+	_ = unix.Stat(v.Pool.Root, &root) // without its root, the volume has no image either
 	return loop.Tag("belay-" + layout.Hash(fmt.Sprint(root.Dev, root.Ino), v.kernelPath()))
 }
 
@@ -166,7 +166,7 @@ func (d Driver) Displaced(handle, device, mountedAt string) (string, error) {
 	if file := loop.File(device); file == "" || file == v.Path {
 		return "", nil
 	}
-	if base.CheckPool(d.Root) != nil {
+	if v.Pool.Check() != nil {
 		return "", nil //nolint:nilerr // the image is in its place, on a disk that is not mounted just now
 	}
 	opened, err := loop.Open(device)

@@ -10,43 +10,40 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"path/filepath"
 
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
-	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/linux/loop"
 	"github.com/belay-storage/belay/internal/linux/mount"
 )
 
-// ParameterPreallocate is the class parameter that, set to "false", makes thin
-// volumes: they take room as they are written, and give back what is deleted.
-const ParameterPreallocate = "preallocate"
-
-// Driver keeps its images beneath Root.
+// Driver keeps its images in the pools of Root.
 type Driver struct {
 	base.Unimplemented
 	Root string
 }
 
-func (d Driver) pool() string { return filepath.Join(d.Root, layout.Volumes, builtin.Disk) }
-
 func (d Driver) volume(handle string) (Volume, error) {
-	path, err := base.DataPath(d.Root, builtin.Disk, handle)
-	return Volume{Root: d.Root, Name: handle, Path: path}, err
+	p, path, err := base.Use(d.Root, builtin.Disk, handle)
+	return Volume{Pool: p, Name: handle, Path: path}, err
 }
 
 // volumeReadOnly is volume for a caller that must change nothing in the pool.
 func (d Driver) volumeReadOnly(handle string) (Volume, error) {
-	path, err := base.PathOf(d.Root, builtin.Disk, handle)
-	return Volume{Root: d.Root, Name: handle, Path: path}, err
+	p, path, err := base.Locate(d.Root, builtin.Disk, handle)
+	return Volume{Pool: p, Name: handle, Path: path}, err
 }
 
 // Create implements driver.Driver. It formats nothing that has its final name.
 func (d Driver) Create(ctx context.Context, request driver.CreateRequest) (model.Created, error) {
-	v, err := d.volume(request.Name)
+	handle, err := base.NewHandle(d.Root, builtin.Disk, request)
+	if err != nil {
+		return model.Created{}, err
+	}
+	v, err := d.volume(handle)
 	if err != nil {
 		return model.Created{}, err
 	}
@@ -57,7 +54,7 @@ func (d Driver) Create(ctx context.Context, request driver.CreateRequest) (model
 	if err != nil {
 		return model.Created{}, err
 	}
-	return model.Created{Handle: request.Name, Size: size}, base.SyncDir(v.pool())
+	return model.Created{Handle: handle, Size: size}, base.SyncDir(v.pool())
 }
 
 func (d Driver) create(ctx context.Context, v Volume, request driver.CreateRequest) (int64, error) {
@@ -65,7 +62,7 @@ func (d Driver) create(ctx context.Context, v Volume, request driver.CreateReque
 	if err != nil {
 		return 0, err
 	}
-	if err := base.RefuseOtherClass(d.Root, builtin.Dir, request.Name); err != nil {
+	if err := base.RefuseOtherClass(d.Root, builtin.Dir, v.Name); err != nil {
 		return 0, err
 	}
 	if err := base.MakeParents(v.Path); err != nil {
@@ -142,11 +139,17 @@ func (d Driver) Unstage(ctx context.Context, request driver.UnmountRequest) erro
 // use. A reserve can shrink where belay could not make a device of its own, as in some
 // containers, since other devices let discards through.
 func (d Driver) Sweep() {
-	sweepTemps(d.pool())
 	loop.Sweep()
-	for _, handle := range d.attached(loop.Files()) {
-		if v, err := d.volume(handle); err == nil {
-			v.renewReserve()
+	pools, _ := pool.All(d.Root) // the next sweep tries again
+	for i, failure := range pool.ProbeAll(pools) {
+		if failure != nil {
+			continue
+		}
+		sweepTemps(pools[i].Dir(builtin.Disk))
+		for _, handle := range attachedIn(pools[i], loop.Files()) {
+			if v, err := d.volume(handle); err == nil {
+				v.renewReserve()
+			}
 		}
 	}
 }

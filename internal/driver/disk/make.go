@@ -11,8 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/linux/loop"
 	"github.com/belay-storage/belay/internal/linux/mount"
 )
@@ -60,7 +62,7 @@ func (s Spec) format() format {
 }
 
 func specOf(request driver.CreateRequest) (Spec, error) {
-	preallocate := request.Parameters[ParameterPreallocate]
+	preallocate := request.Parameters[builtin.ParameterPreallocate]
 	spec := Spec{Size: cmp.Or(request.Size, defaultSize), Thin: preallocate == "false"}
 	if !request.Block {
 		spec.FSType = cmp.Or(request.FSType, mount.Ext4)
@@ -73,7 +75,7 @@ func specOf(request driver.CreateRequest) (Spec, error) {
 	case spec.Size > math.MaxInt64-blockSize:
 		return spec, base.Errorf(driver.Rejected, "%s is more than a file can hold: ask for less", formatSize(spec.Size))
 	case preallocate != "" && preallocate != "true" && preallocate != "false":
-		return spec, base.Errorf(driver.Rejected, "the parameter %s is %q: use true or false", ParameterPreallocate, preallocate)
+		return spec, base.Errorf(driver.Rejected, "the parameter %s is %q: use true or false", builtin.ParameterPreallocate, preallocate)
 	}
 	spec.Size = (spec.Size + blockSize - 1) / blockSize * blockSize
 	return spec, nil
@@ -137,7 +139,11 @@ func (v Volume) Make(ctx context.Context, spec Spec) error {
 }
 
 func (v Volume) checkFits(spec Spec) error {
-	free, err := Room(v.pool())
+	need := spec.Size
+	if spec.Thin {
+		need = mebibyte
+	}
+	free, err := v.room(need)
 	switch {
 	case err != nil:
 		return err
@@ -164,7 +170,7 @@ func (v Volume) reserveNew(ctx context.Context, temp image, spec Spec) error {
 		if err != nil {
 			return err
 		}
-		return v.errTooBig(spec, size-lacking-headroom)
+		return v.errTooBig(spec, size-lacking-pool.Headroom)
 	default:
 		return err
 	}

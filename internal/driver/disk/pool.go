@@ -2,7 +2,6 @@ package disk
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 	"strconv"
 
@@ -10,34 +9,24 @@ import (
 
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/driver/pool"
 )
 
 const (
 	mebibyte = 1 << 20
 	gibibyte = 1 << 30
-	// headroom is what no reserve takes, so that belay can go on keeping records.
-	headroom = 4 * mebibyte
 )
 
-// Room returns how much can still be reserved in a pool.
-func Room(pool string) (int64, error) {
-	var stat unix.Statfs_t
-	if err := unix.Statfs(pool, &stat); err != nil {
-		return 0, &fs.PathError{Op: "measure", Path: pool, Err: err}
-	}
-	if stat.Blocks == 0 { // a filesystem with no limit, such as a tmpfs of size 0
-		return 1 << 62, nil
-	}
-	return int64(stat.Bavail)*int64(stat.Bsize) - headroom, nil //nolint:unconvert // Bsize is narrower on some machines
-}
+// room asks the pool for that many bytes beside the image, and returns how many it has.
+func (v Volume) room(need int64) (int64, error) { return v.Pool.Room(v.pool(), need) }
 
 // full reports whether the pool refuses a write. Its figures cannot tell, since
 // a loop device may use the part that is kept for root.
-func full(pool string) bool {
-	if free, err := Room(pool); err != nil || free > 0 {
+func full(dir string) bool {
+	if free, err := pool.Free(dir); err != nil || free > 0 {
 		return false
 	}
-	fd, err := unix.Open(pool, unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
+	fd, err := unix.Open(dir, unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
 	if err == nil {
 		err = unix.Fallocate(fd, 0, 0, mebibyte)
 		_ = unix.Close(fd)
@@ -56,7 +45,7 @@ const DoesNotFit = "does not fit in the pool"
 
 // errTooBig names a size that will still fit once belay has stored the request for it.
 func (v Volume) errTooBig(spec Spec, free int64) error {
-	fits := (free - headroom) / mebibyte * mebibyte
+	fits := (free - pool.Headroom) / mebibyte * mebibyte
 	if fits > 10*gibibyte {
 		fits = fits / gibibyte * gibibyte
 	}
@@ -84,7 +73,7 @@ func (v Volume) reserve(i image) (bool, error) {
 	if err != nil || lacking == 0 {
 		return err == nil, err
 	}
-	free, err := Room(v.pool())
+	free, err := v.room(lacking)
 	if err != nil || lacking > free {
 		return false, err
 	}

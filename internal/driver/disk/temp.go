@@ -14,13 +14,19 @@ import (
 // tempPrefix starts the name of an image that is not yet whole.
 const tempPrefix = ".new-"
 
-// temps keeps a sweep from finding a new file before it is locked.
-var temps sync.Mutex
+// tempLocks holds a mutex for each directory, so that a pool which hangs holds up no other.
+var tempLocks sync.Map
+
+// lockTemps keeps a sweep from finding a new file before it is locked.
+func lockTemps(dir string) (unlock func()) {
+	lock, _ := tempLocks.LoadOrStore(dir, new(sync.Mutex))
+	lock.(*sync.Mutex).Lock()
+	return lock.(*sync.Mutex).Unlock
+}
 
 // newTemp returns a file whose lock says that it is being worked on.
 func newTemp(dir string) (image, error) {
-	temps.Lock()
-	defer temps.Unlock()
+	defer lockTemps(dir)()
 	temp, err := os.CreateTemp(dir, tempPrefix)
 	if err != nil {
 		return image{}, err
@@ -39,9 +45,9 @@ func sweepTemps(dir string) {
 		if !strings.HasPrefix(entry.Name(), tempPrefix) {
 			continue
 		}
-		temps.Lock()
+		unlock := lockTemps(dir)
 		temp, err := openImage(filepath.Join(dir, entry.Name()), os.O_RDWR)
-		temps.Unlock()
+		unlock()
 		if err != nil {
 			continue
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
+	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/linux/loop"
 	"github.com/belay-storage/belay/internal/linux/mount"
 )
@@ -20,11 +21,10 @@ import (
 // Volume puts the layers of one image together, and takes them apart. Its
 // methods can be repeated, and must not overlap.
 type Volume struct {
-	// Root is the belay root that the volume belongs to.
-	Root string
+	Pool pool.Pool
 	// Name is what messages call the volume.
 	Name string
-	// Path is the image's. Its directory is the pool, which must exist.
+	// Path is the image's. Its directory, which messages call the pool, must exist.
 	Path string
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/driver/disk"
+	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/linux/mount"
 )
 
@@ -34,7 +35,7 @@ const (
 )
 
 func (d Driver) limitedAt(path string) limited {
-	return limited{image: disk.Volume{Root: d.Root, Name: filepath.Base(path), Path: path + ".img"}, top: path + ".top"}
+	return limited{image: disk.Volume{Pool: pool.Default(d.Root), Name: filepath.Base(path), Path: path + ".img"}, top: path + ".top"}
 }
 
 func exists(path string) (bool, error) {
@@ -89,20 +90,20 @@ func (l limited) makeImage(ctx context.Context, limit int64) error {
 	if made, err := exists(l.image.Path); made || err != nil {
 		return err
 	}
-	spec, pool := specFor(limit), filepath.Dir(l.image.Path)
-	free, err := disk.Room(pool)
+	spec, dir := specFor(limit), filepath.Dir(l.image.Path)
+	free, err := l.image.Pool.Room(dir, max(spec.Size, limit))
 	if err != nil {
 		return err
 	}
 	// The limit is compared too, since the size overflows for the very largest.
 	if limit > free || spec.Size > free {
 		return base.Errorf(driver.Busy, "an emptyDir's sizeLimit is reserved on the host, and %dMi does not fit in %s, which has %dMi free: "+
-			"free some room, and belay will go on; or lower the limit, or leave it out", (limit-1)/mebibyte+1, pool, max(free, 0)/mebibyte)
+			"free some room, and belay will go on; or lower the limit, or leave it out", (limit-1)/mebibyte+1, dir, max(free, 0)/mebibyte)
 	}
 	if err := l.image.Make(ctx, spec); err != nil {
 		return err
 	}
-	return base.SyncDir(pool)
+	return base.SyncDir(dir)
 }
 
 // specFor gives the limit, and a little more than ext4 takes for itself.

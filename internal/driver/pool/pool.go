@@ -1,10 +1,10 @@
-// Package pool remembers which disks hold a root's built-in volumes, so that a
-// disk which is missing is never taken for an empty one.
+// Package pool finds the directories that hold a root's built-in volumes. A root
+// remembers which disk each is on, so that one which is missing is never taken for
+// an empty one, and each pool names its root, so that no two roots share one.
 package pool
 
 import (
-	"crypto/rand"
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,275 +17,167 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
-	"github.com/belay-storage/belay/internal/linux/durable"
-	"github.com/belay-storage/belay/internal/linux/fspath"
-	"github.com/belay-storage/belay/internal/linux/hostconf"
+	"github.com/belay-storage/belay/internal/linux/flight"
 )
 
+// The directories of a pool, beside one that is named for each kind of volume.
 const (
-	poolFormat = 1
-	// poolMemos is the directory in which a root remembers where its pool is.
-	poolMemos = "pools"
-	// markPrefix starts with a dot, as no volume's name does.
-	markPrefix = ".belay-pool-"
+	Records   = "records"
+	Trash     = "trash"
+	Snapshots = "snapshots"
 )
 
-// poolKinds are the directories of the pool that hold volumes.
-var poolKinds = []string{builtin.Dir, builtin.Disk, builtin.EmptyDir}
-
-// poolMemo says where one directory of the pool was found.
-type poolMemo struct {
-	Format int `json:"format"`
-	// Mark names an empty file that belay left on the disk which was mounted or
-	// linked there, and is empty for a plain directory. Unlike a UUID it works on
-	// every filesystem, and follows the data when that is copied to a new disk.
-	Mark string `json:"mark,omitempty"`
+// Owns reports whether an entry at the top of a pool is belay's.
+func Owns(name string) bool {
+	return slices.Contains([]string{builtin.Dir, builtin.Disk, builtin.EmptyDir, Records, Trash, Snapshots, Marks}, name)
 }
 
-func (m poolMemo) String() string {
-	if m.Mark == "" {
-		return "a plain directory"
+// Pool is a directory that holds built-in volumes.
+type Pool struct {
+	// Root is the belay root that it belongs to.
+	Root string
+	// ID is empty for the default pool, which is the root's volumes directory.
+	ID   string
+	Path string
+}
+
+// Default returns the pool of the classes that name none.
+func Default(root string) Pool { return Pool{Root: root, Path: filepath.Join(root, layout.Volumes)} }
+
+// At returns the pool at a class's path, which the root may not know yet. For an empty
+// path that is the default pool.
+func At(root, path string) Pool {
+	if path == "" {
+		return Default(root)
 	}
-	return "the disk that holds " + m.Mark
+	return Pool{Root: root, ID: builtin.PoolID(path), Path: path}
 }
 
-// poolDir is the pool, or a directory in it. Either can be a disk of its own.
-type poolDir struct{ root, kind string }
-
-// poolDirs returns the pool and the directories of the given kinds, or of all.
-func poolDirs(root string, kinds ...string) []poolDir {
-	if len(kinds) == 0 {
-		kinds = poolKinds
+// Of returns the pool that a volume's handle names. It reads only the root.
+func Of(root, handle string) (Pool, error) {
+	_, id := builtin.SplitHandle(handle)
+	if id == "" {
+		return Default(root), nil
 	}
-	dirs := []poolDir{{root, ""}}
-	for _, kind := range kinds {
-		dirs = append(dirs, poolDir{root, kind})
-	}
-	return dirs
-}
-
-func (p poolDir) path() string { return filepath.Join(p.root, layout.Volumes, p.kind) }
-
-func (p poolDir) memoFile() string {
-	return filepath.Join(p.root, poolMemos, strings.TrimSuffix(layout.Volumes+"-"+p.kind, "-")+".json")
-}
-
-// separate reports whether the directory is a mount or a link.
-func (p poolDir) separate() bool {
-	if hostconf.IsMounted(p.path()) {
-		return true
-	}
-	_, err := os.Readlink(p.path())
-	return err == nil
-}
-
-func (p poolDir) isEmpty() bool {
-	entries, _ := os.ReadDir(p.path())
-	return len(entries) == 0
-}
-
-// memo returns nil if the directory has not been used.
-func (p poolDir) memo() (*poolMemo, error) {
-	data, err := os.ReadFile(p.memoFile())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
+	p := Pool{Root: root, ID: id}
+	m, err := p.top().memo()
 	if err != nil {
-		return nil, err
-	}
-	var m poolMemo
-	switch err := json.Unmarshal(data, &m); {
-	case m.Format > poolFormat:
-		return nil, fmt.Errorf("%s has format %d, and this belay reads up to %d; use a newer belay", p.memoFile(), m.Format, poolFormat)
-	case err != nil || m.Format < 1:
-		return nil, fmt.Errorf("%s is damaged; check that the right disk is at %s, and remove that file", p.memoFile(), p.path())
-	default:
-		return &m, nil
-	}
-}
-
-// matches reports whether the directory is still where the memo found it.
-func (p poolDir) matches(m poolMemo) (bool, error) {
-	if m.Mark == "" {
-		return !p.separate(), nil
-	}
-	_, err := os.Lstat(filepath.Join(p.path(), m.Mark))
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-// check fails unless the directory is where it should be. It also reports whether the
-// directory has a memo.
-func (p poolDir) check() (known bool, err error) {
-	m, err := p.memo()
-	if err != nil {
-		return false, err
+		return p, err
 	}
 	if m == nil {
-		return false, p.checkConfigured(true)
+		return p, errors.New("this root does not know the volume's pool; apply the volume's class, and see that its path exists on this node")
 	}
-	same, err := p.matches(*m)
-	switch {
-	case err != nil || same && m.Mark != "":
-		return true, err
-	case same:
-		return true, p.checkConfigured(false)
-	}
-	accept := "`belay volume accept " + hostconf.Quote(p.path()) + "`"
-	if m.Mark == "" {
-		return true, fmt.Errorf("%s was a plain directory, and a mount or a link now hides the volumes in it; "+
-			"undo that or, once their data has been copied over, run %s", p.path(), accept)
-	}
-	return true, fmt.Errorf("the disk that holds the volumes is not at %s; mount it, and belay will go on; "+
-		"or, if it is gone for good, accept what is there now with %s", p.path(), accept)
+	p.Path = m.Path
+	return p, nil
 }
 
-// configuredLife is how long the configured mounts are cached, so that a burst of calls
-// reads systemd's directories once.
-const configuredLife = time.Second
-
-var configured struct {
-	sync.Mutex
-	mounts  []hostconf.Mount
-	expires time.Time
-}
-
-func configuredMounts() []hostconf.Mount {
-	configured.Lock()
-	defer configured.Unlock()
-	if time.Now().After(configured.expires) {
-		// A unit that cannot be read is no reason to withhold every volume.
-		configured.mounts, _ = hostconf.Read("/")
-		configured.expires = time.Now().Add(configuredLife)
+// All returns the pools that a root knows, the default one first. It reads only the root.
+// A pool whose memo is damaged has no path, and fails its check.
+func All(root string) ([]Pool, error) {
+	entries, err := os.ReadDir(filepath.Join(root, layout.Pools))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
 	}
-	return configured.mounts
-}
-
-// checkConfigured fails if a mount that is configured for the directory is missing. It
-// ignores those that hold the root itself. With manual, it also requires those that the
-// boot does not mount.
-func (p poolDir) checkConfigured(manual bool) error {
-	all := configuredMounts()
-	if len(all) == 0 {
-		return nil
-	}
-	path := hostconf.Resolve(p.path())
-	var own []hostconf.Mount
-	for _, m := range all {
-		m.Manual = m.Manual && !manual
-		if !fspath.Contains(hostconf.Toward(m.Point, path), p.root) {
-			own = append(own, m)
+	pools := []Pool{Default(root)}
+	for _, entry := range entries {
+		if id, ok := strings.CutSuffix(entry.Name(), memoSuffix); ok && layout.IsHash(id) {
+			p, _ := Of(root, builtin.Handle("", id))
+			pools = append(pools, p)
 		}
 	}
-	return hostconf.CheckMounted(path, own)
+	return pools, nil
 }
 
-// remember records where the directory is now. If two processes do so at once, each leaves
-// a mark, so it does not matter whose memo stays.
-func (p poolDir) remember() (poolMemo, error) {
-	m := poolMemo{Format: poolFormat}
-	if p.separate() {
-		m.Mark = markPrefix + strings.ToLower(rand.Text()[:16])
-		if err := durable.WriteFile(filepath.Join(p.path(), m.Mark), nil); err != nil {
-			return m, err
-		}
+// Dir returns one of the pool's directories, which may not exist yet.
+func (p Pool) Dir(name string) string { return filepath.Join(p.Path, name) }
+
+// Handle returns the handle of the pool's volume of that name.
+func (p Pool) Handle(name string) string { return builtin.Handle(name, p.ID) }
+
+// Data returns the path of a volume's directory or image. The name there leaves out the
+// pool, so that a pool can be used at another path. The handle is not checked.
+func (p Pool) Data(kind, handle string) string {
+	name, _ := builtin.SplitHandle(handle)
+	if kind == builtin.Disk {
+		name += ".img"
 	}
-	data, err := json.Marshal(m)
-	if err == nil {
-		err = durable.MakeDir(filepath.Dir(p.memoFile()))
-	}
-	if err != nil {
-		return m, err
-	}
-	return m, durable.WriteFile(p.memoFile(), append(data, '\n'))
+	return filepath.Join(p.Path, kind, name)
 }
 
-// Check fails while a disk that holds a root's volumes is missing. It
-// changes nothing, and can block on a hung mount.
-func Check(root string) error {
-	for _, p := range poolDirs(root) {
-		if _, err := p.check(); err != nil {
+// Check fails while a disk of the pool is missing. Until that is back, nothing may be made
+// there, and what is absent is not deleted. It changes nothing, and blocks on a hung mount.
+func (p Pool) Check() error {
+	for _, part := range p.parts() {
+		if _, err := part.check(); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Use is Check for one kind of volume. At the first use it remembers
-// where the pool is.
-func Use(root, kind string) error {
-	for _, p := range poolDirs(root, kind) {
-		known, err := p.check()
-		if err == nil && !known {
-			_, err = p.remember()
-		}
+// Use is Check for one kind of volume. At the first use it remembers where the pool is.
+func (p Pool) Use(kind string) error {
+	for _, part := range []part{p.top(), {p, kind}} {
 		// A full disk must not stop the deletion that would make room.
-		if err != nil && !slices.ContainsFunc([]error{unix.ENOSPC, unix.EDQUOT, unix.EROFS}, func(full error) bool { return errors.Is(err, full) }) {
+		err := part.use()
+		if err != nil && !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EDQUOT) && !errors.Is(err, unix.EROFS) {
 			return err
 		}
 	}
 	return nil
 }
 
-// Learn remembers a pool that already has a disk or data before its first use. If it
-// fails, the next Use tries again and reports the error.
+// patience is how long a pool may take to show that it is alive.
+const patience = time.Second
+
+type question struct {
+	pool Pool
+	name string
+}
+
+var questions flight.Group[question, struct{}]
+
+// bounded leaves at most one call of each name stuck in a pool.
+func (p Pool) bounded(name string, work func() error) error {
+	_, err := questions.Ask(context.Background(), question{p, name}, patience, func() (struct{}, error) { return struct{}{}, work() })
+	if errors.Is(err, flight.ErrNoAnswer) {
+		return fmt.Errorf("the pool %s does not answer; check that disk, and belay will go on", p.Path)
+	}
+	return err
+}
+
+// Probe is Check in a bounded time, for a caller that has other pools to see to.
+func (p Pool) Probe() error {
+	return p.bounded("probe", func() error {
+		// The kernel answers a check from its cache, but passes this call on to a server.
+		_ = unix.Statfs(p.Path, new(unix.Statfs_t))
+		return p.Check()
+	})
+}
+
+// ProbeAll probes the pools at once, and returns the error of each.
+func ProbeAll(pools []Pool) []error {
+	failures := make([]error, len(pools))
+	var group sync.WaitGroup
+	for i, p := range pools {
+		group.Go(func() { failures[i] = p.Probe() })
+	}
+	group.Wait()
+	return failures
+}
+
+// Learn remembers a default pool that already has a disk or data before its first use.
+// If it fails, the next Use tries again and reports the error.
 func Learn(root string) {
 	// Only the first start looks into the pool, since its mount may hang.
-	if m, err := (poolDir{root: root}).memo(); m != nil || err != nil {
+	if m, err := Default(root).top().memo(); m != nil || err != nil {
 		return
 	}
-	for _, p := range poolDirs(root) {
-		if !p.separate() && p.isEmpty() {
-			continue
-		}
-		known, err := p.check()
-		if err == nil && !known {
-			_, err = p.remember()
-		}
-		if err != nil {
+	for _, part := range Default(root).parts() {
+		if (part.separate() || len(namesIn(part.path())) > 0) && part.use() != nil {
 			return
 		}
 	}
 }
-
-// Accept makes the root expect the disks that are now at the pool's directories, at or
-// beneath top. It returns nothing if none of those directories has been used.
-func Accept(root, top string) ([]api.Acceptance, error) {
-	var done []api.Acceptance
-	for _, p := range poolDirs(root) {
-		if !fspath.Contains(top, p.path()) && !fspath.Contains(hostconf.Resolve(top), hostconf.Resolve(p.path())) {
-			continue
-		}
-		was, err := p.memo()
-		if err != nil {
-			return nil, err
-		}
-		if was == nil {
-			continue
-		}
-		same, err := p.matches(*was)
-		if err == nil {
-			err = p.checkConfigured(false)
-		}
-		now := *was
-		if err == nil && !same {
-			now, err = p.remember()
-		}
-		if err != nil {
-			return nil, err
-		}
-		if !same || p.kind == "" || now.Mark != "" {
-			done = append(done, api.Acceptance{Path: p.path(), Was: was.String(), Now: now.String(), Changed: !same})
-		}
-	}
-	return done, nil
-}
-
-// IsMark reports whether a file's name shows that its directory is a pool
-// which is mounted or linked into some root.
-func IsMark(name string) bool { return strings.HasPrefix(name, markPrefix) }

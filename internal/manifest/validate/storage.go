@@ -172,10 +172,8 @@ func (c *checker) class(class *api.Class) {
 	_, builtIn := builtin.Lookup(spec.Driver)
 	for _, key := range slices.Sorted(maps.Keys(spec.Parameters)) {
 		switch field := "parameters[" + key + "]"; {
-		case spec.Driver == builtin.Disk && key == "preallocate":
-			oneOf(c, field, spec.Parameters[key], "true", "false")
 		case builtIn:
-			c.fail(field, "is not a parameter of the provisioner %s; remove it", spec.Driver)
+			c.builtInParameter(field, spec.Driver, key, spec.Parameters[key])
 		case strings.HasPrefix(key, ReservedPrefix):
 			c.fail(field, "is reserved, and cannot be passed to a driver; remove it")
 		case spec.HideNames && nameTemplate.MatchString(spec.Parameters[key]):

@@ -2,9 +2,12 @@ package doctor
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"slices"
 
 	"github.com/belay-storage/belay/internal/driver/disk"
+	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/tools/finding"
 )
 
@@ -23,6 +26,7 @@ func checkDisks(_ context.Context, e *exam) {
 		if !e.touches(root) {
 			continue
 		}
+		checkPools(e, root)
 		conditions, err := bounded("disk volumes of "+root, answerTimeout, func() (map[string]disk.Condition, error) {
 			return disk.Driver{Root: root}.Conditions()
 		})
@@ -36,6 +40,25 @@ func checkDisks(_ context.Context, e *exam) {
 					Message: "volume " + handle + ": " + trouble.Message, Fix: trouble.Fix,
 				})
 			}
+		}
+	}
+}
+
+func checkPools(e *exam, root string) {
+	pools, err := pool.All(root)
+	if err != nil {
+		e.skip("the pools of %s were not checked: %v", root, err)
+	}
+	for i, failure := range pool.ProbeAll(pools) {
+		switch {
+		case failure == nil:
+		case errors.Is(failure, fs.ErrPermission):
+			e.skip("the pool %s was not checked: %v", pools[i].Path, failure)
+		default:
+			e.report(finding.Finding{
+				Code: "pool-unavailable", Severity: finding.Error, Path: pools[i].Path,
+				Message: "the volumes of this pool cannot be used", Fix: failure.Error(),
+			})
 		}
 	}
 }

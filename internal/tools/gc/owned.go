@@ -98,7 +98,7 @@ func (r route) inPool() bool {
 
 func hasPoolMark(dir int) bool {
 	names, _ := listNames(dir) // A directory that may not be listed proves nothing.
-	return slices.ContainsFunc(names, pool.IsMark)
+	return slices.Contains(names, pool.Marks)
 }
 
 func isKubeletRoot(dir int) bool {

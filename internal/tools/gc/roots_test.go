@@ -134,7 +134,7 @@ func TestVolumesAreRecognisedAwayFromTheirRoot(t *testing.T) {
 }
 
 func TestPoolThatARootLinksToIsKnownByItsMark(t *testing.T) {
-	enterExpired(t, "dir/ssd/.belay-pool-1", "dir/ssd/db/canary")
+	enterExpired(t, "dir/ssd/.belay-pool/1", "dir/ssd/db/canary")
 	collect(t, &Collector{}, outcomes{"ssd": Blocked}, reasons{"dir/ssd": BelayRoot})
 	for _, dir := range []string{"dir/ssd", "dir/ssd/db"} {
 		if report, err := (&Collector{Dir: dir, now: later}).Run(t.Context()); err == nil {

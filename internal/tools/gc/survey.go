@@ -92,8 +92,8 @@ func (s *surveyor) File(at int, parent *surveyDir, name string) error {
 		return err
 	}
 	defer unix.Close(fd)
-	if pool.IsMark(name) && parent.Parent != nil && !parent.State.inRoot {
-		s.note(&s.roots, errPool.keep(pathOf(parent.Parent, parent.Name)))
+	if parent.Name == pool.Marks && parent.Parent.Parent != nil && !parent.State.inRoot {
+		s.note(&s.roots, errPool.keep(pathOf(parent.Parent.Parent, parent.Parent.Name)))
 	}
 	kind, err := s.measure(fd, parent)
 	if err != nil || kind != unix.S_IFSOCK || parent.State.inRoot {

@@ -42,6 +42,9 @@ func (p *planner) bind(claim *model.Claim) string {
 	case class == nil:
 		return fmt.Sprintf("class %s does not exist, and no available volume of that class fits; apply either", name)
 	}
+	if reason := p.unlistedPool(class, cmp.Or(node, p.nodeNamed(claim.Node))); reason != "" {
+		return reason
+	}
 	volume, reason := p.newVolume(p.cluster().VolumeNameFor(p.config.Cluster, claim.Meta), claim, class, node)
 	switch {
 	case volume == nil:
@@ -103,6 +106,9 @@ func (p *planner) bindExisting(claim *model.Claim, volume *model.Volume, node *m
 func (p *planner) adopt(claim *model.Claim, class *api.Class, found *model.Volume, node *model.Node) string {
 	if class.Spec.Driver != found.Spec.CSI.Driver {
 		return retainedMisfit(found, fmt.Sprintf("is of driver %s, which class %s is not", found.Spec.CSI.Driver, class.Name))
+	}
+	if _, id := builtin.SplitHandle(found.Spec.CSI.Handle); found.InPool() && id != poolOf(class.Spec.Driver, class.Spec.Parameters) {
+		return retainedMisfit(found, fmt.Sprintf("is in another pool than that of class %s", class.Name))
 	}
 	volume, reason := p.newVolume(found.Name, claim, class, cmp.Or(p.nodeNamed(found.Node), node))
 	if volume != nil {

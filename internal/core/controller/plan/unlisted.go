@@ -3,6 +3,8 @@ package plan
 import (
 	"fmt"
 
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/model"
 )
 
@@ -22,6 +24,31 @@ func (p *planner) unlisted(claimsNode *model.Node) string {
 		}
 	}
 	return p.paused()
+}
+
+// unlistedPool says why the pool of a class may have data on a node that the store does
+// not show yet. It asks a node that has never looked for the pool to do so.
+func (p *planner) unlistedPool(class *api.Class, node *model.Node) string {
+	if driver := class.Spec.Driver; node == nil || driver != builtin.Dir && driver != builtin.Disk {
+		return ""
+	}
+	id := poolOf(class.Spec.Driver, class.Spec.Parameters)
+	reason, looked := node.Pools[id]
+	switch {
+	case reason != "":
+		return fmt.Sprintf("on node %s, %s", node.Name, reason)
+	case looked || id == "":
+		return ""
+	case node.Unlisted == 0:
+		writes := Writes{}
+		p.askToList(writes, node.Name)
+		p.write("list pool", writes)
+	}
+	return fmt.Sprintf("node %s has not yet listed the pool of class %s", node.Name, class.Name)
+}
+
+func poolOf(driver string, parameters map[string]string) string {
+	return builtin.PoolID(builtin.PoolPath(driver, parameters))
 }
 
 // mayHaveFormat1 reports whether nodes may still run a belay of format 1. That knows

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
 )
@@ -24,8 +25,9 @@ func (p *planner) planVolume(volume *model.Volume) {
 		// The call is idempotent, so a volume that an earlier one made would have been returned.
 		p.removeVolume(volume)
 	case abandoned && volume.Destroy && volume.Node != "":
-		// A built-in volume's handle is its name, so it can be destroyed without being made first.
-		p.write("abandon", Writes{p.key: model.Encode(volume.Made(model.Created{Handle: volume.Name}))})
+		// A built-in volume's handle follows from its request, so it can be destroyed without being made first.
+		handle := builtin.Handle(volume.Name, poolOf(volume.Spec.CSI.Driver, volume.Provision.Parameters))
+		p.write("abandon", Writes{p.key: model.Encode(volume.Made(model.Created{Handle: handle}))})
 	case volume.Provision != nil:
 		reason = p.create(volume)
 	case volume.Destroy:

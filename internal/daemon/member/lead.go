@@ -22,21 +22,21 @@ func (m *Member) campaign(ctx context.Context, presence *etcd.Presence) error {
 	case <-ctx.Done():
 	}
 	for ctx.Err() == nil {
-		term, stepDown := context.WithCancel(ctx)
+		running, stepDown := context.WithCancel(ctx)
 		m.Loop.Await(ctx, func() bool {
 			if m.eligible() {
 				m.stepDown = stepDown
 			}
 			return m.stepDown != nil
 		})
-		leadership, err := presence.Campaign(term)
+		leadership, err := presence.Campaign(running)
 		if err == nil {
 			m.Log.Info("this node is now the controller")
-			cause := m.lead(term, leadership)
+			cause := m.lead(running, leadership)
 			m.Log.Info("this node is no longer the controller", "cause", cause)
-			// Resigning is what keeps this term's writes from landing in the next.
+			// Resigning is what keeps this leadership's writes from landing in the next.
 			err = leadership.Resign()
-		} else if term.Err() != nil {
+		} else if running.Err() != nil {
 			err = nil
 		}
 		stepDown()
@@ -48,7 +48,7 @@ func (m *Member) campaign(ctx context.Context, presence *etcd.Presence) error {
 	return context.Cause(ctx)
 }
 
-// lead runs a controller for one term, and returns what ended that.
+// lead runs a controller for one leadership, and returns what ended that.
 func (m *Member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 	ctx, end := context.WithCancelCause(ctx)
 	config := controller.Config{Store: m.keyring.ForUse(leadership.Store()), Resign: end, Elected: true, Remote: remote.Drivers(leadership.Call)}

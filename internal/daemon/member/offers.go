@@ -49,7 +49,7 @@ func (m *Member) eligible() bool {
 	return m.offers != nil
 }
 
-// reconsider ends this node's term or campaign if it is no longer eligible.
+// reconsider ends this node's leadership or campaign if it is no longer eligible.
 func (m *Member) reconsider() {
 	if m.stepDown != nil && !m.eligible() {
 		m.stepDown()

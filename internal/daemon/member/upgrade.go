@@ -95,7 +95,7 @@ func (m *Member) UpgradeWarnings() []string {
 	return []string{"secrets are not sealed in etcd, and new features wait, until the cluster's upgrade is complete: " + step}
 }
 
-// upgrader is the controller's part in an upgrade, for one term.
+// upgrader is the controller's part in an upgrade, for one leadership.
 type upgrader struct {
 	*Member
 	store   store.Store

@@ -14,8 +14,8 @@ import (
 
 var errDeposed = errors.New("this node is no longer the controller")
 
-// Leadership is one term as controller. It lasts while the leader key keeps the
-// revision that the term began with.
+// Leadership is one stretch of a node's time as controller. It lasts while the leader
+// key keeps the revision that it began with.
 type Leadership struct {
 	presence *Presence
 	revision model.Revision
@@ -24,11 +24,11 @@ type Leadership struct {
 }
 
 // Campaign waits, through any trouble with etcd, until this node is elected,
-// ctx ends or the presence does. The term outlives ctx. A presence has one
-// campaign or term at a time.
+// ctx ends or the presence does. The leadership outlives ctx. A presence has one
+// campaign or leadership at a time.
 //
 // The client library's election does not serve here: once cancelled it waits
-// for etcd without limit, and it can give two terms the same revision.
+// for etcd without limit, and it can give two leaderships the same revision.
 func (p *Presence) Campaign(ctx context.Context) (*Leadership, error) {
 	ctx, stop := within(ctx, p.ctx)
 	defer stop(nil)
@@ -85,19 +85,19 @@ func (c *Client) Leader(ctx context.Context) (string, error) {
 }
 
 // Store returns the cluster's state. Its commits fail with store.ErrRefused
-// once the term is over, whether or not this node has heard.
+// once the leadership is over, whether or not this node has heard.
 func (l *Leadership) Store() store.Store { return l.keys(statePrefix) }
 
 func (l *Leadership) keys(prefix string) keyspace {
 	keys := l.presence.client.keys(prefix)
-	keys.term = l
+	keys.leadership = l
 	return keys
 }
 
-// Done closes when the term is over, or can no longer be known to last.
+// Done closes when the leadership is over, or can no longer be known to last.
 func (l *Leadership) Done() <-chan struct{} { return l.ctx.Done() }
 
-// Resign ends the term. Once it has returned nil, no write of the term can
+// Resign ends the leadership. Once it has returned nil, no write of the leadership can
 // land. If etcd does not confirm within a second, the presence ends too.
 func (l *Leadership) Resign() error {
 	l.end(errDeposed)
@@ -118,7 +118,7 @@ func (l *Leadership) guard() *pb.Compare {
 	return unchanged(l.presence.client.prefix+leaderKey, l.revision)
 }
 
-// is reports whether a read of the leader key found this term.
+// is reports whether a read of the leader key found this leadership.
 func (l *Leadership) is(found []*mvccpb.KeyValue) bool {
 	return len(found) == 1 && model.Revision(found[0].ModRevision) == l.revision
 }

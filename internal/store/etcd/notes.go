@@ -82,7 +82,7 @@ func (p *Publisher) run(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
-	// A node outlives its term as controller, and that term's notes must not.
+	// A node outlives its leadership, and the notes that it made as controller must not.
 	p.presence.notesMu.Lock()
 	for key, author := range p.presence.authors {
 		if author == p {

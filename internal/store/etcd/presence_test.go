@@ -130,10 +130,10 @@ func TestNotesMirrorTheBoardAndGoWithTheirAuthor(t *testing.T) {
 		}
 		return board
 	}
-	term, end := context.WithCancel(t.Context())
+	leading, end := context.WithCancel(t.Context())
 	defer end()
 	board := newBoard(300)
-	publisher := enter(t, c, "a", 0).Publish(term, board, func(_ string, note model.Note) bool { return note.UID == "" })
+	publisher := enter(t, c, "a", 0).Publish(leading, board, func(_ string, note model.Note) bool { return note.UID == "" })
 	awaitKeys(t, c.Notes(), 300)
 	board.Remove("299")
 	board.Set("298", model.Note{UID: "filtered"}, time.Now())

@@ -27,8 +27,8 @@ const (
 type keyspace struct {
 	client *Client
 	prefix string
-	// term, if set, must still last for a commit to be made.
-	term *Leadership
+	// leadership, if set, must still last for a commit to be made.
+	leadership *Leadership
 	// lease, if set, is the one that written keys vanish with.
 	lease int64
 }
@@ -98,14 +98,14 @@ func (k keyspace) list(ctx context.Context, keys span) ([]store.Entry, model.Rev
 // Commit implements store.Store. A transaction that changes nothing returns
 // etcd's current revision, which no watch need ever deliver.
 func (k keyspace) Commit(ctx context.Context, txn store.Txn) (model.Revision, error) {
-	if k.term != nil && k.term.ctx.Err() != nil {
-		return 0, refused(context.Cause(k.term.ctx))
+	if k.leadership != nil && k.leadership.ctx.Err() != nil {
+		return 0, refused(context.Cause(k.leadership.ctx))
 	}
 	// etcd answers a transaction with no operation from the member's own copy,
 	// however stale. One read makes it linearizable.
 	request := &pb.TxnRequest{Failure: []*pb.RequestOp{getOp(k.client.prefix + leaderKey)}}
-	if k.term != nil {
-		request.Compare = append(request.Compare, k.term.guard())
+	if k.leadership != nil {
+		request.Compare = append(request.Compare, k.leadership.guard())
 	}
 	for key, revision := range txn.If {
 		request.Compare = append(request.Compare, unchanged(k.prefix+key, revision))
@@ -123,8 +123,8 @@ func (k keyspace) Commit(ctx context.Context, txn store.Txn) (model.Revision, er
 		return 0, err
 	case response.Succeeded:
 		return model.Revision(response.Header.Revision), nil
-	case k.term != nil && !k.term.is(response.Responses[0].GetResponseRange().Kvs):
-		k.term.end(errDeposed)
+	case k.leadership != nil && !k.leadership.is(response.Responses[0].GetResponseRange().Kvs):
+		k.leadership.end(errDeposed)
 		return 0, refused(errDeposed)
 	default:
 		return 0, store.ErrConflict

@@ -264,7 +264,7 @@ func (w *world) checkDelete(v *volume) {
 	for _, m := range w.machines {
 		// A fenced node that starts offline sets up its own volumes again, which no
 		// controller can know. Their drivers run there, and refuse the call.
-		if node := stored[model.Node](w, model.NodeKey(m.name)); v.kind.local && node != nil && m.journal.read(v.id).Standing.Term < node.Term &&
+		if node := stored[model.Node](w, model.NodeKey(m.name)); v.kind.local && node != nil && m.journal.read(v.id).Position.Term < node.Term &&
 			m.journal.records[v.id] != nil {
 			continue
 		}

@@ -137,7 +137,7 @@ func (w *world) freezeLeader(m *machine) {
 	}
 }
 
-const thaw = "a frozen call goes on"
+const thaw = "a stalled call goes on"
 
 // strand moves a workload off a machine that has gone silent.
 func (w *world) strand(m *machine) {

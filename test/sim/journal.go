@@ -58,7 +58,7 @@ type entry struct {
 	Stage       string
 	Targets     []entryTarget
 	Filesystems []node.Filesystem
-	Standing    struct{ Term uint64 }
+	Position    struct{ Term uint64 } `json:"standing"`
 }
 
 type entryTarget struct{ ID, Phase string }

@@ -140,10 +140,10 @@ func must(err error) {
 	}
 }
 
-var silence = slog.New(slog.DiscardHandler)
+var discard = slog.New(slog.DiscardHandler)
 
 func (p *process) newBoard() (board *status.Board) {
-	board = status.NewBoard(silence, func(key string) {
+	board = status.NewBoard(discard, func(key string) {
 		note, _ := board.Get(key)
 		p.world.checkNote(p, key, note)
 		if board == p.board {

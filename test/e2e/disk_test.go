@@ -43,7 +43,7 @@ func TestDiskThatDoesNotFitIsRefusedAtOnce(t *testing.T) {
 		run := func(size string) harness.Result {
 			return h.Run("run", "-v", "db:"+h.Dir+"/db", "--class=disk", "--size="+size, "--timeout=0", "--", "true")
 		}
-		run("1Gi").Want(1, "1Gi does not fit in the pool "+h.Root, "Mi would")
+		run("1Gi").Want(1, "1Gi does not fit in the pool "+h.Root, "which has room for")
 		equal(t, "images", images(h), nil)
 		h.OK("delete", "claim", "db")
 		run("16Mi").Want(0)

@@ -105,7 +105,7 @@ func TestDiskThatDoesNotFitIsRefusedWithASizeThatDoes(t *testing.T) {
 		err := n.create(builtin.Disk, driver.CreateRequest{})
 		wantError(t, err, driver.Rejected, "1Gi does not fit in the pool "+filepath.Dir(n.image))
 		must(t, unix.Rmdir(filepath.Dir(n.image)))
-		fits, err := strconv.ParseInt(regexp.MustCompile(`where (\d+)Mi would`).FindStringSubmatch(err.Error())[1], 10, 64)
+		fits, err := strconv.ParseInt(regexp.MustCompile(`which has room for (\d+)Mi`).FindStringSubmatch(err.Error())[1], 10, 64)
 		must(t, err)
 		n.with(driver.CreateRequest{Size: fits * mebibyte}).up()
 		n.fillPool()

@@ -54,7 +54,7 @@ func (v Volume) errTooBig(spec Spec, free int64) error {
 		return base.Errorf(driver.Rejected, "%s "+DoesNotFit+" %s, which has no room for a volume: free some, %s",
 			formatSize(spec.Size), v.pool(), thin)
 	}
-	return base.Errorf(driver.Rejected, "%s "+DoesNotFit+" %s, where %s would: free some room, or delete the claim and ask for less, %s",
+	return base.Errorf(driver.Rejected, "%s "+DoesNotFit+" %s, which has room for %s: free some room, or delete the claim and ask for less, %s",
 		formatSize(spec.Size), v.pool(), formatSize(fits), thin)
 }
 

@@ -155,7 +155,8 @@ func (a *application) checkTakeBack(ref api.Ref, entry store.Entry) error {
 	if err != nil {
 		return err
 	}
-	if ref.Kind == api.KindWorkload || volume.object.Destroy {
+	destroyed := volume.Key != "" && !volume.exists()
+	if ref.Kind == api.KindWorkload || volume.object.Destroy || destroyed {
 		return refuse(api.CodeConflict, ref, "is being deleted; apply it once it has gone (`belay describe %s %s` says what it waits for)", ref.Kind, ref.Name)
 	}
 	if volume.exists() {

@@ -223,10 +223,12 @@ func (w *world) excused(u *use, m *machine) bool {
 			return true
 		}
 	}
-	// Such a stage also takes up one of the node's slots.
-	return u.kind.MaxVolumes > 0 && w.unexplainable(m) && slices.ContainsFunc(w.user.claims, func(rival *claim) bool {
-		record := m.journal.read(rival.id())
-		return rival != c && rival.kind == u.kind && record.Stage != "" && len(record.Targets) == 0
+	// Such a stage also takes up one of the node's slots, as does a volume that the
+	// user has deleted while it was mounted for a workload that the store has lost.
+	return u.kind.MaxVolumes > 0 && w.unexplainable(m) && slices.ContainsFunc(w.backend.volumes, func(v *volume) bool {
+		record := m.journal.read(v.id)
+		claimed := slices.ContainsFunc(w.user.claims, func(each *claim) bool { return each.id() == v.id })
+		return v.id != c.id() && v.kind == u.kind && record.Stage != "" && (len(record.Targets) == 0 || !claimed)
 	})
 }
 

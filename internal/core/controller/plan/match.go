@@ -17,9 +17,12 @@ func (p *planner) meantFor(claim *model.Claim) *model.Volume {
 	}
 	ref := claim.Ref(api.KindClaim)
 	kept := p.volumes.linkedTo(keptForTopic(ref))
-	// A volume of format 1 may have no record, and is then known by its name alone.
-	if old := p.volumes.get(volumeKey(model.Format1VolumeName(p.config.Cluster, ref))); old != nil && old.Unrecorded && old.Claim.Name == "" && len(kept) == 0 {
-		kept = append(kept, old)
+	// A volume with no record is known by its name alone. It is of format 1, or was
+	// being made for this very claim when the store was restored.
+	for _, name := range []string{model.VolumeName(p.config.Cluster, claim.Meta), model.Format1VolumeName(p.config.Cluster, ref)} {
+		if found := p.volumes.get(volumeKey(name)); found != nil && found.Unrecorded && found.Claim.Name == "" && len(kept) == 0 {
+			kept = append(kept, found)
+		}
 	}
 	kept = slices.DeleteFunc(kept, func(volume *model.Volume) bool { return volume.Destroy })
 	if len(kept) == 0 {

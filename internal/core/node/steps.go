@@ -87,19 +87,9 @@ func (n *Node) callTask(v *volume, step plan.Step, c *call, run func(context.Con
 	}
 }
 
-// holdTask sets or clears the hold. If the store has lost the attachment, it is
-// written again from the record, as one that the controller must confirm.
+// holdTask sets or clears the hold.
 func (n *Node) holdTask(id string, v *volume, desired plan.Desired, step plan.Step) engine.Task {
-	var next model.Attachment
-	if desired.Attachment != nil {
-		next = *desired.Attachment
-	} else {
-		next = model.Attachment{Node: n.config.Name, Source: v.record.Source, NodeID: v.record.NodeID, Term: desired.Node.Term}
-	}
-	next.Held = step.Kind == plan.Hold
-	if next.Phase != model.Attached {
-		next.Phase = model.Attaching
-	}
+	next := plan.NextAttachment(n.config.Name, desired, v.record, step)
 	beforeRecord := next.Held && v.record == nil
 	txn := n.mirror.Txn(map[string][]byte{n.attachmentKey(id): model.Encode(next)}, model.NodeKey(n.config.Name))
 	return n.commit(step.String(), txn, func(revision model.Revision) {

@@ -18,6 +18,8 @@ import (
 	"github.com/belay-storage/belay/internal/core/node/plan"
 )
 
+const nodeName = "host1"
+
 var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // world keeps the planner's inputs between the commands of a scenario.
@@ -41,6 +43,8 @@ type world struct {
 	// step is in flight, and outcome is what is known of it so far.
 	step    plan.Step
 	outcome plan.Outcome
+	// writing is what a hold or a release in flight is to store.
+	writing model.Attachment
 	said    []string
 }
 
@@ -93,8 +97,12 @@ func (w *world) run(command string, a args) {
 	case "attach": // [id=NODE]: the controller attaches, or confirms the attachment
 		held := w.attachment != nil && w.attachment.Held
 		w.attachment = &model.Attachment{
-			Source: w.source, NodeID: cmp.Or(a.get("id"), "vm1"), Phase: model.Attached, Boot: w.node.Boot, Epoch: w.node.Epoch, Held: held,
+			Node: nodeName, Source: w.source, NodeID: cmp.Or(a.get("id"), "vm1"), Phase: model.Attached,
+			Boot: w.node.Boot, Epoch: w.node.Epoch, Held: held,
 		}
+	case "attachment": // shows the attachment that the store has
+		a := w.attachment
+		w.say("%s is %s on %s (%s) in term %d, %s", a.Source.Handle, a.Phase, a.Node, a.NodeID, a.Term, cmp.Or(when(a.Held, "held"), "not held"))
 	case "store": // unreachable|unreadable|older|current|replaced|new-epoch
 		w.setStore(a[0])
 	case "fence": // a fence is carried out, which ends the assignments and the attachment
@@ -243,6 +251,9 @@ func (w *world) start(step plan.Step) {
 		w.save()
 	}
 	w.step, w.outcome = step, plan.Outcome{Began: w.record, Number: w.outcome.Number + 1}
+	if step.Kind == plan.Hold || step.Kind == plan.Release {
+		w.writing = plan.NextAttachment(nodeName, w.desired(), w.record, step)
+	}
 	if step.Kind == plan.Publish || step.Kind == plan.Stage && w.record.Stages {
 		w.markers[step.Target] = w.record.Marker(w.record.Target(step.Target))
 	}
@@ -268,15 +279,12 @@ func (w *world) end(a args) {
 func (w *world) succeed(step plan.Step) {
 	switch step.Kind {
 	case plan.Hold:
-		if w.attachment == nil {
-			w.attachment = &model.Attachment{Source: w.source, Phase: model.Attaching}
-		}
-		w.attachment.Held = true
+		w.attachment = new(w.writing)
 		if w.record == nil {
 			w.observed.Hold = plan.HoldTaken
 		}
 	case plan.Release:
-		w.attachment.Held = false
+		w.attachment = new(w.writing)
 	case plan.Sweep, plan.Unpublish, plan.Unstage:
 		delete(w.markers, step.Target)
 		w.observed.Orphans = slices.DeleteFunc(w.observed.Orphans, func(p layout.Point) bool { return p.Target == step.Target })

@@ -19,7 +19,7 @@ func TestEmptyDirWithALimitHasRoomOnAFullHost(t *testing.T) {
 	h := harness.New(t)
 	h.Must(os.Mkdir(h.Root, 0o700))
 	h.Must(unix.Mount("tmpfs", h.Root, "tmpfs", 0, "size=40m"))
-	apply := applying(h, limitedPod(1<<30), "1024Mi does not fit")
+	apply := applying(h, limitedPod(1<<30), "1Gi does not fit")
 	h.OK("delete", "pod", "web")
 	apply.Wait().Want(1)
 

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/core/builtin"
+	"github.com/belay-storage/belay/internal/core/bytesize"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/driver/pool"
@@ -71,9 +72,9 @@ func specOf(request driver.CreateRequest) (Spec, error) {
 	case !known:
 		return spec, base.Errorf(driver.Rejected, "class disk has no fsType %q: use ext4 or xfs", request.FSType)
 	case spec.Size < f.minimum:
-		return spec, base.Errorf(driver.Rejected, "%d bytes is too small for %s: ask for at least %s", spec.Size, f.name, formatSize(f.minimum))
+		return spec, base.Errorf(driver.Rejected, "%s is too small for %s: ask for at least %s", bytesize.Format(spec.Size), f.name, bytesize.Format(f.minimum))
 	case spec.Size > math.MaxInt64-blockSize:
-		return spec, base.Errorf(driver.Rejected, "%s is more than a file can hold: ask for less", formatSize(spec.Size))
+		return spec, base.Errorf(driver.Rejected, "%s is more than a file can hold: ask for less", bytesize.Format(spec.Size))
 	case preallocate != "" && preallocate != "true" && preallocate != "false":
 		return spec, base.Errorf(driver.Rejected, "the parameter %s is %q: use true or false", builtin.ParameterPreallocate, preallocate)
 	}
@@ -92,8 +93,8 @@ func (v Volume) checkExisting(request driver.CreateRequest) (int64, error) {
 		return 0, err
 	}
 	if size < request.Size {
-		return 0, base.Errorf(driver.Rejected,
-			"%s exists with %d bytes, and cannot grow to %d: ask for its size, or use another name", v.Path, size, request.Size)
+		has, asked := bytesize.Apart(size, request.Size)
+		return 0, base.Errorf(driver.Rejected, "%s exists with %s, and cannot grow to %s: ask for its size, or use another name", v.Path, has, asked)
 	}
 	_, err = image.checkKind(request.Block, request.FSType)
 	return size, err
@@ -116,7 +117,7 @@ func (v Volume) Make(ctx context.Context, spec Spec) error {
 	temp.overwriteInPlace()
 	err = temp.Truncate(spec.Size)
 	if errors.Is(err, unix.EFBIG) {
-		return base.Errorf(driver.Rejected, "%s is more than a file in %s can hold: ask for less", formatSize(spec.Size), v.pool())
+		return base.Errorf(driver.Rejected, "%s is more than a file in %s can hold: ask for less", bytesize.Format(spec.Size), v.pool())
 	}
 	if err != nil {
 		return err

@@ -3,10 +3,10 @@ package disk
 import (
 	"errors"
 	"os"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/core/bytesize"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/driver/pool"
@@ -46,25 +46,17 @@ const DoesNotFit = "does not fit in the pool"
 // errTooBig names a size that will still fit once belay has stored the request for it.
 func (v Volume) errTooBig(spec Spec, free int64) error {
 	fits := (free - pool.Headroom) / mebibyte * mebibyte
-	if fits > 10*gibibyte {
-		fits = fits / gibibyte * gibibyte
+	// A size of five digits would be printed rounded, and perhaps up.
+	for unit := int64(gibibyte); fits/unit >= 9; unit *= 1024 {
+		fits = fits / unit * unit
 	}
 	const thin = `or use a class with the parameter preallocate: "false"`
 	if fits < spec.format().minimum {
 		return base.Errorf(driver.Rejected, "%s "+DoesNotFit+" %s, which has no room for a volume: free some, %s",
-			formatSize(spec.Size), v.pool(), thin)
+			bytesize.Format(spec.Size), v.pool(), thin)
 	}
 	return base.Errorf(driver.Rejected, "%s "+DoesNotFit+" %s, which has room for %s: free some room, or delete the claim and ask for less, %s",
-		formatSize(spec.Size), v.pool(), formatSize(fits), thin)
-}
-
-// formatSize rounds up to a whole mebibyte.
-func formatSize(size int64) string {
-	count, units := (size-1)/mebibyte+1, []string{"Mi", "Gi", "Ti", "Pi"}
-	for count%1024 == 0 && len(units) > 1 {
-		count, units = count/1024, units[1:]
-	}
-	return strconv.FormatInt(count, 10) + units[0]
+		bytesize.Format(spec.Size), v.pool(), bytesize.Format(fits), thin)
 }
 
 // reserve gives an image all of its size, if that fits, and reports whether it has it.

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/belay-storage/belay/internal/core/bytesize"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/base"
 	"github.com/belay-storage/belay/internal/driver/disk"
@@ -97,8 +98,8 @@ func (l limited) makeImage(ctx context.Context, limit int64) error {
 	}
 	// The limit is compared too, since the size overflows for the very largest.
 	if limit > free || spec.Size > free {
-		return base.Errorf(driver.Busy, "an emptyDir's sizeLimit is reserved on the host, and %dMi does not fit in %s, which has %dMi free: "+
-			"free some room, and belay will go on; or lower the limit, or leave it out", (limit-1)/mebibyte+1, dir, max(free, 0)/mebibyte)
+		return base.Errorf(driver.Busy, "an emptyDir's sizeLimit is reserved on the host, and %s does not fit in %s, which has %s free: "+
+			"free some room, and belay will go on; or lower the limit, or leave it out", bytesize.Format(limit), dir, bytesize.Format(max(free, 0)))
 	}
 	if err := l.image.Make(ctx, spec); err != nil {
 		return err

@@ -129,7 +129,7 @@ func (h holder) resolve(kind UseKind, owner task, fd string) (Use, error) {
 		var stat unix.Statx_t
 		if unix.Statx(unix.AT_FDCWD, link, unix.AT_STATX_DONT_SYNC, 0, &stat) == nil {
 			if m == nil {
-				use.Place.Device = unix.Mkdev(stat.Dev_major, stat.Dev_minor)
+				use.Place.Device, use.Inode = unix.Mkdev(stat.Dev_major, stat.Dev_minor), stat.Ino
 			}
 			if stat.Mode&unix.S_IFMT == unix.S_IFBLK {
 				use.BlockDevice = unix.Mkdev(stat.Rdev_major, stat.Rdev_minor)

@@ -31,6 +31,8 @@ type Use struct {
 	MountID int
 	// Place has an empty Path if the mount is in no table, as after a lazy unmount.
 	Place Place
+	// Inode is the file's number on Place.Device. It is set only if Place has no Path.
+	Inode uint64
 	// BlockDevice is the number of the device if the file is a block device node.
 	BlockDevice uint64
 }

@@ -72,7 +72,7 @@ func TestDocker(t *testing.T) {
 		d.daemon.Wait()
 	})
 	d.importImage()
-	for _, story := range []func(){d.shadow, d.lifetime, d.compose, d.copying, d.reclaim, d.exclusive, d.lostCall, d.kills, d.belayInside} {
+	for _, story := range []func(){d.shadow, d.naming, d.lifetime, d.compose, d.copying, d.reclaim, d.exclusive, d.lostCall, d.kills, d.belayInside} {
 		story()
 	}
 }

@@ -34,8 +34,10 @@ func TestBelayInAContainerTearsNothingDownUnderTheHost(t *testing.T) {
 			wantCanary(t, path)
 
 			outside := h.Dir + "/outside"
-			bind(h, path, outside)
 			h.OK("delete", "pod", "db")
+			data, err := filepath.Glob(h.Root + "/volumes/dir/pvc-*")
+			h.Must(err)
+			bind(h, data[0], outside)
 			contained(h, "private", "umount outside; belay volume destroy db --timeout=1s").Want(1, cannotSee)
 			wantCanary(t, outside)
 			h.Must(unix.Unmount(outside, 0))

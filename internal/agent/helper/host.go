@@ -19,6 +19,7 @@ var (
 	free        = defineCommand("free", (*points.Host).Free)
 	clearPoint  = define("clear", (*points.Host).Clear)
 	checkCopies = defineCommand("check-copies", (*points.Host).CheckCopies)
+	detached    = defineCommand("check-detached", (*points.Host).CheckDetached)
 	standIn     = define("stand-in", (*points.Host).StandIn)
 )
 
@@ -75,6 +76,10 @@ func (h remoteHost) Clear(ctx context.Context, point layout.Point) (string, erro
 
 func (h remoteHost) CheckCopies(ctx context.Context, r node.CopiesRequest) error {
 	return checkCopies.do(ctx, h.to(r.Point.Volume), r)
+}
+
+func (h remoteHost) CheckDetached(ctx context.Context, r node.DetachedRequest) error {
+	return detached.do(ctx, h.to(r.Point.Volume), r)
 }
 
 func (h remoteHost) StandIn(ctx context.Context, point layout.Point) (node.Vacancy, error) {

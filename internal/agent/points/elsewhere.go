@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/internal/core/layout"
+	"github.com/belay-storage/belay/internal/linux/who"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -45,7 +46,7 @@ func (h *Host) elsewhere(ctx context.Context, point layout.Point) string {
 
 func nameOf(ns *mounts.Namespace) string {
 	if len(ns.Processes) == 0 {
-		return fmt.Sprintf("mount namespace %d", ns.ID)
+		return who.Namespace(ns).String()
 	}
-	return "the mount namespace of " + ns.Processes[0].String()
+	return "the mount namespace of " + who.Namespace(ns).String()
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/node"
 	"github.com/belay-storage/belay/internal/linux/fspath"
+	"github.com/belay-storage/belay/internal/linux/who"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -37,10 +38,9 @@ func (h *Host) free(ctx context.Context, request node.FreeRequest) error {
 	}
 	namespaces := result.Namespaces
 	for _, filesystem := range request.Filesystems {
-		seq := diskSeq(filesystem.Device)
 		// A bind of belay's own directory was never the volume.
 		bare := !filesystem.Raw && home.holds(mounts.Place{Device: filesystem.Device, Path: filesystem.Root})
-		if bare || seq != 0 && filesystem.DiskSeq != 0 && seq != filesystem.DiskSeq {
+		if bare || numberReused(filesystem) {
 			continue
 		}
 		found := findMounts(namespaces, home, request.Volume, showing(filesystem, namespaces[0].Mounts))
@@ -50,11 +50,14 @@ func (h *Host) free(ctx context.Context, request node.FreeRequest) error {
 		if request.Staged && !has(ownStaging) {
 			continue
 		}
-		if user, ok := firstUser(found, request.Staged); ok {
+		if request.Borrowed {
+			found = withoutHostsOwn(found, request.DirName)
+		}
+		if user, ok := firstUser(directFirst(found), request.Staged); ok {
 			return busy("the volume is still " + mountedIn(user.ns, user.Mount))
 		}
 		whole := filesystem.Raw || filesystem.Root == "/" && onDisk(filesystem.Device)
-		if request.Staged || !whole || has(otherVolume) || mountedForAnother(namespaces[0].Mounts, request.Volume, filesystem.Device) {
+		if request.Staged || request.Borrowed || !whole || has(otherVolume) || mountedForAnother(namespaces[0].Mounts, request.Volume, filesystem.Device) {
 			continue
 		}
 		if err := checkDeviceFree(ctx, filesystem); err != nil {
@@ -62,6 +65,12 @@ func (h *Host) free(ctx context.Context, request node.FreeRequest) error {
 		}
 	}
 	return nil
+}
+
+// numberReused reports that another block device now has the filesystem's number.
+func numberReused(filesystem node.Filesystem) bool {
+	seq := diskSeq(filesystem.Device)
+	return seq != 0 && filesystem.DiskSeq != 0 && seq != filesystem.DiskSeq
 }
 
 // mayShow returns a filter for the mounts that free has to see. The index does not notice
@@ -107,6 +116,8 @@ type volumeMount struct {
 	mounts.Mount
 	ns    *mounts.Namespace
 	owner owner
+	// on is the place that it is mounted on, which its copies share.
+	on mounts.Place
 }
 
 // showing returns a test for the mounts that show a volume, or a part of it.
@@ -138,7 +149,11 @@ func findMounts(namespaces []mounts.Namespace, home pointDirs, volume string, sh
 			if byID == nil {
 				byID = indexByID(ns.Mounts)
 			}
-			found = append(found, volumeMount{m, ns, ownerOf(m, byID, home, volume)})
+			v := volumeMount{Mount: m, ns: ns, owner: ownerOf(m, byID, home, volume)}
+			if parent := byID[m.Parent]; parent != nil {
+				v.on, _ = parent.Place(m.Path)
+			}
+			found = append(found, v)
 		}
 	}
 	return found
@@ -248,7 +263,7 @@ func checkDeviceFree(ctx context.Context, filesystem node.Filesystem) error {
 	name := "/dev/" + deviceName(device)
 	switch {
 	case len(uses) > 0:
-		return busy(fmt.Sprintf("%s is still in use by %s; stop that process", name, uses[0]))
+		return busy(fmt.Sprintf("%s is still in use by %s", name, who.Holds(uses[0])))
 	case claimed:
 		return busy(name + " is still in use, by a device on top of it or by a mount that is detached or that belay cannot see")
 	case usage.Incomplete != nil && filesystem.Raw:

@@ -10,6 +10,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/linux/container"
 	"github.com/belay-storage/belay/internal/linux/mount"
+	"github.com/belay-storage/belay/internal/linux/who"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -39,16 +40,7 @@ func (h *Host) conclusive(result *mounts.Scan, err error) (*mounts.Scan, error) 
 }
 
 // mountedIn tells a user where a mount is, and how to be rid of it.
-func mountedIn(ns *mounts.Namespace, m mounts.Mount) string {
-	switch {
-	case ns.Self:
-		return fmt.Sprintf("mounted at %s; unmount it", m.Path)
-	case len(ns.Processes) == 0:
-		return fmt.Sprintf("mounted at %s in mount namespace %d, which has no process; unmount that namespace's file", m.Path, ns.ID)
-	default:
-		return fmt.Sprintf("mounted at %s in the mount namespace of %s; stop that process, or unmount it there", m.Path, ns.Processes[0])
-	}
-}
+func mountedIn(ns *mounts.Namespace, m mounts.Mount) string { return "mounted " + who.Mounted(ns, m) }
 
 // unmountTop takes one mount off its path. It is never lazy, for that would hide
 // a user of the volume from everything that looks for one.
@@ -62,7 +54,7 @@ func unmountTop(ctx context.Context, m mounts.Mount) error {
 	}
 	if usage, err := mounts.ScanUsage(ctx); err == nil {
 		if uses := usage.OfMount(m); len(uses) > 0 {
-			return busy(fmt.Sprintf("%s is in use by %s; stop that process", m.Path, uses[0]))
+			return busy(fmt.Sprintf("%s is in use by %s", m.Path, who.Holds(uses[0])))
 		}
 	}
 	return busy(fmt.Sprintf("%s is in use by a process or holds another mount; see belay mounts %[1]s", m.Path))

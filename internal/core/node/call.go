@@ -160,6 +160,9 @@ func (c *call) stageDead(ctx context.Context) bool {
 }
 
 func (c *call) unpublish(ctx context.Context) error {
+	if err := c.checkDetached(ctx); err != nil {
+		return err
+	}
 	if err := c.loosen(ctx); err != nil {
 		return err
 	}
@@ -167,6 +170,18 @@ func (c *call) unpublish(ctx context.Context) error {
 		return err
 	}
 	return c.clear(ctx)
+}
+
+// checkDetached stands in for the kernel's refusal to unmount a busy mount, which
+// a lazy unmount has got around.
+func (c *call) checkDetached(ctx context.Context) error {
+	t := c.target
+	seen := c.record.FilesystemsWith(t.Filesystem)
+	replaced := !t.NeedsRestart.IsZero()
+	if !t.Final || len(seen) == 0 || !t.HandedOut() && !replaced {
+		return nil
+	}
+	return c.config.Host.CheckDetached(ctx, DetachedRequest{Point: c.point, SubPaths: t.Use.SubPaths, Filesystems: seen, Replaced: replaced})
 }
 
 // unstage asks twice whether the volume is free: before, because a driver's
@@ -199,6 +214,9 @@ func (c *call) loosen(ctx context.Context) error {
 	// What a driver mounted in place of the volume is not the volume.
 	if c.record.Exclusive() && (c.target == nil || c.target.Health != Wrong) {
 		c.outcome.Filesystems = filesystems
+		if c.record.Source.Traits().Borrowed && len(filesystems) > 1 {
+			c.outcome.Filesystems = filesystems[:1] // those inside it are the host's
+		}
 	}
 	// Only a CSI driver removes its mount point, and a dead mount has no writer.
 	_, builtIn := builtin.Lookup(c.record.Source.Driver)
@@ -272,7 +290,16 @@ func (c *call) free(ctx context.Context, staged bool) error {
 	if !c.record.Exclusive() || len(seen) == 0 {
 		return nil
 	}
-	return c.config.Host.Free(ctx, FreeRequest{Volume: c.point.Volume, Filesystems: seen, Staged: staged})
+	source := c.record.Source
+	request := FreeRequest{Volume: c.point.Volume, Filesystems: seen, Staged: staged, Borrowed: source.Traits().Borrowed}
+	if source.Driver == builtin.Dir {
+		request.DirName = source.Handle
+	}
+	// A dead view can be mounted again beside its users, who need the new mount to restart.
+	if request.Borrowed && c.record.Dead && c.record.Has(func(t *plan.Target) bool { return !t.Final }) {
+		return nil
+	}
+	return c.config.Host.Free(ctx, request)
 }
 
 func (c *call) clear(ctx context.Context) error {

@@ -37,6 +37,9 @@ type Host interface {
 	// CheckCopies comes before a CSI driver's teardown. It fails while another
 	// namespace has a copy of the mount that an unmount would not reach.
 	CheckCopies(ctx context.Context, request CopiesRequest) error
+	// CheckDetached comes before a target's last teardown. If one of its mounts has
+	// vanished, it fails while a process uses the volume through a detached mount.
+	CheckDetached(ctx context.Context, request DetachedRequest) error
 	// StandIn mounts an empty filesystem on a mount point that is empty or missing,
 	// for a driver whose teardown fails without a mount. Loosen takes it off again.
 	StandIn(ctx context.Context, point layout.Point) (Vacancy, error)
@@ -114,6 +117,21 @@ type FreeRequest struct {
 	// count then, and a filesystem that is not mounted in the staging directory is
 	// passed over, because the driver may have its own mount of it.
 	Staged bool
+	// Borrowed is set if the volume is a view of a filesystem that stays. The host's
+	// own mounts of that, and their copies in other namespaces, do not count then.
+	Borrowed bool `json:",omitempty"`
+	// DirName is set for a borrowed volume whose directory belay made. Only a mount
+	// on a directory of that name, which puts the data in its pool, is the host's own.
+	DirName string `json:",omitempty"`
+}
+
+// DetachedRequest names a target, and every filesystem that its volume was seen as.
+type DetachedRequest struct {
+	Point       layout.Point
+	SubPaths    []string `json:",omitempty"`
+	Filesystems []Filesystem
+	// Replaced is set if the target has had an earlier mount, which was lost.
+	Replaced bool `json:",omitempty"`
 }
 
 // CopiesRequest names a directory, and every filesystem that its volume was seen as.

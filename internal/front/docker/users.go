@@ -11,6 +11,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/front/run"
+	"github.com/belay-storage/belay/internal/linux/who"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -113,14 +114,11 @@ func (w bindFilter) containers(scan *mounts.Scan) []container {
 // users returns an inUse that names the volume's first user, if it has any.
 func (w bindFilter) users(scan *mounts.Scan, unbound bool) error {
 	for ns, m := range w.binds(scan, unbound) {
-		switch {
-		case ns.Self:
+		if ns.Self {
 			return inUse(fmt.Sprintf("it is in use, by a mount at %q; unmount that", m.Path))
-		case len(ns.Processes) == 0:
-			return inUse(fmt.Sprintf("it is in use at %q in mount namespace %d, which has no process; unmount that namespace's file", m.Path, ns.ID))
-		default:
-			return inUse(fmt.Sprintf("it is in use by %s, at %q; stop that container", ns.Processes[0], m.Path))
 		}
+		user := who.Namespace(ns)
+		return inUse(fmt.Sprintf("it is in use by %s, at %q; %s", user, m.Path, user.Advice()))
 	}
 	// The table of a process that may not be inspected is public, and was read all the same.
 	if len(w.origins) > 0 && scan.Incomplete != nil && !errors.Is(scan.Incomplete, fs.ErrPermission) {

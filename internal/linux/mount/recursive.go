@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/linux/oserr"
+	"github.com/belay-storage/belay/internal/linux/who"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -130,7 +131,7 @@ func checkUnused(ctx context.Context, path string) error {
 	}
 	for _, m := range under {
 		if uses := usage.OfMount(m); len(uses) > 0 {
-			return oserr.Busyf("%s is in use by %s", path, uses[0])
+			return oserr.Busyf("%s is in use by %s", path, who.Holds(uses[0]))
 		}
 	}
 	return nil

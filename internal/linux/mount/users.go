@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/belay-storage/belay/internal/linux/oserr"
+	"github.com/belay-storage/belay/internal/linux/who"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -74,10 +75,8 @@ func findMount(ctx context.Context, match func(mounts.Mount) bool) (string, erro
 			case !match(m):
 			case namespace.Self:
 				return "a mount at " + m.Path, nil
-			case len(namespace.Processes) == 0:
-				return fmt.Sprintf("a mount at %s in mount namespace %d", m.Path, namespace.ID), nil
 			default:
-				return fmt.Sprintf("a mount at %s in the namespace of %s", m.Path, namespace.Processes[0]), nil
+				return "a mount " + who.Mounted(&namespace, m), nil
 			}
 		}
 	}
@@ -86,7 +85,7 @@ func findMount(ctx context.Context, match func(mounts.Mount) bool) (string, erro
 
 func list(uses []mounts.Use) string {
 	if len(uses) == 1 {
-		return uses[0].String()
+		return who.Holds(uses[0])
 	}
-	return fmt.Sprintf("%s, and %d more", uses[0], len(uses)-1)
+	return fmt.Sprintf("%s (%d more files are in use)", who.Holds(uses[0]), len(uses)-1)
 }

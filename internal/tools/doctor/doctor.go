@@ -17,6 +17,7 @@ import (
 	"github.com/belay-storage/belay/internal/linux/container"
 	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
+	"github.com/belay-storage/belay/internal/linux/who"
 	"github.com/belay-storage/belay/internal/tools/finding"
 	"github.com/belay-storage/belay/mounts"
 )
@@ -185,7 +186,7 @@ func (e *exam) watch(pid int, asked bool) error {
 		i := slices.IndexFunc(whole.Processes, func(p mounts.Process) bool { return p.PID == pid })
 		ns.ID, ns.Processes = whole.ID, whole.Processes[i:i+1]
 	}
-	e.watchers = append(e.watchers, watcher{indexMounts(ns), describeNamespace(ns), asked})
+	e.watchers = append(e.watchers, watcher{indexMounts(ns), who.Namespace(ns).String(), asked})
 	return nil
 }
 

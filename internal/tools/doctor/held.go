@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/belay-storage/belay/internal/linux/hostconf"
+	"github.com/belay-storage/belay/internal/linux/who"
 	"github.com/belay-storage/belay/internal/tools/finding"
 	"github.com/belay-storage/belay/mounts"
 )
@@ -66,18 +67,19 @@ func (e *exam) held(v *mountIndex, m *mounts.Mount) bool {
 	default:
 		return false
 	}
+	user := who.Namespace(v.Namespace)
 	f := finding.Finding{
 		Code: "held-in-namespace", Severity: finding.Warning, Path: former,
-		Message: fmt.Sprintf("%s is not mounted on the host, but is at %s in the namespace of %s, which keeps it busy", describe(m), m.Path, describeNamespace(v.Namespace)),
-		Fix:     "unmount the file that the namespace is bound to (see `findmnt -t nsfs`)",
+		Message: fmt.Sprintf("%s is not mounted on the host, but is at %s for %s, which keeps it busy", describe(m), m.Path, user),
+		Fix:     user.Advice(),
 	}
 	if former == "" {
 		f.Path = m.Path
 	}
 	if len(v.Processes) > 0 {
-		f.Fix = fmt.Sprintf("restart that process, or run `nsenter -t %d -m umount %s`; give it slave propagation "+
+		f.Fix = fmt.Sprintf("restart %s, or run `nsenter -t %d -m umount %s`; give it slave propagation "+
 			"(docker: -v DIR:DIR:rslave; Kubernetes: mountPropagation: HostToContainer) so that it follows the host's unmounts",
-			v.Processes[0].PID, hostconf.Quote(m.Path))
+			user.Name(), user.PID, hostconf.Quote(m.Path))
 	}
 	e.report(f)
 	return true

@@ -1,9 +1,7 @@
 package doctor
 
 import (
-	"cmp"
 	"encoding/json"
-	"fmt"
 	"os"
 	"regexp"
 	"strings"
@@ -11,7 +9,6 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/mounts"
 )
 
 // Owner is who made a mount, as far as its path and the files beside it say.
@@ -72,7 +69,6 @@ func shortID(name string) string {
 var (
 	podPath     = regexp.MustCompile(`/pods/([^/]+)/(?:volumes/[^/]+|volume-subpaths)/([^/]+)`)
 	stagingPath = regexp.MustCompile(`/plugins/kubernetes\.io/(?:csi/)?([^/]+)/`)
-	cgroupOwner = regexp.MustCompile(`(?m)([0-9a-f]{12})[0-9a-f]{52}(?:\.scope)?(?:/container)?$|/([^/\n]+\.service)$`)
 )
 
 // pathOwner goes by the path alone, and so names no workload.
@@ -139,18 +135,4 @@ func podNames() map[string]string {
 		}
 	}
 	return names
-}
-
-// describeNamespace names a namespace by its first process, and that one's container or
-// service.
-func describeNamespace(ns *mounts.Namespace) string {
-	if len(ns.Processes) == 0 {
-		return fmt.Sprintf("mount namespace %d, which has no process and is kept by a bind mount", ns.ID)
-	}
-	text := ns.Processes[0].String()
-	groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", ns.Processes[0].PID))
-	if match := cgroupOwner.FindStringSubmatch(string(groups)); match != nil {
-		text += " in " + cmp.Or(match[2], "container "+match[1])
-	}
-	return text
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/treeuse"
 	"github.com/belay-storage/belay/internal/linux/treewalk"
+	"github.com/belay-storage/belay/internal/linux/who"
 	"github.com/belay-storage/belay/mounts"
 	"github.com/belay-storage/belay/rmtree"
 )
@@ -67,6 +68,13 @@ func keepAs(err *rmtree.KeptError) Kept {
 	kept := Kept{Path: err.Path, Reason: err.Reason, Message: err.Error() + rightsAdvice(err)}
 	if err.Holder != nil {
 		kept.PID, kept.Command = err.Holder.PID, err.Holder.Command
+	}
+	if kept.PID != 0 {
+		// rmtree knows nothing of containers, so the holder is named here.
+		user := who.Process(mounts.Process{PID: kept.PID, Command: kept.Command})
+		unnamed := *err
+		unnamed.Holder = &rmtree.Holder{MountPoint: err.Holder.MountPoint}
+		kept.Message = fmt.Sprintf("%s for %s; %s", strings.TrimSuffix(unnamed.Error(), "; unmount that first"), user, user.Advice())
 	}
 	return kept
 }
@@ -137,12 +145,20 @@ func Remove(ctx context.Context, path string, options RemoveOptions) (Removal, e
 		return removal, nil
 	}
 	r := &remover{Removal: removal, options: options.Options, at: at, prefix: prefix, name: name}
-	if options.Unmount {
-		r.plan, err = planFor(ctx, at, prefix, name)
+	var plan *unmountPlan
+	if options.Unmount || isIdleRoot(at, name) {
+		plan, err = planFor(ctx, at, prefix, name)
 		if err != nil {
 			r.Kept = []Kept{keepFailed(path, fmt.Errorf("cannot find its mounts: %w", err))}
 			return r.Removal, ctx.Err()
 		}
+		if kept := plan.rootsUser(options.Unmount); kept != nil {
+			r.Kept = []Kept{*kept}
+			return r.Removal, nil
+		}
+	}
+	if options.Unmount {
+		r.plan = plan
 		r.Kept = r.plan.rootsInTheWay(at, true)
 		if len(r.Kept) > 0 {
 			return r.Removal, nil
@@ -177,6 +193,11 @@ func (r *remover) run(ctx context.Context) error {
 	var failures, hidden []Kept
 	if r.plan != nil {
 		r.Unmounted, failures = r.plan.run(ctx, r.options.DryRun)
+	}
+	// A root that lost its records while a mount stayed could never be drained.
+	if len(failures) > 0 && isIdleRoot(r.at, r.name) {
+		r.Kept = failures
+		return nil
 	}
 	if len(r.Unmounted) > 0 && !r.options.DryRun {
 		hidden = r.plan.hiddenFiles(r.at, r.plan.stillMounted(r.Unmounted), hiddenInTree)

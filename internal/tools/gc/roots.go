@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/api"
-	"github.com/belay-storage/belay/internal/agent/journal"
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
@@ -94,36 +93,44 @@ func isPool(dir int, name string) bool {
 	return slices.ContainsFunc(names, isVolumeName)
 }
 
-// activity says why a root may have volumes set up. It is empty if it has none.
+// activity says why a root may have volumes set up. It is empty if it has none but the
+// emptyDirs that a drain keeps.
 func activity(root int) (why string) {
+	kept, others, err := readJournal(root)
 	for _, name := range []string{layout.Staging, layout.Workloads} {
-		if !isEmpty(root, name) {
+		if !holdsOnly(root, name, kept) {
 			return "its " + name + " directory is not empty"
 		}
 	}
-	count, err := countIn(root, layout.Journal, journal.Count)
-	if err != nil {
+	switch {
+	case err != nil:
 		return fmt.Sprintf("its journal cannot be read (%v)", err)
-	}
-	if count > 0 {
+	case others:
 		return "its journal has records"
+	case isLocked(root):
+		return "a process may be using it"
+	default:
+		return ""
 	}
+}
+
+func isLocked(root int) bool {
 	// The lock is taken on a descriptor of its own, so that closing that ends it.
 	fd, err := treewalk.OpenDir(root, ".")
-	if err == nil {
-		defer unix.Close(fd)
-		err = unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB)
-	}
 	if err != nil {
-		return "a process may be using it"
+		return true
 	}
-	return ""
+	defer unix.Close(fd)
+	return unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB) != nil
 }
 
 // holdings says what would be lost with an idle root. It is empty if nothing would.
 func holdings(root int) (why string) {
 	if holdsVolumes(root) {
 		return "it has the data of volumes"
+	}
+	if !isEmpty(root, layout.Workloads) {
+		return "it has the files of an emptyDir"
 	}
 	if !isEmpty(root, layout.Quarantine) {
 		return "it has files in quarantine"
@@ -202,9 +209,16 @@ func countClaims(file string) (count int, err error) {
 // set, the user has asked for the tree itself to go, with any data in it.
 func (p *unmountPlan) rootsInTheWay(at int, named bool) []Kept {
 	for _, step := range p.steps {
-		root := path.Dir(path.Dir(path.Dir(step.Mount.Path)))
-		if _, ok := layout.ParsePoint(strings.TrimPrefix(step.Mount.Path, root+"/")); ok && fspath.Contains(p.tree.Path, root) {
-			return []Kept{undrained("it has volumes mounted").keep(p.show(mounts.Mount{Path: root}))}
+		root, ok := rootOfPoint(step.Mount.Path)
+		if !ok || !fspath.Contains(p.tree.Path, root) {
+			continue
+		}
+		shown := p.show(mounts.Mount{Path: root})
+		switch why := inspectPath(root); {
+		case why == nil || why.undrained:
+			return []Kept{undrained("it has volumes mounted").keep(shown)}
+		case !named || root != p.tree.Path:
+			return []Kept{why.keep(shown)}
 		}
 	}
 	if len(p.steps) == 0 {

@@ -11,6 +11,7 @@ import (
 	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/loop"
 	"github.com/belay-storage/belay/internal/linux/treeuse"
+	"github.com/belay-storage/belay/internal/linux/who"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -84,7 +85,7 @@ func swapFiles() (files []string) {
 func (v *snapshot) user(tree *treeuse.Tree, shown string) *Kept {
 	for _, use := range v.usage.Of(tree.Place) {
 		if !isOwn(use) {
-			return new(keep(shown, InUse, use.Process, fmt.Sprintf("it is in use by %s", use)))
+			return new(keep(shown, InUse, use.Process, "it is in use by "+who.Holds(use)))
 		}
 	}
 	if len(v.loops)+len(v.swaps) == 0 {

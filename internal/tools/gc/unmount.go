@@ -13,6 +13,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/mount"
+	"github.com/belay-storage/belay/internal/linux/who"
 	"github.com/belay-storage/belay/mounts"
 	"github.com/belay-storage/belay/rmtree"
 )
@@ -83,7 +84,7 @@ func (p *unmountPlan) holder(m mounts.Mount, usage *mounts.Usage) *Kept {
 	if len(uses) == 0 {
 		return nil
 	}
-	return new(keep(p.show(m), Busy, uses[0].Process, fmt.Sprintf("the mount is busy: %s; end that process first", uses[0])))
+	return new(keep(p.show(m), Busy, uses[0].Process, "the mount is busy: "+who.Holds(uses[0])))
 }
 
 func (p *unmountPlan) explain(m mounts.Mount, err error, usage func() *mounts.Usage) *Kept {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/linux/loop"
+	"github.com/belay-storage/belay/internal/linux/who"
 	"github.com/belay-storage/belay/mounts"
 )
 
@@ -98,7 +99,7 @@ func (l located) String() string {
 	if l.Namespace.Self || len(l.Namespace.Processes) == 0 {
 		return "mounted at " + l.Mount.Path
 	}
-	return fmt.Sprintf("mounted at %s by %s", l.Mount.Path, l.Namespace.Processes[0])
+	return fmt.Sprintf("mounted at %s by %s", l.Mount.Path, who.Namespace(l.Namespace))
 }
 
 func anyContains(places []mounts.Place, p mounts.Place) bool {
@@ -166,7 +167,7 @@ func (v *userScan) user(s *site, sites []*site, cleared []string) error {
 	}
 	uses = slices.DeleteFunc(uses, s.isProbe)
 	if len(uses) > 0 {
-		return fmt.Errorf("it is in use by %s", uses[0])
+		return fmt.Errorf("it is in use by %s: %s %s", who.Process(uses[0].Process), uses[0].Kind, uses[0].Path)
 	}
 	for _, m := range all {
 		switch origin := m.Mount.Origin(); {

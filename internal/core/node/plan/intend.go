@@ -111,7 +111,7 @@ func (r *Record) followWanted(u *Use, mayAdd bool) {
 	t := r.Target(u.Target)
 	switch {
 	case t != nil && t.UID == u.UID:
-		// It has its target already.
+		t.Kept = false
 	case t != nil && t.Final, r.unstaging():
 		// An earlier teardown must finish first.
 	case r.conflict(u) != "":
@@ -133,13 +133,21 @@ func (r *Record) followRelease(u *Use) {
 	own := t != nil && t.UID == u.UID
 	switch {
 	case u.Keep:
-		if own && t.unmountsWhenKept() {
-			t.Phase = Undoing
+		if own {
+			t.keep()
 		}
 	case own:
 		t.giveUp()
 	case len(r.Targets) == 0 && r.Stage.Up():
 		r.Stage = Undoing
+	}
+}
+
+// keep releases a target whose data stays on the node.
+func (t *Target) keep() {
+	t.Kept = true
+	if t.unmountsWhenKept() {
+		t.Phase = Undoing
 	}
 }
 
@@ -154,6 +162,7 @@ func (t *Target) unmountsWhenKept() bool {
 func (t *Target) assign(u *Use) {
 	attributes, adopted := t.Use.Attributes, t.UID != ""
 	t.Workload, t.UID, t.Use, t.Content = u.Workload, u.UID, u.Use, 0
+	t.Kept = false
 	if adopted {
 		t.Use.Attributes = attributes
 	}

@@ -83,6 +83,8 @@ type Target struct {
 	// Final is set once the workload has given the volume up. A target that is
 	// undone without it is published again.
 	Final bool `json:"final,omitempty"`
+	// Kept is set while the workload is released, and the target stays only for its data.
+	Kept bool `json:"kept,omitempty"`
 	// Filesystem is what the workload was handed, in the record's Boot.
 	Filesystem Filesystem `json:"filesystem,omitzero"`
 	// Content is the revision of the secret or config map that was published.
@@ -203,6 +205,11 @@ func (r *Record) unstaging() bool { return r != nil && r.Stage == Undoing }
 // TearingDown reports whether the volume is being unstaged, or a workload has given it up.
 func (r *Record) TearingDown() bool { return r.unstaging() || r.Has(isFinal) }
 
+// OnlyKept reports whether the record is there for nothing but kept data.
+func (r *Record) OnlyKept() bool {
+	return len(r.Targets) > 0 && !r.Has(func(t *Target) bool { return !t.Kept || t.Phase == Undoing })
+}
+
 // Identified reports whether the record says which volume it is of.
 func (r *Record) Identified() bool { return r != nil && r.Source.Driver != "" }
 
@@ -211,7 +218,7 @@ func (r *Record) NeedsHold() bool { return r.Identified() && !r.Source.Traits().
 
 // Exclusive reports whether a mount of the volume that belay did not make
 // keeps it from being released.
-func (r *Record) Exclusive() bool { return !r.Source.Inline() && !r.Source.Traits().Borrowed }
+func (r *Record) Exclusive() bool { return !r.Source.Inline() }
 
 // FilesystemsWith returns the record's filesystems, and those of more that it lacks.
 func (r *Record) FilesystemsWith(more ...Filesystem) []Filesystem {

@@ -246,6 +246,9 @@ func applyPublish(r *Record, t *Target, o Outcome, now time.Time) {
 	}
 	if r.Exclusive() {
 		r.Filesystems = r.FilesystemsWith(t.Filesystem)
+	}
+	// A borrowed volume may be moved to another filesystem.
+	if r.Exclusive() && !r.Source.Traits().Borrowed {
 		r.UUID = cmp.Or(r.UUID, o.Sighting.UUID)
 	}
 }

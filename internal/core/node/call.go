@@ -33,6 +33,8 @@ type call struct {
 	neighbours    []Neighbour
 	// twins may have the same directory as a volume of another path.
 	twins []Neighbour
+	// owner is due to the volume, if that is still new.
+	owner string
 	// releasing is the use that a teardown is for, if the store names one.
 	releasing *plan.Use
 	// hold has conditions if the hold must be confirmed before staging.

@@ -86,6 +86,8 @@ type Expectation struct {
 // FinishRequest describes a target that a driver has just published.
 type FinishRequest struct {
 	Expectation
+	// Owner is given the top directory, before Group, if the volume has no files.
+	Owner string `json:",omitempty"`
 	// Group is given the volume's files, unless its root shows that they have
 	// it and GroupAlways is not set. The root is changed last.
 	Group       *int64

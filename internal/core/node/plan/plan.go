@@ -82,7 +82,7 @@ func (v *volume) canTearDown() bool {
 func (v *volume) attachedElsewhere() bool {
 	a := v.Attachment
 	renamed := a != nil && v.Driver != nil && a.NodeID != "" && a.NodeID != v.Driver.NodeID
-	return renamed && !v.record.Has((*Target).serving)
+	return renamed && !v.record.Has((*Target).reachedInThisBoot)
 }
 
 func notConnected(name string) string {
@@ -105,3 +105,6 @@ func HoldAgrees(desired Desired, record *Record, observed Observed) bool {
 		return record.Position.sameHistory(desired.Position) && (desired.Held() || !record.NeedsHold())
 	}
 }
+
+// reachedInThisBoot reports whether the volume was seen at the target since the machine started.
+func (t *Target) reachedInThisBoot() bool { return t.HandedOut() || t.serving() && t.Mount != Assumed }

@@ -121,9 +121,12 @@ const (
 	// Unverified is Serving after a publish that failed, and so may have
 	// replaced the mount with another.
 	Unverified
+	// Assumed is Serving for a raw target that shows in no mount table, and that an
+	// earlier process of this boot may have published.
+	Assumed
 )
 
-func (t *Target) serving() bool { return t.Mount == Serving || t.Mount == Unverified }
+func (t *Target) serving() bool { return t.Mount != NotServing && t.Mount != Bare }
 
 // HandedOut reports whether the workload was given the mount in this boot.
 func (t *Target) HandedOut() bool { return t.Filesystem != Filesystem{} }

@@ -56,8 +56,10 @@ func Reload(id string, stored []byte, start Start, now time.Time) (*Record, erro
 		block := t.Use.Source.Block
 		unmounted := !found.Mounted && !block
 		switch {
-		case found.Mounted || block && !rebooted:
+		case found.Mounted:
 			t.Mount = Serving
+		case block && !rebooted:
+			t.Mount = Assumed
 		case exists && unmounted:
 			t.Mount = Bare
 		}

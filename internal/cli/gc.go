@@ -26,7 +26,8 @@ func (a *app) gcCommand() *cobra.Command {
 or moved there count as changed then, however old their dates are.
 
 A sandbox is left whole if a process or a mount uses it, if it holds a mount, or if it holds
-a belay root with data or claims. gc names each, says why, and exits with 1.
+a belay root with data or claims, a pool, or a path that a volume or workload of --root names.
+gc names each, says why, and exits with 1.
 gc never deletes inside a belay volume. It needs no daemon; only root sees every process.`,
 		Example: `  belay gc /var/lib/runner/builds --older-than 7d --dry-run
   belay gc /srv/sandboxes --older-than 1h --min-free 10% --unmount --every 10m`,
@@ -43,7 +44,7 @@ gc never deletes inside a belay volume. It needs no daemon; only root sees every
 					return usagef("--keep %q is not a pattern for a name in DIR, such as 'cache-*'", pattern)
 				}
 			}
-			collector.Dir = args[0]
+			collector.Dir, collector.Declared = args[0], a.declaredPaths
 			return a.collect(cmd.Context(), collector, every)
 		},
 	}

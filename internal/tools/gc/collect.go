@@ -66,6 +66,8 @@ type Collector struct {
 	// Keep holds patterns, as for path.Match, of names to leave alone.
 	Keep            []string
 	Unmount, DryRun bool
+	// Declared, if set, is asked at each run for the paths whose sandboxes must be kept.
+	Declared func(context.Context) ([]Declared, error)
 	// Done, if set, is told of each sandbox as soon as it is settled, one at a time.
 	Done func(Sandbox)
 
@@ -83,6 +85,8 @@ type run struct {
 	// What has not changed since cutoff has expired.
 	started, cutoff time.Time
 	snapshots       snapshotCache
+	// declared holds, by name, the sandboxes that a root keeps data in.
+	declared map[string]Kept
 
 	mu     sync.Mutex
 	report Report
@@ -105,6 +109,15 @@ func (c *Collector) Run(ctx context.Context) (Report, error) {
 	defer unix.Close(r.dir)
 	if err := checkDir(r.dir, c.Dir); err != nil {
 		return r.report, err
+	}
+	if c.Declared != nil {
+		paths, err := c.Declared(ctx)
+		if err == nil {
+			r.declared, err = declaredIn(r.dir, r.prefix, paths)
+		}
+		if err != nil {
+			return r.report, err
+		}
 	}
 	leftovers, names, err := r.list()
 	if err != nil {

@@ -76,6 +76,8 @@ func (t *task) checkAge(ctx context.Context) Sandbox {
 		return t.end(Recent)
 	case len(found.obstacles()) > 0:
 		return t.blocked(found.obstacles()...)
+	case t.declared[t.name].Path != "":
+		return t.blocked(t.declared[t.name])
 	case found.newest.IsZero() && len(found.mounts) > 0:
 		return t.blocked(keep(t.path, rmtree.Mounted, mounts.Process{},
 			`it is a mount point itself, so its age is unknown; remove it with "belay rm --unmount"`))

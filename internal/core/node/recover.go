@@ -18,16 +18,16 @@ type Recovery struct {
 	Found   []Found
 	// Marker reads the file beside a mount point, and returns nil if it cannot.
 	Marker func(layout.Point) []byte
-	// Passive is set for a node that lasts for one command. It trusts a publish
+	// Brief is set for a node that lasts for one command. It trusts a publish
 	// that was confirmed in this boot and is still in the mount table, and so
 	// makes no calls for other workloads.
-	Passive bool
+	Brief bool
 }
 
 // Recover brings back every volume that belay may have touched, as uncertain.
 func (n *Node) Recover(from Recovery) error {
 	n.journalLost = from.Lost
-	start := plan.Start{Boot: n.config.Boot, Found: make(map[layout.Point]Found, len(from.Found)), Passive: from.Passive}
+	start := plan.Start{Boot: n.config.Boot, Found: make(map[layout.Point]Found, len(from.Found)), Brief: from.Brief}
 	for _, found := range from.Found {
 		start.Found[found.Point] = found
 	}

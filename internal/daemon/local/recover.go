@@ -28,7 +28,7 @@ func (m *Machine) Recover(s store.Store, sole bool) error {
 		Engine: m.Loop.Engine(), Store: s, Host: m.Helper.Host(), Board: m.Board, Log: m.Log,
 		Compare: m.Comparer(m.Store, sole).Compare,
 	}
-	from := node.Recovery{Passive: m.Brief, Marker: func(point layout.Point) []byte {
+	from := node.Recovery{Brief: m.Brief, Marker: func(point layout.Point) []byte {
 		marker, _ := points.ReadMarker(m.Path, point)
 		return marker
 	}}

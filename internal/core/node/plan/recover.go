@@ -28,8 +28,8 @@ type Found struct {
 type Start struct {
 	Boot  string
 	Found map[layout.Point]Found
-	// Passive keeps a target confirmed if it was so in this boot and is still mounted.
-	Passive bool
+	// Brief keeps a target confirmed if it was so in this boot and is still mounted.
+	Brief bool
 }
 
 // Reload decodes a record from the journal. What an earlier process confirmed
@@ -69,7 +69,7 @@ func Reload(id string, stored []byte, start Start, now time.Time) (*Record, erro
 		case unmounted && t.Phase.Up() && t.HandedOut():
 			t.NeedsRestart = now
 		}
-		if t.Phase == Confirmed && (!start.Passive || rebooted || unmounted) {
+		if t.Phase == Confirmed && (!start.Brief || rebooted || unmounted) {
 			t.Phase = Uncertain
 		}
 	}

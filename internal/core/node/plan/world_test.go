@@ -125,7 +125,7 @@ func (w *world) run(command string, a args) {
 		w.probe(a[0], a[1])
 	case "audit":
 		w.record = w.record.WithRepublish()
-	case "restart": // [reboot] [passive] [unmounted] [no-journal] [no-markers] [offline]
+	case "restart": // [reboot] [brief] [unmounted] [no-journal] [no-markers] [offline]
 		w.restart(a)
 	case "volume-release": // NAME: the operator runs `belay volume release`
 		w.releaseNamed(a[0])
@@ -331,7 +331,7 @@ func (w *world) restart(a args) {
 		w.store = plan.Unreachable
 	}
 	id, lost := w.source.ID(), a.has("no-journal")
-	start := plan.Start{Boot: w.observed.Boot, Found: map[layout.Point]plan.Found{}, Passive: a.has("passive")}
+	start := plan.Start{Boot: w.observed.Boot, Found: map[layout.Point]plan.Found{}, Brief: a.has("brief")}
 	for target := range w.markers {
 		point := layout.Point{Volume: id, Target: target}
 		start.Found[point] = plan.Found{Point: point, Mounted: !a.has("reboot") && !a.has("unmounted")}

@@ -8,11 +8,17 @@ import (
 )
 
 // checkPlace changes a probe's result to Displaced if the volume's data has been moved or
-// removed.
+// removed. For a disk that has turned read-only, it gives the cause if the pool shows one.
 func (h *Host) checkPlace(p *pinned, expect node.Expectation, sighting node.Sighting) (node.Sighting, error) {
 	trouble, err := h.displaced(p, expect)
 	if trouble != "" {
 		sighting.Health, sighting.Detail = node.Displaced, trouble
+	}
+	if sighting.Health == node.TurnedReadOnly && expect.Driver == builtin.Disk {
+		conditions, _ := disk.Driver{Root: h.root}.Conditions(expect.Handle) // without them, the kernel's log has the cause
+		if troubles := conditions[expect.Handle].Troubles; len(troubles) > 0 {
+			sighting.Detail = p.path + " has turned read-only: " + troubles[0].String()
+		}
 	}
 	return sighting, err
 }

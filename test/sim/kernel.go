@@ -297,8 +297,8 @@ func (h host) examine(p *point, expect node.Expectation) node.Sighting {
 	return seen
 }
 
-func (h host) Loosen(_ context.Context, where layout.Point) (found []node.Filesystem, err error) {
-	err = h.do("Loosen", where, func(p *point) error {
+func (h host) UnmountExtras(_ context.Context, where layout.Point) (found []node.Filesystem, err error) {
+	err = h.do("UnmountExtras", where, func(p *point) error {
 		h.unbindSubPath(p)
 		if p.mount != nil {
 			found = append(found, p.mount.identity())
@@ -308,8 +308,8 @@ func (h host) Loosen(_ context.Context, where layout.Point) (found []node.Filesy
 	return found, err
 }
 
-func (h host) Unblock(_ context.Context, where layout.Point) (string, error) {
-	return "", h.do("Unblock", where, func(p *point) error {
+func (h host) ClearObstacles(_ context.Context, where layout.Point) (string, error) {
+	return "", h.do("ClearObstacles", where, func(p *point) error {
 		if p.mount != nil && p.mount.dead {
 			h.setMount(p, nil)
 		}
@@ -317,8 +317,8 @@ func (h host) Unblock(_ context.Context, where layout.Point) (string, error) {
 	})
 }
 
-func (h host) Free(_ context.Context, request node.FreeRequest) error {
-	return h.do("Free", layout.Point{Volume: request.Volume}, func(staging *point) error {
+func (h host) CheckUnused(_ context.Context, request node.UnusedRequest) error {
+	return h.do("CheckUnused", layout.Point{Volume: request.Volume}, func(staging *point) error {
 		asked := func(f *filesystem) bool {
 			return f.volume != nil && slices.Contains(request.Filesystems, f.identity()) &&
 				(!request.Staged || staging.mount != nil && staging.mount.filesystem == f)
@@ -357,8 +357,8 @@ func (h host) Clear(_ context.Context, where layout.Point) (string, error) {
 	})
 }
 
-func (h host) Evict(_ context.Context, where layout.Point) error {
-	return h.do("Evict", where, func(p *point) error {
+func (h host) UnmountAll(_ context.Context, where layout.Point) error {
+	return h.do("UnmountAll", where, func(p *point) error {
 		h.checkUnmount(p)
 		h.setMount(p, nil)
 		p.called = undone

@@ -140,7 +140,7 @@ func (w *world) storm() {
 
 var effects = []string{
 	"Create", "Delete", "Attach", "Detach", "Stage", "Unstage", "Publish", "Unpublish",
-	"Prepare", "Finish", "Probe", "Free", "Clear", "Journal", "Record", "node's Commit", "controller's Commit", syncing,
+	"Prepare", "Finish", "Probe", "CheckUnused", "Clear", "Journal", "Record", "node's Commit", "controller's Commit", syncing,
 }
 
 // runTo stops before an effect, if one comes soon, so that the brief moments get

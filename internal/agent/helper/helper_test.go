@@ -139,10 +139,10 @@ func TestVolumeGoesUpAndDownThroughTheHelper(t *testing.T) {
 		if data, err := os.ReadFile(point.SubPath(f.root, "key")); string(data) != "\x00\xff" {
 			t.Fatalf("read %q, %v", data, err)
 		}
-		filesystems, err := f.Host().Loosen(ctx, point)
+		filesystems, err := f.Host().UnmountExtras(ctx, point)
 		f.must(err)
 		f.must(connected.Driver.Unpublish(ctx, driver.UnmountRequest{Handle: "v", Path: target}))
-		f.must(f.Host().Free(ctx, node.FreeRequest{Volume: point.Volume, Filesystems: filesystems}))
+		f.must(f.Host().CheckUnused(ctx, node.UnusedRequest{Volume: point.Volume, Filesystems: filesystems}))
 		_, err = f.Host().Clear(ctx, point)
 		f.must(err)
 		f.must(unix.Rmdir(filepath.Join(f.root, layout.Workloads)))

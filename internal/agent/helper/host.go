@@ -11,16 +11,16 @@ import (
 )
 
 var (
-	finish      = define("finish", (*points.Host).Finish)
-	probe       = define("probe", (*points.Host).Probe)
-	loosen      = define("loosen", (*points.Host).Loosen)
-	unblock     = define("unblock", (*points.Host).Unblock)
-	evict       = defineCommand("evict", (*points.Host).Evict)
-	free        = defineCommand("free", (*points.Host).Free)
-	clearPoint  = define("clear", (*points.Host).Clear)
-	checkCopies = defineCommand("check-copies", (*points.Host).CheckCopies)
-	detached    = defineCommand("check-detached", (*points.Host).CheckDetached)
-	standIn     = define("stand-in", (*points.Host).StandIn)
+	finish         = define("finish", (*points.Host).Finish)
+	probe          = define("probe", (*points.Host).Probe)
+	unmountExtras  = define("unmount-extras", (*points.Host).UnmountExtras)
+	clearObstacles = define("clear-obstacles", (*points.Host).ClearObstacles)
+	unmountAll     = defineCommand("unmount-all", (*points.Host).UnmountAll)
+	checkUnused    = defineCommand("check-unused", (*points.Host).CheckUnused)
+	clearPoint     = define("clear", (*points.Host).Clear)
+	checkCopies    = defineCommand("check-copies", (*points.Host).CheckCopies)
+	detached       = defineCommand("check-detached", (*points.Host).CheckDetached)
+	standIn        = define("stand-in", (*points.Host).StandIn)
 )
 
 // Host returns the host, which runs in the helper.
@@ -54,20 +54,20 @@ func (h remoteHost) Probe(ctx context.Context, expect node.Expectation) (node.Si
 	return probe.ask(ctx, route{client: h.client, repeat: true}, expect)
 }
 
-func (h remoteHost) Loosen(ctx context.Context, point layout.Point) ([]node.Filesystem, error) {
-	return loosen.ask(ctx, h.to(point.Volume), point)
+func (h remoteHost) UnmountExtras(ctx context.Context, point layout.Point) ([]node.Filesystem, error) {
+	return unmountExtras.ask(ctx, h.to(point.Volume), point)
 }
 
-func (h remoteHost) Unblock(ctx context.Context, point layout.Point) (string, error) {
-	return unblock.ask(ctx, h.to(point.Volume), point)
+func (h remoteHost) ClearObstacles(ctx context.Context, point layout.Point) (string, error) {
+	return clearObstacles.ask(ctx, h.to(point.Volume), point)
 }
 
-func (h remoteHost) Evict(ctx context.Context, point layout.Point) error {
-	return evict.do(ctx, h.to(point.Volume), point)
+func (h remoteHost) UnmountAll(ctx context.Context, point layout.Point) error {
+	return unmountAll.do(ctx, h.to(point.Volume), point)
 }
 
-func (h remoteHost) Free(ctx context.Context, r node.FreeRequest) error {
-	return free.do(ctx, h.to(r.Volume), r)
+func (h remoteHost) CheckUnused(ctx context.Context, r node.UnusedRequest) error {
+	return checkUnused.do(ctx, h.to(r.Volume), r)
 }
 
 func (h remoteHost) Clear(ctx context.Context, point layout.Point) (string, error) {

@@ -60,10 +60,10 @@ func TestMappingOnADetachedMountIsUse(t *testing.T) {
 func TestDirVolumeMayBeAMountInItsPoolButNotElsewhereOnTheHost(t *testing.T) {
 	f := setUp(t)
 	f.bind(f.tmpfs(sandbox.Dir(t)+"/pvc-1"), f.target)
-	request := node.FreeRequest{Volume: volumeID, Filesystems: f.loosen(target), Borrowed: true, DirName: "pvc-1"}
+	request := node.UnusedRequest{Volume: volumeID, Filesystems: f.loosen(target), Borrowed: true, DirName: "pvc-1"}
 	stray := f.bind(f.target, sandbox.Dir(t))
 	f.unmount(f.target)
-	f.wantBusy(f.Free(t.Context(), request), stray)
+	f.wantBusy(f.CheckUnused(t.Context(), request), stray)
 	f.unmount(stray)
-	must(t, f.Free(t.Context(), request))
+	must(t, f.CheckUnused(t.Context(), request))
 }

@@ -166,7 +166,7 @@ func (f *fixture) wantHealth(sighting node.Sighting, err error, want node.Health
 
 func (f *fixture) loosen(point layout.Point) []node.Filesystem {
 	f.Helper()
-	filesystems, err := f.Loosen(f.Context(), point)
+	filesystems, err := f.UnmountExtras(f.Context(), point)
 	must(f, err)
 	return filesystems
 }
@@ -180,7 +180,7 @@ func (f *fixture) clearPoint(point layout.Point) string {
 }
 
 func (f *fixture) isFree(filesystems []node.Filesystem, staged bool) error {
-	return f.Free(f.Context(), node.FreeRequest{Volume: volumeID, Filesystems: filesystems, Staged: staged})
+	return f.CheckUnused(f.Context(), node.UnusedRequest{Volume: volumeID, Filesystems: filesystems, Staged: staged})
 }
 
 // start runs cat until the returned function is called.

@@ -16,8 +16,8 @@ import (
 	"github.com/belay-storage/belay/mounts"
 )
 
-// Free implements node.Host.
-func (h *Host) Free(ctx context.Context, request node.FreeRequest) error {
+// CheckUnused implements node.Host.
+func (h *Host) CheckUnused(ctx context.Context, request node.UnusedRequest) error {
 	if len(request.Filesystems) == 0 {
 		return nil
 	}
@@ -27,7 +27,7 @@ func (h *Host) Free(ctx context.Context, request node.FreeRequest) error {
 	return err
 }
 
-func (h *Host) free(ctx context.Context, request node.FreeRequest) error {
+func (h *Host) free(ctx context.Context, request node.UnusedRequest) error {
 	home, err := h.locate()
 	if err != nil {
 		return err

@@ -76,7 +76,7 @@ func TestDiskIsKnownByUUIDAndFoundDeadAfterShutdown(t *testing.T) {
 			must(t, unix.IoctlSetPointerInt(int(dir.Fd()), shutDown, noFlush))
 			dir.Close()
 			f.probe(node.Expectation{Point: target}, node.Dead)
-			_, err = f.Unblock(t.Context(), target)
+			_, err = f.ClearObstacles(t.Context(), target)
 			must(t, err)
 			f.wantMounts(f.target, 0)
 		})
@@ -196,7 +196,7 @@ func TestHungMountIsAskedOnceAndDelaysNothing(t *testing.T) {
 	_, err := Survey(f.root)
 	must(t, err)
 	f.wantBusy(f.isFree(f.loosen(target), false), f.target)
-	_, err = f.Unblock(t.Context(), target)
+	_, err = f.ClearObstacles(t.Context(), target)
 	must(t, err)
 	_, err = f.Clear(t.Context(), target)
 	f.wantBusy(err)
@@ -205,7 +205,7 @@ func TestHungMountIsAskedOnceAndDelaysNothing(t *testing.T) {
 		t.Errorf("the mount was asked %d times", asked)
 	}
 	// The question that is still outstanding does not keep the mount busy.
-	must(t, f.Evict(t.Context(), target))
+	must(t, f.UnmountAll(t.Context(), target))
 	f.wantMounts(target.Dir(f.root), 0)
 }
 
@@ -224,10 +224,10 @@ func TestDeadMountIsTornDown(t *testing.T) {
 			kill(server)
 			f.probe(node.Expectation{Point: target}, node.Dead)
 			f.loosen(target)
-			_, err := f.Unblock(t.Context(), target)
+			_, err := f.ClearObstacles(t.Context(), target)
 			f.wantBusy(err, "cat (pid")
 			stop()
-			_, err = f.Unblock(t.Context(), target)
+			_, err = f.ClearObstacles(t.Context(), target)
 			must(t, err)
 			f.clearPoint(target)
 		})

@@ -29,8 +29,8 @@ func (h *Host) mountsAt(ctx context.Context, point layout.Point) (mounts.Table, 
 	return table.Under(path), err
 }
 
-// Loosen implements node.Host.
-func (h *Host) Loosen(ctx context.Context, point layout.Point) ([]node.Filesystem, error) {
+// UnmountExtras implements node.Host.
+func (h *Host) UnmountExtras(ctx context.Context, point layout.Point) ([]node.Filesystem, error) {
 	return await(ctx, h, call{"loosen", point}, func() ([]node.Filesystem, error) {
 		if err := h.CheckUsersVisible(); err != nil {
 			return nil, err
@@ -81,9 +81,9 @@ func (h *Host) filesystemsAt(path string, table mounts.Table) ([]node.Filesystem
 	return found, nil
 }
 
-// Unblock implements node.Host. It learns that a mount is dead from a probe, so
+// ClearObstacles implements node.Host. It learns that a mount is dead from a probe, so
 // a hung one costs it a probe's time and is left alone.
-func (h *Host) Unblock(ctx context.Context, point layout.Point) (string, error) {
+func (h *Host) ClearObstacles(ctx context.Context, point layout.Point) (string, error) {
 	return await(ctx, h, call{"unblock", point}, func() (string, error) {
 		path := point.Mount(h.root)
 		for {
@@ -146,9 +146,9 @@ func (h *Host) unmountDead(ctx context.Context, table mounts.Table) (bool, error
 	return unmounted, nil
 }
 
-// Evict unmounts all that is at or below a point's mount point, in place of a
+// UnmountAll unmounts all that is at or below a point's mount point, in place of a
 // driver that is not known. It is never lazy.
-func (h *Host) Evict(ctx context.Context, point layout.Point) error {
+func (h *Host) UnmountAll(ctx context.Context, point layout.Point) error {
 	_, err := await(ctx, h, call{"evict", point}, func() (struct{}, error) {
 		table, err := h.mountsAt(ctx, point)
 		for _, m := range directMounts(table) {

@@ -22,7 +22,7 @@ func TestTeardownOfMissingPointSucceeds(t *testing.T) {
 	if found := f.loosen(other); len(found) > 0 {
 		t.Error(found)
 	}
-	_, err := f.Unblock(t.Context(), other)
+	_, err := f.ClearObstacles(t.Context(), other)
 	must(t, err)
 	f.clearPoint(other)
 }
@@ -33,13 +33,13 @@ func TestTeardownUnmountsOnlySubPaths(t *testing.T) {
 	seen := f.finish(withSubPaths("dir"), node.Healthy)
 
 	stop := f.start(func(cmd *exec.Cmd) { cmd.Dir = target.SubPath(f.root, "dir") })
-	_, err := f.Loosen(t.Context(), target)
+	_, err := f.UnmountExtras(t.Context(), target)
 	f.wantBusy(err)
 	stop()
 	if found := f.loosen(target); len(found) != 2 || found[0] != seen.Filesystem {
 		t.Errorf("found %+v beside %+v", found, seen)
 	}
-	_, err = f.Unblock(t.Context(), target)
+	_, err = f.ClearObstacles(t.Context(), target)
 	must(t, err)
 	_, err = f.Clear(t.Context(), target)
 	f.wantBusy(err, f.target)
@@ -90,11 +90,11 @@ func TestUnblockQuarantinesOnlyInTargets(t *testing.T) {
 	f := setUp(t)
 	f.write(f.target + "/file")
 	f.write(f.staging + "/file")
-	dir, err := f.Unblock(t.Context(), target)
+	dir, err := f.ClearObstacles(t.Context(), target)
 	must(t, err)
 	f.wantCanary(dir + "/mount/file")
 	f.wantGone(f.target + "/file")
-	_, err = f.Unblock(t.Context(), staging)
+	_, err = f.ClearObstacles(t.Context(), staging)
 	must(t, err)
 	f.wantCanary(f.staging + "/file")
 }
@@ -121,7 +121,7 @@ func TestNothingThatHoldsAMountIsMoved(t *testing.T) {
 	file := f.write(f.bind(sandbox.Dir(t), f.target+"/deep/inner") + "/file")
 	_, err := f.Clear(t.Context(), target)
 	f.wantBusy(err, f.target+"/deep/inner")
-	_, err = f.Unblock(t.Context(), target)
+	_, err = f.ClearObstacles(t.Context(), target)
 	must(t, err)
 	f.wantCanary(file)
 }
@@ -260,9 +260,9 @@ func TestEvictUnmountsAndDeletesNothing(t *testing.T) {
 	file := f.write(source + "/file")
 	f.tmpfs(f.bind(source, f.tmpfs(f.staging+"/below")) + "/inner")
 	stop := f.start(func(cmd *exec.Cmd) { cmd.Dir = f.staging + "/below" })
-	f.wantBusy(f.Evict(t.Context(), staging))
+	f.wantBusy(f.UnmountAll(t.Context(), staging))
 	stop()
-	must(t, f.Evict(t.Context(), staging))
+	must(t, f.UnmountAll(t.Context(), staging))
 	f.wantMounts(f.staging, 0)
 	f.wantCanary(file)
 }

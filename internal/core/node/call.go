@@ -89,7 +89,7 @@ func (c *call) publish(ctx context.Context) error {
 		}
 	}
 	if c.target.Mount == plan.Bare { // the mount would hide whatever was written there
-		quarantined, err := c.config.Host.Unblock(ctx, c.point)
+		quarantined, err := c.config.Host.ClearObstacles(ctx, c.point)
 		c.announce(quarantined)
 		if err != nil {
 			return err
@@ -212,7 +212,7 @@ func (c *call) unstage(ctx context.Context) error {
 
 // loosen prepares for a driver's teardown, and notes what is mounted.
 func (c *call) loosen(ctx context.Context) error {
-	filesystems, err := c.config.Host.Loosen(ctx, c.point)
+	filesystems, err := c.config.Host.UnmountExtras(ctx, c.point)
 	// What a driver mounted in place of the volume is not the volume.
 	if c.record.Exclusive() && (c.target == nil || c.target.Health != Wrong) {
 		c.outcome.Filesystems = filesystems
@@ -232,7 +232,7 @@ func (c *call) loosen(ctx context.Context) error {
 // only when the checks that follow find nothing mounted.
 func (c *call) undo(ctx context.Context, teardown func(driver.Driver, context.Context, driver.UnmountRequest) error) error {
 	if c.driver == nil {
-		return c.config.Host.Evict(ctx, c.point)
+		return c.config.Host.UnmountAll(ctx, c.point)
 	}
 	request := driver.UnmountRequest{Handle: c.record.Source.Handle, Path: c.point.Mount(c.config.Root)}
 	request.KeepData = c.target != nil && !c.target.Final
@@ -240,9 +240,9 @@ func (c *call) undo(ctx context.Context, teardown func(driver.Driver, context.Co
 	if err == nil {
 		return nil
 	}
-	quarantined, unblockErr := c.config.Host.Unblock(ctx, c.point)
+	quarantined, clearErr := c.config.Host.ClearObstacles(ctx, c.point)
 	c.announce(quarantined)
-	if driver.Refused(err) && unblockErr == nil {
+	if driver.Refused(err) && clearErr == nil {
 		return c.overrule(ctx, c.undoWithoutMount(ctx, err, func() error { return teardown(c.driver, ctx, request) }))
 	}
 	if driver.CodeOf(err) != driver.NotFound {
@@ -250,7 +250,7 @@ func (c *call) undo(ctx context.Context, teardown func(driver.Driver, context.Co
 	}
 	c.config.Log.Info("the driver does not know the volume, so its teardown ends once the kernel shows no mount",
 		"driver", c.record.Source.Driver, "path", request.Path)
-	return unblockErr
+	return clearErr
 }
 
 // overrule gets past a CSI driver that fails a teardown, once the operator has asked for
@@ -265,7 +265,7 @@ func (c *call) overrule(ctx context.Context, failure error) error {
 	}
 	c.config.Log.Warn("the driver fails a teardown, so belay unmounts the volume itself, as it was asked to",
 		"driver", c.record.Source.Driver, "path", c.point.Mount(c.config.Root), "error", failure)
-	return c.config.Host.Evict(ctx, c.point)
+	return c.config.Host.UnmountAll(ctx, c.point)
 }
 
 // undoWithoutMount gets past a driver that fails a teardown for having nothing to
@@ -282,7 +282,7 @@ func (c *call) undoWithoutMount(ctx context.Context, refusal error, again func()
 		return nil
 	}
 	refusal = again()
-	_, err := c.config.Host.Loosen(ctx, c.point)
+	_, err := c.config.Host.UnmountExtras(ctx, c.point)
 	return cmp.Or(refusal, err)
 }
 
@@ -293,7 +293,7 @@ func (c *call) free(ctx context.Context, staged bool) error {
 		return nil
 	}
 	source := c.record.Source
-	request := FreeRequest{Volume: c.point.Volume, Filesystems: seen, Staged: staged, Borrowed: source.Traits().Borrowed}
+	request := UnusedRequest{Volume: c.point.Volume, Filesystems: seen, Staged: staged, Borrowed: source.Traits().Borrowed}
 	if source.Driver == builtin.Dir {
 		request.DirName = source.Handle
 	}
@@ -301,7 +301,7 @@ func (c *call) free(ctx context.Context, staged bool) error {
 	if request.Borrowed && c.record.Dead && c.record.Has(func(t *plan.Target) bool { return !t.Final }) {
 		return nil
 	}
-	return c.config.Host.Free(ctx, request)
+	return c.config.Host.CheckUnused(ctx, request)
 }
 
 func (c *call) clear(ctx context.Context) error {

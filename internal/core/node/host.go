@@ -24,16 +24,16 @@ type Host interface {
 	// Probe looks at a mount point. It takes a bounded time, and never has two
 	// probes of one mount outstanding: a second finds the mount Hung at once.
 	Probe(ctx context.Context, expect Expectation) (Sighting, error)
-	// Loosen comes before a driver's teardown. It unmounts what belay has added in
+	// UnmountExtras comes before a driver's teardown. It unmounts what belay has added in
 	// the directory, such as subPaths, and returns the filesystems that are mounted at or
 	// below its mount point, without touching them. It is Busy while belay cannot
 	// see who uses volumes.
-	Loosen(ctx context.Context, point layout.Point) ([]Filesystem, error)
-	// Unblock removes what makes a driver's teardown fail for ever: it unmounts
+	UnmountExtras(ctx context.Context, point layout.Point) ([]Filesystem, error)
+	// ClearObstacles removes what makes a driver's teardown fail for ever: it unmounts
 	// a dead mount, and quarantines the files in a target that is not mounted.
 	// It returns the directory that they went to, if there were any, also
 	// beside an error.
-	Unblock(ctx context.Context, point layout.Point) (quarantined string, err error)
+	ClearObstacles(ctx context.Context, point layout.Point) (quarantined string, err error)
 	// CheckCopies comes before a CSI driver's teardown. It fails while another
 	// namespace has a copy of the mount that an unmount would not reach.
 	CheckCopies(ctx context.Context, request CopiesRequest) error
@@ -41,16 +41,16 @@ type Host interface {
 	// vanished, it fails while a process uses the volume through a detached mount.
 	CheckDetached(ctx context.Context, request DetachedRequest) error
 	// StandIn mounts an empty filesystem on a mount point that is empty or missing,
-	// for a driver whose teardown fails without a mount. Loosen takes it off again.
+	// for a driver whose teardown fails without a mount. UnmountExtras takes it off again.
 	StandIn(ctx context.Context, point layout.Point) (Vacancy, error)
-	// Evict unmounts all that is at or below the mount point, in place
+	// UnmountAll unmounts all that is at or below the mount point, in place
 	// of a driver that is not known. It is never lazy.
-	Evict(ctx context.Context, point layout.Point) error
-	// Free succeeds only when nothing on the node uses the filesystems.
-	Free(ctx context.Context, request FreeRequest) error
+	UnmountAll(ctx context.Context, point layout.Point) error
+	// CheckUnused succeeds only when nothing on the node uses the filesystems.
+	CheckUnused(ctx context.Context, request UnusedRequest) error
 	// Clear removes the directory. It fails while anything is mounted in it, in any
 	// namespace. Files found there are quarantined, and the marker goes last.
-	// Its first result is as Unblock's.
+	// Its first result is as in ClearObstacles.
 	Clear(ctx context.Context, point layout.Point) (quarantined string, err error)
 }
 
@@ -110,9 +110,9 @@ type Neighbour struct {
 	Same, Owner bool
 }
 
-// FreeRequest asks whether a volume is out of use. Mounts in the directories of
+// UnusedRequest asks whether a volume is out of use. Mounts in the directories of
 // other volumes have records of their own, and never count.
-type FreeRequest struct {
+type UnusedRequest struct {
 	Volume      string
 	Filesystems []Filesystem
 	// Staged is set before the unstage. The staging mount and its copies do not

@@ -204,8 +204,8 @@ func (w *world) excused(u *use, m *machine) bool {
 	if c == nil {
 		return u.kind == secretFiles && !w.store.has(model.Key(secretRef))
 	}
-	volume := stored[model.Volume](w, model.Key(ref(api.KindVolume, c.volume)))
-	if volume != nil && volume.Node != "" && volume.Node != m.name || w.outOfReach(c, m) {
+	object := stored[model.Volume](w, model.Key(ref(api.KindVolume, c.volume)))
+	if object != nil && object.Node != "" && object.Node != m.name || w.outOfReach(c, m) {
 		return true
 	}
 	for _, other := range w.machines {

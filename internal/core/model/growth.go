@@ -38,8 +38,10 @@ func (c *Claim) Size() int64 { return max(c.Spec.Size, c.Resized) }
 // Exceeds reports whether the claim asks for more than its volume has. A volume of
 // unknown size is taken to meet the request that it was bound with.
 func (c *Claim) Exceeds(volume *Volume) bool {
-	known := volume.Spec.Size > 0 || c.Met != nil
-	return known && !volume.TooSmall && c.Size() > volume.Spec.Size
+	if volume.Spec.Size == 0 {
+		return c.Met != nil && c.Size() > max(c.Met.Declared, c.Met.Resized)
+	}
+	return !volume.TooSmall && c.Size() > volume.Spec.Size
 }
 
 // IsRefused reports whether the driver has refused what the claim asks for now.
@@ -71,4 +73,13 @@ func (v *Volume) NodeSize() int64 {
 		return 0
 	}
 	return v.Spec.Size
+}
+
+// NodeSizeFor is NodeSize for one use of the volume. A filesystem that nobody may
+// write to is left as it is.
+func (v *Volume) NodeSizeFor(source Source) int64 {
+	if source.ReadOnly && !source.Block || source.Name != v.Name {
+		return 0
+	}
+	return v.NodeSize()
 }

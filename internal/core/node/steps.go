@@ -34,6 +34,8 @@ func (n *Node) task(id string, v *volume, desired plan.Desired, step plan.Step) 
 		c.again = c.target.HandedOut()
 		c.neighbours, c.twins = n.neighbours(c.record, c.target), n.twins(c.record, c.target)
 		return n.callTask(v, step, c, c.publish)
+	case plan.Expand:
+		return n.expandTask(id, v, desired, step)
 	case plan.Unpublish:
 		c := n.newCall(id, v, desired, step)
 		return n.callTask(v, step, c, c.unpublish)

@@ -119,26 +119,18 @@ func (w *diskWatch) current() []string {
 	return slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Values(w.warnings))...)))
 }
 
-// watchedDisk looks at a volume after the calls that can find or end a trouble.
-// A release that finds a lost write succeeds, so its error cannot tell.
-type watchedDisk struct {
-	driver.Driver
-	machine *Machine
-}
-
+// watched has the disk driver's volumes looked at after the calls that can find or end a
+// trouble. A release that finds a lost write succeeds, so its error cannot tell.
 func (m *Machine) watched(builtIn driver.Connected) *driver.Connected {
-	if builtIn.Info.Name == builtin.Disk {
-		builtIn.Driver = watchedDisk{builtIn.Driver, m}
+	if builtIn.Info.Name != builtin.Disk {
+		return &builtIn
 	}
+	disks := builtIn.Driver
+	builtIn.Driver = driver.Proxy(func(ctx context.Context, call *driver.Call) error {
+		if call.Step == api.StepUnstage || call.Name == driver.DeleteName {
+			defer m.watchDisks(ctx, call.Handle)
+		}
+		return call.On(ctx, disks)
+	})
 	return &builtIn
-}
-
-func (w watchedDisk) Unstage(ctx context.Context, request driver.UnmountRequest) error {
-	defer w.machine.watchDisks(ctx, request.Handle)
-	return w.Driver.Unstage(ctx, request)
-}
-
-func (w watchedDisk) Delete(ctx context.Context, request driver.DeleteRequest) error {
-	defer w.machine.watchDisks(ctx, request.Handle)
-	return w.Driver.Delete(ctx, request)
 }

@@ -25,6 +25,8 @@ var validName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,61}[a-zA-Z0-9])
 type plugin struct {
 	path, name, version string
 	services            map[spec.PluginCapability_Service_Type]bool
+	// offline is set if the driver grows only volumes that no node has.
+	offline bool
 	// A service is nil unless this socket answers for it.
 	node       *nodeService
 	controller *controllerService
@@ -93,6 +95,7 @@ func (p *plugin) askIdentity(ctx context.Context, identity spec.IdentityClient) 
 	p.services = map[spec.PluginCapability_Service_Type]bool{}
 	for _, capability := range answer.GetCapabilities() {
 		p.services[capability.GetService().GetType()] = true
+		p.offline = p.offline || capability.GetVolumeExpansion().GetType() == spec.PluginCapability_VolumeExpansion_OFFLINE
 	}
 	return failure("GetPluginCapabilities", err, nil, nil)
 }
@@ -143,6 +146,7 @@ func (c client) info() model.DriverInfo {
 		info.MaxVolumes = max(node.info.GetMaxVolumesPerNode(), 0)
 		info.Stages = node.can[spec.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME]
 		info.MountGroup = node.can[spec.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP]
+		info.ExpandsOnNode = node.can[spec.NodeServiceCapability_RPC_EXPAND_VOLUME]
 		if c.node.hasTopology() {
 			info.Topology = node.info.GetAccessibleTopology().GetSegments()
 		}
@@ -154,6 +158,8 @@ func (c client) info() model.DriverInfo {
 	can := c.controller.controller.can
 	info.Provisions = can[spec.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME]
 	info.Attaches = can[spec.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME]
+	info.Expands = can[spec.ControllerServiceCapability_RPC_EXPAND_VOLUME]
+	info.ExpandsOffline = info.Expands && c.controller.offline
 	info.Lists = can[spec.ControllerServiceCapability_RPC_LIST_VOLUMES] &&
 		can[spec.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES]
 	return info

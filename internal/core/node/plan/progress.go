@@ -59,7 +59,7 @@ func (v *volume) note(name string, t *Target, w wait) model.VolumeNote {
 	if t == nil {
 		return note
 	}
-	note.NeedsRestart = t.NeedsRestart
+	note.NeedsRestart, note.Size, note.Growth = t.NeedsRestart, v.record.Size, v.growth()
 	if w.step != api.StepReady {
 		return note
 	}
@@ -106,6 +106,8 @@ func (v *volume) targetWait(t *Target) wait {
 		return wait{api.StepUnknown, "the store does not mention it, so it is left as it is"}
 	case t.Phase == Confirmed && (t.Health == Hung || t.Health == Displaced):
 		return wait{api.StepUnknown, t.Detail}
+	case t.Phase == Confirmed && v.awaitsGrowth(t):
+		return wait{api.StepPublish, "the volume is growing"}
 	case t.Phase == Confirmed && !t.Faulty():
 		return wait{api.StepReady, cmp.Or(t.Detail, publishFailure)}
 	case !v.canSetUp():

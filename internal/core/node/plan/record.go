@@ -28,6 +28,10 @@ type Record struct {
 	// Label and Group are what the volume is staged with.
 	Label string `json:"label,omitempty"`
 	Group *int64 `json:"group,omitempty"`
+	// Size is what the node has grown the volume to since it was staged, and Growth
+	// is what came of the last try if that failed.
+	Size   int64       `json:"size,omitempty"`
+	Growth *api.Growth `json:"growth,omitempty"`
 	// Dead is set while a dead staging mount is being taken down.
 	Dead bool   `json:"dead,omitempty"`
 	UUID string `json:"uuid,omitempty"`

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
 )
@@ -42,6 +43,10 @@ func Reload(id string, stored []byte, start Start, now time.Time) (*Record, erro
 	rebooted := r.Boot != start.Boot
 	if rebooted {
 		r.Boot, r.Filesystems, r.Dead = start.Boot, nil, false
+	}
+	// Only a driver's word that the volume is in use holds for as long as it is mounted.
+	if rebooted || !start.Brief && r.Growth != nil && r.Growth.State != api.GrowthDeferred {
+		r.Growth = nil
 	}
 	if r.Stage == Confirmed {
 		r.Stage = Uncertain
@@ -155,7 +160,7 @@ type marker struct {
 // for the staging directory.
 func (r *Record) Marker(t *Target) []byte {
 	m := marker{Format: markerFormat, Record: *r}
-	m.Targets, m.Filesystems = nil, nil
+	m.Targets, m.Filesystems, m.Size, m.Growth = nil, nil, 0, nil
 	if t != nil {
 		m.Targets = []Target{{ID: t.ID, Workload: t.Workload, UID: t.UID, Use: t.Use}}
 	}

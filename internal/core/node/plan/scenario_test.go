@@ -98,6 +98,9 @@ func (w *world) describe() []string {
 	for _, p := range w.decision.Progress {
 		line := fmt.Sprintf("%s: %s%s", p.Workload.Name, p.Step, when(p.Reason != "", ": "+p.Reason))
 		lines = append(lines, line+when(p.Path != "", " at "+p.Path)+when(!p.NeedsRestart.IsZero(), " (needs a restart)"))
+		if g := p.Growth; g != nil {
+			lines = append(lines, fmt.Sprintf("%s: growth to %d is %s", p.Workload.Name, g.Size, g.State))
+		}
 		for _, subPath := range sortedKeys(p.SubPaths) {
 			lines = append(lines, fmt.Sprintf("%s: subPath %s at %s", p.Workload.Name, subPath, p.SubPaths[subPath]))
 		}
@@ -121,6 +124,7 @@ func describeRecord(r *plan.Record) string {
 		return "none"
 	}
 	text := when(!r.Identified(), "unidentified, ") + "stage " + string(cmp.Or(r.Stage, "absent")) + when(r.Dead, " (dead)")
+	text += when(r.Size > 0, fmt.Sprint(", size ", r.Size))
 	for _, t := range r.Targets {
 		text += fmt.Sprintf(", %s %s%s%s", t.ID, cmp.Or(t.Phase, "absent"), when(t.Final, " (final)"), when(t.Mount == plan.Bare, " (bare)"))
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/model"
 )
 
@@ -24,6 +25,8 @@ const (
 	// Unpublish undoes that.
 	Publish   Kind = "publish"
 	Unpublish Kind = "unpublish"
+	// Expand grows the volume's device and filesystem. Nothing undoes it.
+	Expand Kind = "expand"
 )
 
 // Step is something to do for a volume or, if Target is set, for one target.
@@ -50,6 +53,7 @@ var rules = []struct {
 	{Unpublish, unpublishDue, applyUnpublish},
 	{Unstage, unstageDue, applyUnstage},
 	{Stage, stageDue, applyStage},
+	{Expand, expandDue, applyExpand},
 	{Publish, publishDue, applyPublish},
 }
 
@@ -82,6 +86,8 @@ type Outcome struct {
 	Sighting Sighting
 	// Content is the revision of the files that were published.
 	Content model.Revision
+	// Growth is the size that an expand was for, and how it stands if that failed.
+	Growth api.Growth
 	// Number is different for each outcome in this process.
 	Number uint64
 }
@@ -182,6 +188,7 @@ func unstageDue(v *volume) []string {
 func applyUnstage(r *Record, _ *Target, o Outcome, _ time.Time) {
 	if !o.Failed {
 		r.Stage, r.Filesystems, r.Dead = Absent, nil, false
+		r.Size, r.Growth = 0, nil
 	}
 }
 

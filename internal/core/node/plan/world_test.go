@@ -82,7 +82,7 @@ func (w *world) run(command string, a args) {
 		if a.has("gone") {
 			w.observed.Driver = nil
 		}
-	case "assign": // WORKLOAD [uid=] [label=] [subpath=] [files=REVISION] [republish]
+	case "assign": // WORKLOAD [uid=] [label=] [subpath=] [files=REVISION] [size=] [republish]
 		w.assign(a[0], a)
 	case "given": // as assign, and then whatever else makes the workload ready
 		w.assign(a[0], a)
@@ -90,6 +90,10 @@ func (w *world) run(command string, a args) {
 			w.run("attach", nil)
 		}
 		w.settle()
+	case "grow": // SIZE: the controller has grown the volume, and tells its workloads' node
+		for _, assignment := range w.assignments {
+			assignment.Uses[0].Size, _ = strconv.ParseInt(a[0], 10, 64)
+		}
 	case "release": // WORKLOAD [keep] [forgotten]: the controller marks the assignment
 		assignment := w.assignments[a[0]]
 		assignment.Release = true
@@ -112,7 +116,7 @@ func (w *world) run(command string, a args) {
 		w.save()
 	case "begin": // STEP [WORKLOAD]: a planned step starts, after a save if it needs one
 		w.begin(a)
-	case "end": // [failed] [stage-dead] [sees=HEALTH]: the step in flight ends
+	case "end": // [failed] [in-use] [stage-dead] [sees=HEALTH]: the step in flight ends
 		w.end(a)
 	case "do": // begin and end
 		w.begin(a)
@@ -151,6 +155,7 @@ func (w *world) setVolume(a args) {
 func (w *world) assign(name string, a args) {
 	use := model.Use{Name: "data", Source: w.source}
 	use.Label, use.LabelByMount, use.Republish = a.get("label"), true, a.has("republish")
+	use.Size, _ = strconv.ParseInt(a.get("size"), 10, 64)
 	use.SubPaths = strings.Fields(a.get("subpath"))
 	if revision, err := strconv.Atoi(a.get("files")); err == nil {
 		use.Files = &model.Files{Revision: model.Revision(revision)}
@@ -237,7 +242,7 @@ func (w *world) save() {
 
 func (w *world) begin(a args) {
 	step := plan.Step{Kind: plan.Kind(a[0])}
-	if step.Kind == plan.Publish || step.Kind == plan.Unpublish || step.Kind == plan.Sweep {
+	if step.Kind == plan.Publish || step.Kind == plan.Unpublish || step.Kind == plan.Sweep || step.Kind == plan.Expand {
 		step.Target = targetOf(a[1])
 	}
 	if !slices.Contains(w.decision.Steps, step) {
@@ -251,6 +256,8 @@ func (w *world) start(step plan.Step) {
 		w.save()
 	}
 	w.step, w.outcome = step, plan.Outcome{Began: w.record, Number: w.outcome.Number + 1}
+	desired := w.desired()
+	w.outcome.Growth = api.Growth{State: api.GrowthRunning, Size: desired.WantedSize()}
 	if step.Kind == plan.Hold || step.Kind == plan.Release {
 		w.writing = plan.NextAttachment(nodeName, w.desired(), w.record, step)
 	}
@@ -266,6 +273,9 @@ func (w *world) end(a args) {
 	o, seen := w.outcome, plan.Health(a.get("sees"))
 	o.Failed, o.Accepted, o.StageDead = a.has("failed") || seen != plan.Healthy, !a.has("failed"), a.has("stage-dead")
 	o.Sighting = sighting(seen)
+	if a.has("in-use") {
+		o.Growth.State = api.GrowthDeferred
+	}
 	if o.Failed {
 		w.observed.Failures[w.step.String()] = cmp.Or(o.Sighting.Detail, "the call failed")
 	} else {
@@ -288,7 +298,7 @@ func (w *world) succeed(step plan.Step) {
 	case plan.Sweep, plan.Unpublish, plan.Unstage:
 		delete(w.markers, step.Target)
 		w.observed.Orphans = slices.DeleteFunc(w.observed.Orphans, func(p layout.Point) bool { return p.Target == step.Target })
-	case plan.Stage, plan.Publish:
+	case plan.Stage, plan.Expand, plan.Publish:
 	}
 }
 

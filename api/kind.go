@@ -5,7 +5,7 @@ import "slices"
 // Kind names a type of object.
 type Kind string
 
-// The kinds of object. Attachments and nodes are made by belay alone.
+// The kinds of object. Attachments, nodes and trash are made by belay alone.
 const (
 	KindWorkload   Kind = "workload"
 	KindClaim      Kind = "claim"
@@ -16,6 +16,7 @@ const (
 	KindConfigMap  Kind = "configmap"
 	KindAttachment Kind = "attachment"
 	KindNode       Kind = "node"
+	KindTrash      Kind = "trash"
 )
 
 // Objects is a set of objects that is applied whole or not at all.
@@ -49,6 +50,7 @@ var kinds = []kindRow{
 	{KindWorkload, "workloads", true, listOf[Workload](func(o *Objects) *[]Workload { return &o.Workloads })},
 	{KindAttachment, "attachments", false, nil},
 	{KindNode, "nodes", false, nil},
+	{KindTrash, "trash", true, nil},
 }
 
 // Kinds returns every kind, each before those that may use it.

@@ -55,9 +55,11 @@ type ClaimSpec struct {
 // ClaimStatus is a claim's status and what it is bound to.
 type ClaimStatus struct {
 	Status
-	Volume string `json:"volume,omitempty"`
-	Class  string `json:"class,omitempty"`
-	Size   int64  `json:"size,omitempty"`
+	// Protected is set while nothing may destroy the data.
+	Protected bool   `json:"protected,omitempty"`
+	Volume    string `json:"volume,omitempty"`
+	Class     string `json:"class,omitempty"`
+	Size      int64  `json:"size,omitempty"`
 	// Growth is set while the volume has yet to reach the size that was last asked for.
 	Growth *Growth `json:"growth,omitempty"`
 	// Usage is set if the request asked for it.
@@ -138,6 +140,8 @@ type StepSecrets struct {
 // VolumeStatus is a volume's status and where it belongs.
 type VolumeStatus struct {
 	Status
+	// Protected is set while nothing may destroy the data.
+	Protected bool `json:"protected,omitempty"`
 	// Claim is the claim that has the volume, or that last had a retained one.
 	Claim Ref `json:"claim,omitzero"`
 	// Node is set for a volume whose data is on one node.

@@ -91,6 +91,8 @@ func (c Collection[T]) list(r reader, q Query) (api.List[T], error) {
 	if err := checkQuery(c.kind, q); err != nil {
 		return api.List[T]{}, err
 	}
+	var warnings []string
+	r.warnings = &warnings
 	items, err := c.read(r, q)
 	if err == nil {
 		err = c.addConditions(r, items)
@@ -105,7 +107,7 @@ func (c Collection[T]) list(r reader, q Query) (api.List[T], error) {
 	for i := 0; q.Name == "" && i < len(items); i++ {
 		c.status(&items[i]).Events = nil
 	}
-	warnings := r.config.Local.Warnings()
+	warnings = append(warnings, r.config.Local.Warnings()...)
 	if r.config.Cluster != nil {
 		warnings = append(warnings, r.config.Cluster.UpgradeWarnings()...)
 	}

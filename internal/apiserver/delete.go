@@ -37,7 +37,7 @@ func (s *Service) DeleteAs(ctx context.Context, manifest string, refs ...api.Ref
 		case manifest != "" && old.object.Manifest != manifest:
 			return "", notYours(ref, old.object.Manifest)
 		case manifest == "":
-			if err := cmp.Or(t.checkUndeclared(old.Key, old.object), t.checkNamespace(ref, old.Entry, refs), t.checkNoData(ref, old.Entry)); err != nil {
+			if err := cmp.Or(t.checkUndeclared(old.Key, old.object), t.checkNamespace(ref, old.Entry, refs), checkRemovable(ref, old.Entry), t.checkNoData(ref, old.Entry)); err != nil {
 				return "", err
 			}
 		}

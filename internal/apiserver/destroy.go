@@ -11,12 +11,17 @@ import (
 
 // DestroyVolume marks a volume to be deleted with its data, and marks its
 // claim. The name is that of the claim, of the claim that a retained volume
-// last had, or of the volume. It returns what it marked.
+// last had, or of the volume. It returns what it marked. The data of a built-in
+// volume goes to the trash.
 func (s *Service) DestroyVolume(ctx context.Context, namespace, name string) ([]api.Ref, error) {
 	named, err := checkRef(api.Ref{Kind: api.KindClaim, Namespace: namespace, Name: name})
 	if err != nil {
 		return nil, err
 	}
+	return s.destroyNamed(ctx, named, false)
+}
+
+func (s *Service) destroyNamed(ctx context.Context, named api.Ref, skipTrash bool) ([]api.Ref, error) {
 	s.absence.Lock()
 	defer s.absence.Unlock()
 	changes, err := s.transact(ctx, false, func(t *txn) error {
@@ -24,7 +29,7 @@ func (s *Service) DestroyVolume(ctx context.Context, namespace, name string) ([]
 		if err != nil {
 			return err
 		}
-		return t.destroy(claim, volume)
+		return t.destroy(claim, volume, skipTrash)
 	})
 	return api.RefsOf(changes), err
 }
@@ -86,7 +91,10 @@ func (t *txn) findVolume(named api.Ref) (claim stored[model.Claim], volume store
 	return claim, volume, err
 }
 
-func (t *txn) destroy(claim stored[model.Claim], volume stored[model.Volume]) error {
+func (t *txn) destroy(claim stored[model.Claim], volume stored[model.Volume], skipTrash bool) error {
+	if err := checkUnprotected(claim, volume); err != nil {
+		return err
+	}
 	claimDone := !claim.exists() || !claim.object.Deleted.IsZero()
 	volumeDone := !volume.exists() || volume.object.Destroy
 	switch {
@@ -109,7 +117,8 @@ func (t *txn) destroy(claim stored[model.Claim], volume stored[model.Volume]) er
 		claim.object.Deleted = t.now
 		t.write(claim.Entry, encode(claim.object))
 	}
-	if !volumeDone {
+	if !volumeDone || volume.exists() && skipTrash && !volume.object.SkipTrash {
+		volume.object.SkipTrash = skipTrash
 		volume.object.Deleted, volume.object.Destroy = cmp.Or(volume.object.Deleted, t.now), true
 		t.write(volume.Entry, encode(volume.object))
 	}

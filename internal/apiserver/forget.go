@@ -41,6 +41,9 @@ func (s *Service) ForgetVolume(ctx context.Context, namespace, name string) ([]a
 }
 
 func (t *txn) forget(claim stored[model.Claim], volume stored[model.Volume]) error {
+	if err := checkUnprotected(claim, volume); err != nil {
+		return err
+	}
 	if claim.exists() {
 		if err := cmp.Or(t.checkUndeclared(claim.Key, claim.object.Meta), t.checkUnused(refOf(claim.Key), isLive)); err != nil {
 			return err

@@ -22,6 +22,7 @@ func (s *Service) kinds() []kind {
 		{s.Workloads(), func(a *application, o api.Objects) error { return each(o.Workloads, a.workload) }},
 		{s.Attachments(), nil},
 		{s.Nodes(), nil},
+		{s.Trash(), nil},
 	}
 }
 

@@ -35,6 +35,7 @@ func (r reader) claim(found stored[model.Claim]) (api.Claim, error) {
 			return claim, err
 		}
 		claim.Status.Volume, claim.Status.Size = name, volume.object.Spec.Size
+		claim.Status.Protected = volume.object.Guard.Protected
 		claim.Status.Class = cmp.Or(volume.object.Spec.Class, claim.Status.Class)
 		if volume.exists() && volume.object.Provision == nil {
 			derived = api.StateBound
@@ -68,7 +69,7 @@ func (r reader) volumes(q Query) ([]api.Volume, error) {
 		}
 		return api.Volume{
 			Meta: volume.Meta, Labels: volume.Labels, Annotations: volume.Annotations, Spec: volume.Spec,
-			Status: api.VolumeStatus{Status: now, Claim: volume.Claim, Node: volume.Node},
+			Status: api.VolumeStatus{Status: now, Claim: volume.Claim, Node: volume.Node, Protected: volume.Guard.Protected},
 		}, nil
 	})
 }

@@ -17,6 +17,8 @@ type reader struct {
 	*Service
 	ctx      context.Context
 	interest *interest
+	// warnings, in the read of a collection, takes what is missing from it.
+	warnings *[]string
 	// present asks the cluster at most once.
 	present func() (map[string]bool, error)
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 )
@@ -52,6 +53,8 @@ type Config struct {
 	Attend func(context.Context) (done func())
 	// VetPath, if set, refuses a hostPath that this node could not publish.
 	VetPath func(path string, propagation api.Propagation) error
+	// TrashKeeper, if set, returns the driver that answers for a node's trash, or nil if it has none.
+	TrashKeeper func(node string) driver.Driver
 	// Log, if set, records what an operator overrides.
 	Log *slog.Logger
 	// Now defaults to time.Now.
@@ -74,6 +77,9 @@ func New(config Config) *Service {
 	}
 	if config.Attend == nil {
 		config.Attend = func(context.Context) func() { return func() {} }
+	}
+	if config.TrashKeeper == nil {
+		config.TrashKeeper = func(string) driver.Driver { return nil }
 	}
 	if config.Log == nil {
 		config.Log = slog.New(slog.DiscardHandler)

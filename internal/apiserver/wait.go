@@ -137,6 +137,9 @@ func (s *Service) assess(ctx context.Context, a *awaited, lacks until) error {
 }
 
 func (r reader) untilReady(ref api.Ref, found stored[api.Meta], gone bool) ([]api.Pending, error) {
+	if pending, err := r.pendingGuard(ref, found.Entry); pending != nil || err != nil {
+		return pending, err
+	}
 	switch {
 	case !ref.Kind.Namespaced():
 		return nil, nil // classes, drivers and volumes have nothing to set up
@@ -147,7 +150,7 @@ func (r reader) untilReady(ref api.Ref, found stored[api.Meta], gone bool) ([]ap
 	case ref.Kind == api.KindWorkload:
 		return r.pendingWorkload(found.Entry, api.StepReady)
 	case ref.Kind == api.KindClaim:
-		return r.pendingClaim(ref, found.Entry)
+		return unlessEmptied(r.pendingClaim(ref, found.Entry))
 	default:
 		return r.pendingContent(ref, found.Entry)
 	}
@@ -162,6 +165,9 @@ func (r reader) untilGone(ref api.Ref, found stored[api.Meta], gone bool) ([]api
 		return nil, nil
 	case ref.Kind == api.KindWorkload:
 		return r.pendingWorkload(found.Entry, api.StepReleased)
+	}
+	if err := checkNotSpared(ref, found); err != nil {
+		return nil, err
 	}
 	now := r.status(found.Entry, found.object, "")
 	if now.Reason == "" && len(now.UsedBy) > 0 {

@@ -13,14 +13,16 @@ import (
 
 func (a *app) deleteCommand() *cobra.Command {
 	var files []string
-	r := request{await: (*client.Client).WaitGone}
+	var yes bool
+	var r request
 	cmd := &cobra.Command{
 		Use:   "delete (-f FILE|DIR|- | KIND NAME)",
 		Short: "Delete objects, and wait until their volumes are released",
 		Long: `Delete objects, and wait until their volumes are released.
 
 An object that is in use is deleted once nothing uses it. The data of a claim is kept unless its
-reclaim policy is Delete; "belay volume destroy" deletes kept data.`,
+reclaim policy is Delete; "belay volume destroy" deletes kept data. On a terminal, belay asks
+before it destroys what cannot come back from the trash, such as a CSI volume.`,
 		Example: `  belay delete -f db.yaml
   belay delete workload db --timeout 10m`,
 		SuggestFor:        []string{"remove", "down"},
@@ -31,7 +33,17 @@ reclaim policy is Delete; "belay volume destroy" deletes kept data.`,
 			if err != nil {
 				return err
 			}
+			if err := a.confirmDelete(cmd.Context(), yes, refs); err != nil {
+				return err
+			}
 			var volumes []api.Volume
+			r.await = func(c *client.Client, ctx context.Context, marked []api.Ref, report func(api.Progress)) error {
+				if err := c.WaitGone(ctx, marked, report); err != nil {
+					return err
+				}
+				a.sayReclaimed(ctx, c, volumes, marked)
+				return nil
+			}
 			r.store = func(ctx context.Context, c *client.Client, repeated bool) ([]api.Change, error) {
 				volumes, err = affectedVolumes(ctx, c, refs)
 				if err != nil {
@@ -52,6 +64,7 @@ reclaim policy is Delete; "belay volume destroy" deletes kept data.`,
 		},
 	}
 	addFilesFlag(cmd, &files)
+	addYesFlag(cmd, &yes)
 	r.addFlags(cmd, "everything is released")
 	return cmd
 }
@@ -122,6 +135,10 @@ func (a *app) sayMissing(changes []api.Change) {
 func (a *app) sayKept(volumes []api.Volume, deleted []api.Ref) {
 	for _, v := range volumes {
 		claim := v.Status.Claim
+		if slices.Contains(deleted, claim) && v.Status.Protected {
+			a.say("the data of %s is protected, and is kept", claim)
+			continue
+		}
 		// A volume that is waiting has not been made, and has no data.
 		if !slices.Contains(deleted, claim) || v.Spec.Reclaim == api.Delete || v.Status.State == api.StateWaiting {
 			continue

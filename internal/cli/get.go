@@ -24,7 +24,7 @@ func (a *app) getCommand() *cobra.Command {
 		Long: `List objects, with what each waits for.
 
 KIND is singular or plural: workloads (pods), claims (pvc), volumes (pv), classes (sc),
-attachments, drivers, nodes, secrets or configmaps (cm).
+attachments, drivers, nodes, secrets, configmaps (cm) or trash.
 
 For claims and volumes, USED shows how full each is, except with --watch. It is "-" if this node
 cannot measure the volume, and "unknown" if the volume does not answer; describe says why.

@@ -44,6 +44,7 @@ var kinds = []kind{
 	newKind(api.KindAttachment, "volumeattachment volumeattachments", "VOLUME NODE DRIVER HELD", (*client.Client).Attachments, showAttachment),
 	newKind(api.KindDriver, "csidriver csidrivers", "VERSION STEPS", (*client.Client).Drivers, showDriver),
 	newKind(api.KindNode, "no", "ROLE DRIVERS", (*client.Client).Nodes, showNode),
+	newKind(api.KindTrash, "", "CLAIM CLASS SIZE TAKES NODE DESTROYED GOES", (*client.Client).Trash, showTrash),
 	newKind(api.KindSecret, "", "KEYS", (*client.Client).Secrets, showData),
 	newKind(api.KindConfigMap, "cm", "KEYS", (*client.Client).ConfigMaps, showData),
 }

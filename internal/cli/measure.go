@@ -14,7 +14,7 @@ import (
 // measured returns the kind with its use asked for and shown, if it has a size.
 func (k kind) measured() kind {
 	at, list := slices.Index(k.columns, "SIZE")+1, k.list
-	if at == 0 {
+	if at == 0 || k.Kind == api.KindTrash {
 		return k
 	}
 	k.columns = slices.Insert(slices.Clone(k.columns), at, "USED", "USE%")

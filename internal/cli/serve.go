@@ -28,6 +28,7 @@ type serveExtra interface {
 func (a *app) serveCommand() *cobra.Command {
 	var options connect.ServeOptions
 	var manifests string
+	var trashTime time.Duration
 	var joining clusterFlags
 	extras := []serveExtra{new(dockerFlags), new(metricsFlags), new(systemdFlags)}
 	format, level := "text", "info"
@@ -36,8 +37,8 @@ func (a *app) serveCommand() *cobra.Command {
 		Short: "Keep this node's volumes as they are declared, and serve the API",
 		Long: `Keep this node's volumes as they are declared, and serve the API on the root's socket.
 
-The root remembers --node, --cluster, --manifests and the --etcd flags. SIGTERM or SIGINT stops
-belay, and leaves every mount as it is.`,
+The root remembers --node, --cluster, --manifests, --trash-time and the --etcd flags. SIGTERM or
+SIGINT stops belay, and leaves every mount as it is.`,
 		Example: `  belay serve
   belay serve --manifests /etc/belay/manifests --log-format json
   belay serve --node a --etcd https://a:2379,https://b:2379 --etcd-ca ca.pem --etcd-cert a.pem --etcd-key a.key`,
@@ -61,6 +62,12 @@ belay, and leaves every mount as it is.`,
 			}
 			if cmd.Flags().Changed("manifests") {
 				options.Manifests = &manifests
+			}
+			if trashTime < 0 {
+				return usagef("--trash-time is %s; give a duration such as 72h, or 0 to turn the trash off", trashTime)
+			}
+			if cmd.Flags().Changed("trash-time") {
+				options.TrashTime = &trashTime
 			}
 			if options.Audit < minAudit {
 				return usagef("--audit is %s; give %s or more", options.Audit, minAudit)
@@ -89,6 +96,7 @@ belay, and leaves every mount as it is.`,
 	flags.StringVar(&options.Cluster, "cluster", "", "`NAME` of the cluster, for a new root only (default: random)")
 	flags.StringVar(&manifests, "manifests", "", "`DIR` of manifests to follow; an empty value stops following it (default: as last time)")
 	flags.DurationVar(&options.Audit, "audit", time.Minute, "how often to check for changes that raise no event, such as a mount that has died")
+	flags.DurationVar(&trashTime, "trash-time", 0, "how long a destroyed dir or disk volume can be brought back; 0 turns the trash off (default: as last time, or 24h)")
 	joining.addFlags(cmd, &options.Settings)
 	for _, extra := range extras {
 		extra.addFlags(cmd)

@@ -86,7 +86,7 @@ func showClaim(c api.Claim) object {
 	return object{
 		meta: c.Meta, labels: c.Labels, annotations: c.Annotations, status: c.Status.Status,
 		cells:   []string{class, size(cmp.Or(c.Status.Size, c.Spec.Size)), c.Status.Volume},
-		details: []detail{{"Access", join(c.Spec.AccessModes)}, {"Raw block", yes(c.Spec.Block)}},
+		details: []detail{{"Access", join(c.Spec.AccessModes)}, {"Raw block", yes(c.Spec.Block)}, {"Protected", yes(c.Status.Protected)}},
 	}
 }
 
@@ -95,7 +95,7 @@ func showVolume(v api.Volume) object {
 		meta: v.Meta, labels: v.Labels, annotations: v.Annotations, status: v.Status.Status,
 		cells: []string{v.Spec.Class, size(v.Spec.Size), string(cmp.Or(v.Spec.Reclaim, api.Retain)), shortName(v.Status.Claim)},
 		details: []detail{
-			{"Node", v.Status.Node}, {"Access", join(v.Spec.AccessModes)}, {"Raw block", yes(v.Spec.Block)},
+			{"Node", v.Status.Node}, {"Access", join(v.Spec.AccessModes)}, {"Raw block", yes(v.Spec.Block)}, {"Protected", yes(v.Status.Protected)},
 			{"Read-only", yes(v.Spec.ReadOnly)}, {"Filesystem", v.Spec.FSType}, {"Local", v.Spec.Local},
 			{"Source", source(api.WorkloadVolume{HostPath: v.Spec.HostPath, NFS: v.Spec.NFS})},
 		},

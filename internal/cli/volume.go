@@ -25,7 +25,8 @@ func (a *app) volumeCommand() *cobra.Command {
 		Example: `  belay volume create db --class disk --size 10Gi
   belay volume destroy db`,
 	}
-	cmd.AddCommand(a.createCommand(), a.destroyCommand(), a.forgetCommand(), a.releaseCommand(), a.acceptCommand(), a.checkCommand())
+	cmd.AddCommand(a.createCommand(), a.destroyCommand(), a.undeleteCommand(), a.protectCommand(), a.unprotectCommand(),
+		a.forgetCommand(), a.releaseCommand(), a.acceptCommand(), a.checkCommand())
 	return cmd
 }
 
@@ -144,19 +145,6 @@ func keepMetadata(ctx context.Context, c *client.Client, claim *api.Claim) error
 	return nil
 }
 
-func (a *app) destroyCommand() *cobra.Command {
-	return a.removalCommand((*client.Client).DestroyVolume, "the data is gone", &cobra.Command{
-		Use:   "destroy NAME",
-		Short: "Delete a volume's data for good, with its claim",
-		Long: `Delete a volume's data for good, with its claim. Nothing else deletes retained data.
-
-NAME is the name of a claim or a volume. For retained data, the name of its last claim works too.`,
-		Example:    "  belay volume destroy db",
-		SuggestFor: []string{"delete", "rm", "remove"},
-		Args:       takes(1, 1, "one NAME"),
-	})
-}
-
 func (a *app) forgetCommand() *cobra.Command {
 	forget := func(c *client.Client, ctx context.Context, namespace, name string) ([]api.Ref, error) {
 		volumes, err := c.Volumes().List(ctx, client.Query{})
@@ -211,22 +199,30 @@ to unmount a volume. belay then unmounts it itself, once nothing uses it. The cl
 }
 
 // removalCommand completes a command that asks for something to go, by name.
-func (a *app) removalCommand(ask func(*client.Client, context.Context, string, string) ([]api.Ref, error), until string, cmd *cobra.Command) *cobra.Command {
+func (a *app) removalCommand(ask remover, until string, cmd *cobra.Command) *cobra.Command {
 	r := request{await: (*client.Client).WaitGone}
 	r.addFlags(cmd, until)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		r.store = func(ctx context.Context, c *client.Client, repeated bool) ([]api.Change, error) {
-			refs, err := ask(c, ctx, a.namespace, args[0])
-			if repeated && refused(err, api.CodeNotFound) {
-				return nil, nil
-			}
-			var changes []api.Change
-			for _, ref := range refs {
-				changes = append(changes, api.Change{Ref: ref, Action: api.Marked})
-			}
-			return changes, err
-		}
+		r.store = a.removal(ask, args[0])
 		return a.submit(cmd.Context(), r)
 	}
 	return cmd
+}
+
+// remover is a method of the client that takes a namespace and a name, and returns what is to go.
+type remover func(*client.Client, context.Context, string, string) ([]api.Ref, error)
+
+// removal returns the store function of a request for something to go.
+func (a *app) removal(ask remover, name string) func(context.Context, *client.Client, bool) ([]api.Change, error) {
+	return func(ctx context.Context, c *client.Client, repeated bool) ([]api.Change, error) {
+		refs, err := ask(c, ctx, a.namespace, name)
+		if repeated && refused(err, api.CodeNotFound) {
+			return nil, nil
+		}
+		var changes []api.Change
+		for _, ref := range refs {
+			changes = append(changes, api.Change{Ref: ref, Action: api.Marked})
+		}
+		return changes, err
+	}
 }

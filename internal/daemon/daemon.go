@@ -17,6 +17,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/agent/root"
 	"github.com/belay-storage/belay/internal/apiserver"
+	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/daemon/heap"
 	"github.com/belay-storage/belay/internal/daemon/local"
 	"github.com/belay-storage/belay/internal/daemon/manifestdir"
@@ -41,6 +42,8 @@ type Settings struct {
 	member.Options
 	// Audit is the time between audits, and a minute if it is zero.
 	Audit time.Duration
+	// TrashTime, if set, is how long the root keeps destroyed volumes from now on.
+	TrashTime *time.Duration
 	// Metrics, if set, is told of calls, notes and the recovery.
 	Metrics *metrics.Node
 }
@@ -125,6 +128,7 @@ func (d *Daemon) apiConfig() apiserver.Config {
 		d.resume(ctx)
 		return func() {}
 	}
+	config.TrashKeeper = func(string) driver.Driver { return m.TrashKeeper() }
 	if m.Path != "" {
 		config.VetPath = func(path string, propagation api.Propagation) error { return hostpath.Vet(m.Path, path, propagation) }
 	}
@@ -173,6 +177,9 @@ func (d *Daemon) Quarantined(ctx context.Context) (bytes int64, entries int, err
 
 // Close stops all work, and leaves every mount as it is.
 func (d *Daemon) Close() error {
+	if d.config.Mode == Once {
+		d.machine.LeaveTrash()
+	}
 	d.machine.Halt()
 	if !d.machine.ReadOnly {
 		// Safety needs neither. They let a later read say how things stand.

@@ -7,10 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/belay-storage/belay/internal/daemon/heap"
 	"github.com/belay-storage/belay/internal/daemon/manifestdir"
+	"github.com/belay-storage/belay/internal/driver/trash"
 )
 
 // Mode says for how long a daemon runs, and whether it may change anything.
@@ -58,8 +60,12 @@ func (d *Daemon) startPassive(ctx context.Context) error {
 func (d *Daemon) startOnce(ctx context.Context) error {
 	m := d.machine
 	d.directory = d.openDirectory()
+	var relief sync.WaitGroup
+	relief.Go(m.RelieveTrash)
 	m.AwaitDrivers(ctx)
-	if err := d.backend.Start(ctx); err != nil {
+	err := d.backend.Start(ctx)
+	relief.Wait()
+	if err != nil {
 		return err
 	}
 	d.logFindings()
@@ -79,6 +85,11 @@ func (d *Daemon) startOnce(ctx context.Context) error {
 
 func (d *Daemon) startServing(ctx context.Context) error {
 	m := d.machine
+	if keep := d.config.TrashTime; keep != nil {
+		if err := trash.SetTime(m.Path, *keep); err != nil {
+			return err
+		}
+	}
 	d.directory = d.openDirectory()
 	if err := d.backend.Serve(ctx); err != nil {
 		return err

@@ -68,13 +68,13 @@ func TestExamplesPrintWhatTheManualShows(t *testing.T) {
 func TestEveryRouteIsInTheManualWithAnExample(t *testing.T) {
 	m := openManual(t)
 	// The refusal of an unknown route lists those that exist.
-	served := matches(`([A-Z]+ /v1/[\w/]+)`, m.run("api nothing"))
+	served := matches(`([A-Z]+ /v1/[\w/-]+)`, m.run("api nothing"))
 	listed := matches("(?m)^\\| `([A-Z]+ /v1/[^`]+)`", m.text)
 	slices.Sort(served)
 	if slices.Sort(listed); len(served) == 0 || !slices.Equal(served, listed) {
 		t.Fatalf("belay serves\n%q\nand the manual lists\n%q", served, listed)
 	}
-	shown := matches(`(?m)^# api '?([\w/]+)`, m.text)
+	shown := matches(`(?m)^# api '?([\w/-]+)`, m.text)
 	for _, route := range served {
 		method, path, _ := strings.Cut(route, " /v1/")
 		if !slices.Contains(shown, path) {

@@ -33,8 +33,8 @@ var rootCommands = map[string]string{
 	"apply": "-f pod.yaml", "delete": "pod web", "get": "pods", "describe": "pod web", "path": "web data",
 	"run": "-v db:db -- true", "serve": "", "cluster restored": "",
 	"volume create": "db", "volume destroy": "db", "volume release": "db", "volume accept": "db", "volume check": "db",
-	"volume forget": "db",
-	"node drain":    "", "node resume": "", "node fence": "b", "node forget": "b", "node moved": "", "node copied": "",
+	"volume forget": "db", "volume undelete": "db", "volume protect": "db", "volume unprotect": "db",
+	"node drain": "", "node resume": "", "node fence": "b", "node forget": "b", "node moved": "", "node copied": "",
 }
 
 // asUser runs belay with no capabilities. It still owns the test's files, so

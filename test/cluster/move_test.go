@@ -96,7 +96,7 @@ func TestBuiltInVolumeStaysOnItsNode(t *testing.T) {
 
 	a.ok("delete", "pod", "db")
 	a.run("volume", "forget", "db").Want(1, "neither fenced nor forgotten")
-	a.ok("volume", "destroy", "db")
+	a.ok("volume", "destroy", "db", "--now")
 	if left := data(b); len(left) > 0 {
 		t.Fatalf("destroyed, but b still has %q", left)
 	}

@@ -28,7 +28,7 @@ func TestDirVolumeOutlivesItsClaimUntilDestroyed(t *testing.T) {
 		wantCanary(t, h.Path("web", "v"))
 
 		h.Delete(manifest)
-		h.OK("volume", "destroy", "data")
+		h.OK("volume", "destroy", "data", "--now")
 		equal(t, "copies of the data", filesWith(h, h.Root, canaryText), nil)
 		h.WantNothingLeft()
 	})

@@ -44,7 +44,7 @@ func TestDiskIsLimitedAndKeepsItsData(t *testing.T) {
 		h.Apply(manifest)
 		wantCanary(t, h.Path("db", "v"))
 		h.OK("delete", "pod", "db")
-		h.OK("volume", "destroy", "db")
+		h.OK("volume", "destroy", "db", "--now")
 		h.WantNothingLeft()
 		equal(t, "images", images(h), nil)
 	})

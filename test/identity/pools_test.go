@@ -56,7 +56,7 @@ func TestClassKeepsItsVolumesInItsPool(t *testing.T) {
 		s := newSSD(h)
 		h.WantFile(s.keep(), "kept")
 		wantEntries(t, h.Root+"/volumes/*/*", 0)
-		h.OK("volume", "destroy", "db")
+		h.OK("volume", "destroy", "db", "--now")
 		wantEntries(t, s.disk+"/dir/*", 0)
 		wantEntries(t, s.disk+"/records/*", 0)
 	})
@@ -117,7 +117,7 @@ func TestPoolThatMovedIsFoundAtItsNewPath(t *testing.T) {
 	h.Apply(poolClass("test", api.ClassDir, "path: "+h.Dir+"/copy") + claim("db") + pod("db", data("db")))
 	wantData(h, "db", "data", "kept")
 	h.OK("delete", "workload", "db")
-	h.OK("volume", "destroy", "db")
+	h.OK("volume", "destroy", "db", "--now")
 	wantEntries(t, h.Dir+"/copy/dir/*", 0)
 	wantEntries(t, s.disk+"/dir/*", 1)
 }

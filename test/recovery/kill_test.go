@@ -102,6 +102,9 @@ func (l *life) end() {
 	l.t.Helper()
 	l.Must(l.down(claimRef("db"), claimRef("bystander")))
 	sandbox.Eventually(l.t, func() error {
+		if err := l.emptyTrash(); err != nil {
+			return err
+		}
 		volumes, err := l.api.Volumes().List(l.ctx, client.Query{})
 		if files := l.glob(layout.Volumes + "/*/*"); len(volumes.Items)+len(files) > 0 {
 			return fmt.Errorf("left: %+v %v", volumes.Items, files)

@@ -30,7 +30,7 @@ var ofPlanners = purity{
 		"bytes", "cmp", "crypto/sha256", "encoding/base64", "encoding/hex", "encoding/json", "errors", "fmt", "iter",
 		"maps", "math", "math/big", "net/url", "path", "reflect", "regexp", "slices", "sort", "strconv", "strings", "time", "unicode", "unicode/utf8",
 	},
-	project: []string{"api", "internal/core/builtin", "internal/core/bytesize", "internal/core/layout", "internal/core/model", "internal/core/scrub"},
+	project: []string{"api", "internal/core/annotation", "internal/core/builtin", "internal/core/bytesize", "internal/core/layout", "internal/core/model", "internal/core/scrub"},
 }
 
 // ofShells also allows what it takes to call the interfaces that a shell is given.

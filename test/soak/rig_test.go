@@ -214,7 +214,7 @@ func (r *rig) remove(refs ...api.Ref) error {
 func (r *rig) destroy(namespace, claim string) error {
 	var refs []api.Ref
 	err := r.change(func(ctx context.Context) (err error) {
-		refs, err = r.api.DestroyVolume(ctx, namespace, claim)
+		refs, err = r.api.DestroyVolumeNow(ctx, namespace, claim)
 		return err
 	}, api.CodeConflict)
 	if refused(err, api.CodeNotFound) {

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/belay-storage/belay/internal/agent/points"
 	"github.com/belay-storage/belay/internal/core/driver"
@@ -22,6 +23,8 @@ var errClosed = errors.New("belay is stopping")
 type Client struct {
 	root    string
 	builtIn map[string]driver.Driver
+
+	destructions atomic.Int64
 
 	mu      sync.Mutex
 	process *process

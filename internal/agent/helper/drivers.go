@@ -35,6 +35,9 @@ func (c *Client) driver(name string) driver.Proxy {
 		if err := call.Check(c.builtIn[name]); err != nil {
 			return err
 		}
+		if call.Destroys {
+			defer c.destructions.Add(1)
+		}
 		to := route{client: c, driver: name, repeat: call.ReadOnly}
 		if !call.ReadOnly {
 			to.volume = layout.VolumeID(name, call.Handle)

@@ -28,6 +28,9 @@ var (
 		return r.Files.OpenPools(ctx, r.Paths)
 	})
 	vetPool   = defineCommand("check of a pool", func(_ *points.Host, _ context.Context, p pool.Pool) error { return p.Vet() })
+	getRecord = define("read of a record", func(_ *points.Host, ctx context.Context, r recordRequest) (records.Record, error) {
+		return r.Files.Get(ctx, r.Key)
+	})
 	putRecord = defineCommand("write of a record", func(_ *points.Host, ctx context.Context, r recordRequest) error {
 		return r.Files.Put(ctx, r.Record)
 	})
@@ -71,6 +74,10 @@ type remoteRecords struct {
 
 func (r remoteRecords) List(ctx context.Context) (records.Listing, error) {
 	return listRecords.ask(ctx, route{client: r.client, volume: "records", repeat: true}, recordRequest{Files: r.files})
+}
+
+func (r remoteRecords) Get(ctx context.Context, key records.Key) (records.Record, error) {
+	return getRecord.ask(ctx, route{client: r.client, volume: "record " + key.ID(), repeat: true}, recordRequest{Files: r.files, Key: key})
 }
 
 func (r remoteRecords) Put(ctx context.Context, record records.Record) error {

@@ -57,12 +57,26 @@ func fileID(key records.Key) string {
 	return key.ID()
 }
 
+// Get implements records.Files.
+func (f Files) Get(_ context.Context, key records.Key) (records.Record, error) {
+	path, err := f.path(key)
+	if err != nil {
+		return records.Record{}, err
+	}
+	return readRecord(path)
+}
+
 // Put implements records.Files.
 func (f Files) Put(_ context.Context, record records.Record) error {
 	path, err := f.path(record.Key())
 	if err != nil {
 		return err
 	}
+	old, err := readRecord(path)
+	if err != nil {
+		return err
+	}
+	record.Volume.Guard = record.Volume.Guard.With(old.Volume.Guard)
 	if err := durable.MakeDir(filepath.Dir(path)); err != nil {
 		return err
 	}
@@ -140,25 +154,35 @@ func readRecords(dir string) ([]records.Record, error) {
 	entries, err := readDir(dir)
 	var found []records.Record
 	for _, entry := range entries {
-		id, ok := strings.CutSuffix(entry.Name(), suffix)
-		if !ok || !layout.IsHash(id) {
+		if id, ok := strings.CutSuffix(entry.Name(), suffix); !ok || !layout.IsHash(id) {
 			continue
 		}
-		path := filepath.Join(dir, entry.Name())
-		data, err := os.ReadFile(path)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		record, err := readRecord(filepath.Join(dir, entry.Name()))
+		if err != nil {
 			return nil, err
 		}
-		var record records.Record
-		err = json.Unmarshal(data, &record)
-		switch {
-		case record.Format > records.Format:
-			return nil, fmt.Errorf("%s has format %d, and this belay reads up to %d; use a newer belay", path, record.Format, records.Format)
-		case err == nil && record.Volume.Spec.CSI != nil && fileID(record.Key()) == id:
+		if record.Volume.Spec.CSI != nil {
 			found = append(found, record)
 		}
 	}
 	return found, err
+}
+
+// readRecord returns the zero record for a file that is missing or damaged.
+func readRecord(path string) (records.Record, error) {
+	data, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return records.Record{}, err
+	}
+	var record records.Record
+	switch err := json.Unmarshal(data, &record); {
+	case record.Format > records.Format:
+		return records.Record{}, fmt.Errorf("%s has format %d, and this belay reads up to %d; use a newer belay", path, record.Format, records.Format)
+	case err == nil && record.Volume.Spec.CSI != nil && fileID(record.Key())+suffix == filepath.Base(path):
+		return record, nil
+	default:
+		return records.Record{}, nil
+	}
 }
 
 // directories and images list only names that belay gives out. Other data in

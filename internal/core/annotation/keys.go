@@ -1,10 +1,23 @@
 package annotation
 
-// The table. Each row has this form:
-//
-//	// Example says what it asks for.
-//	Example = define(Rule{Name: "belay/example", On: []api.Kind{api.KindClaim}}, parseExample)
+import (
+	"errors"
+
+	"github.com/belay-storage/belay/api"
+)
+
+// The table.
 //
 // An annotation that a manifest uses to set a field of a spec, such as
 // belay/require-mount, is not stored as an annotation and has no row.
-var ()
+var (
+	// Protect keeps anything from destroying a claim's data. It only ever turns that on.
+	Protect = define(Rule{Name: "belay/protect", On: []api.Kind{api.KindClaim}, Sticky: true}, parseProtect)
+)
+
+func parseProtect(text string) (bool, error) {
+	if text != "true" {
+		return false, errors.New("can only be \"true\"; to lift a protection, remove the annotation and run `belay volume unprotect`")
+	}
+	return true, nil
+}

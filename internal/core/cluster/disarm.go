@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"reflect"
-	"time"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/model"
@@ -52,10 +51,7 @@ func disarm(ctx context.Context, s store.Store, ofNodes []store.Entry) error {
 			continue
 		}
 		if err := edit(ctx, s, entry.Key, func(volume *model.Volume) {
-			if volume.Destroy {
-				volume.Destroy, volume.Deleted = false, time.Time{}
-			}
-			volume.Spec.Reclaim = api.Retain
+			*volume = volume.Spared()
 		}); err != nil {
 			return err
 		}

@@ -23,7 +23,9 @@ func call(ctx context.Context, config *Config, d driver.Driver, step plan.Step) 
 	case plan.Create:
 		outcome.Created, err = d.Create(ctx, createRequest(args.Volume, args.Cluster, secrets))
 	case plan.Destroy:
-		err = d.Delete(ctx, driver.DeleteRequest{Handle: args.Source.Handle, Secrets: secrets})
+		err = d.Delete(ctx, deleteRequest(args, secrets))
+	case plan.FileGuard:
+		_, err = records.FileGuard(ctx, d, records.Of(args.Volume, args.Cluster))
 	case plan.Attach:
 		outcome.Context, err = d.Attach(ctx, driver.AttachRequest{Volume: args.Source.DriverVolume, NodeID: args.NodeID, Secrets: secrets})
 	case plan.Detach, plan.Recheck:
@@ -43,10 +45,23 @@ func call(ctx context.Context, config *Config, d driver.Driver, step plan.Step) 
 
 func createRequest(volume *model.Volume, cluster *model.Cluster, secrets model.Secrets) driver.CreateRequest {
 	spec, provision := volume.Spec, volume.Provision
-	return driver.CreateRequest{
+	request := driver.CreateRequest{
 		Name: volume.Name, Size: spec.Size, AccessModes: spec.AccessModes, Block: spec.Block,
 		FSType: spec.FSType, MountOptions: spec.MountOptions, Parameters: provision.Parameters,
 		Requisite: provision.Requisite, Preferred: provision.Preferred, Secrets: secrets,
-		Record: model.Encode(records.Of(volume, cluster)),
+		Undelete: provision.Undelete,
 	}
+	// A volume that was applied by hand comes back from the trash as it was, with no record.
+	if provision.Undelete == nil || model.Provisioned(volume.Name) {
+		request.Record = model.Encode(records.Of(volume, cluster))
+	}
+	return request
+}
+
+func deleteRequest(args *plan.Call, secrets model.Secrets) driver.DeleteRequest {
+	request := driver.DeleteRequest{Handle: args.Source.Handle, Secrets: secrets, Guard: args.Volume.Guard}
+	if args.Trash {
+		request.Trash = model.Encode(records.Trashed{Record: records.Of(args.Volume, args.Cluster), Claim: args.Claim})
+	}
+	return request
 }

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -41,7 +42,9 @@ func (c *Controller) driverFor(call *plan.Call) driver.Driver {
 	case call.Driver == "":
 		return nil
 	case call.Node == "" || call.Node == c.config.Node:
-		return records.Keep(call.Driver, c.drivers[call.Driver].Driver, c.config.Records)
+		// A call that only files a record is made also while the driver is away.
+		connected := cmp.Or(c.drivers[call.Driver], new(driver.Connected))
+		return records.Keep(call.Driver, connected.Driver, c.config.Records)
 	default:
 		return c.config.Remote(call.Node, call.Driver)
 	}
@@ -96,6 +99,8 @@ func failureOf(err error) *plan.Failure {
 	switch code := driver.CodeOf(err); {
 	case errors.Is(err, store.ErrConflict):
 		failure.Cause = plan.Conflict
+	case code == driver.Guarded:
+		failure.Cause = plan.Guarded
 	case code == driver.NotFound:
 		failure.Cause = plan.NotFound
 	case code == driver.Rejected, code == driver.Exhausted:

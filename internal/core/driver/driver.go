@@ -52,12 +52,18 @@ type CreateRequest struct {
 	// Record is for package records, which files it on the node that makes the
 	// call. No driver reads it.
 	Record []byte `json:",omitempty"`
+	// Undelete has a built-in driver take the volume from the trash, and make nothing.
+	Undelete *model.Undeletion `json:",omitzero"`
 }
 
 // DeleteRequest asks for a volume's data to be destroyed.
 type DeleteRequest struct {
 	Handle  string
 	Secrets model.Secrets
+	// Guard is the volume's in the store. Package records compares it with the record's.
+	Guard model.Guard `json:",omitzero"`
+	// Trash, if set, has a built-in driver put the data in the trash, with this record.
+	Trash []byte `json:",omitzero"`
 }
 
 // AttachRequest asks for a volume to be made reachable from a node.

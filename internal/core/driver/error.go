@@ -28,6 +28,8 @@ const (
 	Exhausted
 	// InUse is a volume that cannot grow until it has been released.
 	InUse
+	// Guarded is a deletion that the volume's record forbids.
+	Guarded
 )
 
 // Error is a failure with a code. Its message holds no secret.

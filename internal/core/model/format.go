@@ -32,6 +32,11 @@ var (
 	Annotations = Feature{2, "an annotation that starts with belay/"}
 	// Pools are named in handles, which format 1 takes for names in the default pool.
 	Pools = Feature{2, "a class with a pool of its own"}
+	// Trash needs requests that a node of format 1 refuses, and a controller of format 1
+	// would make an empty volume for one that is undeleted.
+	Trash = Feature{2, "using the trash"}
+	// Protection would be erased by format 1, which would also destroy the data.
+	Protection = Feature{2, "protecting a volume"}
 	// ForgottenDrivers are marks on assignments and attachments, which format 1 erases.
 	ForgottenDrivers = Feature{2, "releasing a volume without its driver"}
 	// GrownVolumes have sizes on their claims and assignments, which format 1 erases.

@@ -133,8 +133,13 @@ type Volume struct {
 	// Provision is set, and the handle is empty, while the driver may or may not
 	// have made the volume.
 	Provision *Provision `json:"provision,omitempty"`
-	// Destroy says that the data is to be deleted. Only a new epoch takes it back.
-	Destroy bool `json:"destroy,omitempty"`
+	// Destroy says that the data is to be deleted. Only a new epoch, or the volume's
+	// record, takes it back. With SkipTrash, the data does not wait in the trash.
+	Destroy   bool `json:"destroy,omitempty"`
+	SkipTrash bool `json:"skipTrash,omitempty"`
+	// GuardUnfiled is set while the volume's record may lack a change to Guard.
+	Guard        Guard `json:"guard,omitzero"`
+	GuardUnfiled bool  `json:"guardUnfiled,omitempty"`
 	// Unrecorded is set for a volume that was found without its record. Its spec
 	// is a guess, so the claim that binds it repeats the create call under its name.
 	Unrecorded bool `json:"unrecorded,omitempty"`
@@ -149,6 +154,7 @@ type Provision struct {
 	Parameters map[string]string   `json:"parameters,omitempty"`
 	Requisite  []map[string]string `json:"requisite,omitempty"`
 	Preferred  []map[string]string `json:"preferred,omitempty"`
+	Undelete   *Undeletion         `json:"undelete,omitempty"`
 }
 
 // Source is a volume with all that is needed to set it up and to undo that,

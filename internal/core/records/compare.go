@@ -90,6 +90,9 @@ func (c Comparer) Compare(ctx context.Context, inUse []model.Source) error {
 	}
 	// A class may be meant for other nodes, so a pool that was refused is no failure.
 	maps.Copy(pools, refused)
+	if err := stored.heed(ctx, before); err != nil {
+		return err
+	}
 	if err := c.answer(ctx, self.Unlisted, pools); err != nil || c.Trial {
 		return cmp.Or(err, failure)
 	}

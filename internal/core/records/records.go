@@ -35,6 +35,7 @@ type Record struct {
 func Of(volume *model.Volume, cluster *model.Cluster) Record {
 	kept := model.Volume{Meta: api.Meta{Name: volume.Name, UID: volume.UID, Created: volume.Created}, Spec: volume.Spec, Claim: volume.Claim}
 	kept.Spec.Reclaim, kept.Growth = api.Retain, volume.Growth
+	kept.Guard, kept.Unrecorded = volume.Guard, volume.Unrecorded
 	record := Record{Format: Format, Volume: kept}
 	if cluster != nil && !volume.InPool() {
 		record.History = historyOf(cluster)
@@ -78,18 +79,24 @@ type Listing struct {
 type Files interface {
 	// List waits for no pool that hangs. It leaves out a damaged record.
 	List(context.Context) (Listing, error)
+	// Get returns the zero record for one that is missing or damaged.
+	Get(context.Context, Key) (Record, error)
+	// Put keeps what the guard of the record that it replaces knows.
 	Put(context.Context, Record) error
 	Drop(context.Context, Key) error
 }
 
 // Keep returns a driver that files a record of each volume that it creates or
-// grows, and drops that of each volume that it deletes.
+// grows, and drops that of each volume that it deletes. It deletes none that its record guards.
 func Keep(name string, d driver.Driver, files Files) driver.Driver {
 	return driver.Proxy(func(ctx context.Context, call *driver.Call) error {
-		// The record goes first, so that half-deleted data is never given to a claim.
-		if call.Name == driver.DeleteName {
-			if err := files.Drop(ctx, Key{name, call.Handle}); err != nil {
-				return fmt.Errorf("remove the volume's record: %w", err)
+		switch request := call.Request.(type) {
+		case Record:
+			return fileGuard(ctx, files, request)
+		case driver.DeleteRequest:
+			// The record goes first, so that half-deleted data is never given to a claim.
+			if err := release(ctx, files, Key{name, call.Handle}, request.Guard); err != nil {
+				return err
 			}
 		}
 		if err := call.On(ctx, d); err != nil {

@@ -79,6 +79,7 @@ type Machine struct {
 	measurements flight.Group[measured, api.Usage]
 	scrapes      scrapes
 	disks        diskWatch
+	trash        trashWatch
 	background   sync.WaitGroup
 }
 

@@ -12,10 +12,13 @@ import (
 
 	"github.com/belay-storage/belay/internal/agent/root"
 	"github.com/belay-storage/belay/internal/apiserver"
+	"github.com/belay-storage/belay/internal/core/builtin"
+	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
 	"github.com/belay-storage/belay/internal/daemon/local"
 	"github.com/belay-storage/belay/internal/daemon/standby"
+	"github.com/belay-storage/belay/internal/driver/remote"
 	"github.com/belay-storage/belay/internal/store/etcd"
 	"github.com/belay-storage/belay/internal/store/seal"
 )
@@ -124,6 +127,13 @@ func (m *Member) open() error {
 func (m *Member) Wire(config apiserver.Config) error {
 	config.Store, config.Cluster = m.keyring.ForAPI(m.guard), m
 	config.Notes = clusterNotes{m, m.OpenBoard(m.publishNote)}
+	own, others := config.TrashKeeper, remote.Drivers(m.client.Call)
+	config.TrashKeeper = func(node string) driver.Driver {
+		if node == m.Identity.Node {
+			return own(node)
+		}
+		return others(node, builtin.Dir)
+	}
 	attend := config.Attend
 	config.Attend = func(ctx context.Context) func() {
 		done, stopWatching := attend(ctx), m.watchOthers()

@@ -24,7 +24,10 @@ type Driver struct {
 }
 
 // Create implements driver.Driver.
-func (d Driver) Create(_ context.Context, request driver.CreateRequest) (model.Created, error) {
+func (d Driver) Create(ctx context.Context, request driver.CreateRequest) (model.Created, error) {
+	if request.Undelete != nil {
+		return base.Undelete(ctx, d.Root, builtin.Dir, request)
+	}
 	if request.Block {
 		return model.Created{}, errBlock
 	}
@@ -55,6 +58,9 @@ func (d Driver) Create(_ context.Context, request driver.CreateRequest) (model.C
 func (d Driver) Delete(ctx context.Context, request driver.DeleteRequest) error {
 	path, err := base.DataPath(d.Root, builtin.Dir, request.Handle)
 	if err != nil {
+		return err
+	}
+	if err := base.Trash(ctx, d.Root, request, path); err != nil {
 		return err
 	}
 	return base.RemoveData(ctx, path)

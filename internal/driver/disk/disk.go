@@ -39,6 +39,9 @@ func (d Driver) volumeReadOnly(handle string) (Volume, error) {
 
 // Create implements driver.Driver. It formats nothing that has its final name.
 func (d Driver) Create(ctx context.Context, request driver.CreateRequest) (model.Created, error) {
+	if request.Undelete != nil {
+		return base.Undelete(ctx, d.Root, builtin.Disk, request)
+	}
 	handle, err := base.NewHandle(d.Root, builtin.Disk, request)
 	if err != nil {
 		return model.Created{}, err
@@ -76,6 +79,11 @@ func (d Driver) Delete(ctx context.Context, request driver.DeleteRequest) error 
 	v, err := d.volume(request.Handle)
 	if err != nil {
 		return err
+	}
+	if request.Trash != nil {
+		if err := v.trash(ctx, request); err != nil {
+			return err
+		}
 	}
 	return v.Remove(ctx)
 }

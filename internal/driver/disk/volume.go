@@ -237,6 +237,14 @@ func (v Volume) Unmount(ctx context.Context, target string) error {
 	return v.detach(ctx, device.Name())
 }
 
+// trash moves the image to the trash, unless it is in use. Remove then deletes what is left.
+func (v Volume) trash(ctx context.Context, request driver.DeleteRequest) error {
+	if err := v.refuseAttached(ctx); err != nil {
+		return err
+	}
+	return base.Trash(ctx, v.Pool.Root, request, v.Path, append(v.copies(), v.Path+rawSuffix, v.Path+noteSuffix)...)
+}
+
 // Remove deletes the image and the copies that repairs kept, unless it is in use.
 func (v Volume) Remove(ctx context.Context) error {
 	if err := v.refuseAttached(ctx); err != nil {

@@ -1,7 +1,9 @@
 package pool
 
 import (
+	"context"
 	"io/fs"
+	"math"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,5 +24,15 @@ func Free(dir string) (int64, error) {
 }
 
 // Room is how every reservation asks for the bytes that it needs, in one of the pool's
-// directories. It returns how much can be reserved there, which may be less.
-func (p Pool) Room(dir string, _ int64) (int64, error) { return Free(dir) }
+// directories. The trash gives way if that is enough. Room returns how much can be
+// reserved there; if that is less than the need, it includes what the trash could give.
+func (p Pool) Room(dir string, need int64) (int64, error) {
+	if free, err := Free(dir); err != nil || free >= need {
+		return free, err
+	}
+	all, _ := AllTrash(p.Root) // a pool that cannot be reached has no room to give
+	// An entry that cannot be emptied gives no room either, and is reported when it is tended.
+	unused, _ := all.MakeRoom(context.Background(), dir, min(need, math.MaxInt64-Headroom)+Headroom)
+	free, err := Free(dir)
+	return min(free+unused, max(free, need-1)), err
+}

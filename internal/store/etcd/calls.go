@@ -55,15 +55,32 @@ func (c *Client) dropCalls() *pb.RequestOp {
 // stored as it is, so it must hold no secret; nor may it have a field named answer.
 // A call replaces any earlier one to that node with the same key.
 func (l *Leadership) Call(ctx context.Context, node, key string, request []byte) (Reply, error) {
-	switch present, err := l.keys(presentPrefix).Get(ctx, node); {
+	calls := l.keys(callsPrefix)
+	calls.lease = l.presence.lease
+	return caller{calls, l.keys(presentPrefix), l.ctx}.call(ctx, node, key, request)
+}
+
+// Call is Leadership.Call for any node. It is only for a request that does no harm
+// however late it lands. If the caller is killed, the next change of leader removes it.
+func (c *Client) Call(ctx context.Context, node, key string, request []byte) (Reply, error) {
+	return caller{c.keys(callsPrefix), c.keys(presentPrefix), ctx}.call(ctx, node, key, request)
+}
+
+// caller makes calls for as long as life lasts.
+type caller struct {
+	calls, present keyspace
+	life           context.Context
+}
+
+func (c caller) call(ctx context.Context, node, key string, request []byte) (Reply, error) {
+	switch present, err := c.present.Get(ctx, node); {
 	case err != nil:
 		return Reply{}, err
 	case present.Value == nil:
 		return Reply{}, notRunning(node)
 	}
 	key = node + "/" + key
-	calls := l.keys(callsPrefix)
-	calls.lease = l.presence.lease
+	calls := c.calls
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), partingTimeout)
 		defer cancel()
@@ -79,19 +96,19 @@ func (l *Leadership) Call(ctx context.Context, node, key string, request []byte)
 	if err != nil {
 		return Reply{}, fmt.Errorf("call node %s: %w", node, err)
 	}
-	return l.awaitAnswer(ctx, node, key, revision)
+	return c.awaitAnswer(ctx, node, key, revision)
 }
 
-func (l *Leadership) awaitAnswer(ctx context.Context, node, key string, request model.Revision) (Reply, error) {
-	ctx, stop := within(ctx, l.ctx)
+func (c caller) awaitAnswer(ctx context.Context, node, key string, request model.Revision) (Reply, error) {
+	ctx, stop := within(ctx, c.life)
 	defer stop(nil)
-	go l.keys(presentPrefix).followKey(ctx, node, func(present store.Entry) {
+	go c.present.followKey(ctx, node, func(present store.Entry) {
 		if present.Value == nil {
 			stop(notRunning(node))
 		}
 	})
 	var got *answer
-	l.keys(callsPrefix).followKey(ctx, key, func(entry store.Entry) {
+	c.calls.followKey(ctx, key, func(entry store.Entry) {
 		if entry.Revision == request {
 			return
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/driver/pool"
+	"github.com/belay-storage/belay/internal/driver/trash"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
 	"github.com/belay-storage/belay/internal/linux/treewalk"
 	"github.com/belay-storage/belay/mounts"
@@ -122,7 +123,7 @@ func checkDir(fd int, shown string) error {
 		if root, rest := r.inRoot(); rest != nil {
 			return fmt.Errorf("%s is in the %s directory of the belay root %s, %s", shown, rest[0], root, advice)
 		}
-		if r.inPool() {
+		if r.inPool() || slices.Contains(strings.Split(r.path, "/"), trash.Name) {
 			return fmt.Errorf("%s is among the data of belay volumes, %s", shown, advice)
 		}
 	}
@@ -142,6 +143,10 @@ const volumeDepth = 3
 func partOfRoot(at int, prefix, name string) *Kept {
 	for _, r := range routesTo(at, prefix) {
 		r.path = path.Join(r.path, name)
+		// What was left of an entry would still be offered as the whole volume.
+		if slices.Contains(strings.Split(r.path, "/"), trash.Name) {
+			return new(keep(prefix+name, BelayRoot, mounts.Process{}, "it is belay's trash, or in it; delete a volume there with: belay volume destroy --now NAME"))
+		}
 		root, rest := r.inRoot()
 		if rest == nil || rest[0] == layout.Quarantine || len(rest) > volumeDepth {
 			continue

@@ -241,8 +241,9 @@ func (r *remover) removeTree(ctx context.Context, at int, prefix string, skip []
 		options.Keep = append(options.Keep, "."+strings.TrimPrefix(path, r.prefix+r.name))
 	}
 	// A user who names a drained root means it to be deleted with its data.
-	if !isIdleRoot(at, r.name) {
-		options.KeepDir = keepRoots
+	options.KeepDir = keepRoots
+	if isIdleRoot(at, r.name) {
+		options.KeepDir = keepProtected
 	}
 	result, err := rmtree.RemoveContext(ctx, prefix+r.name, options)
 	r.Files, r.Dirs = result.Files, result.Dirs
@@ -263,7 +264,7 @@ func isIdleRoot(at int, name string) bool {
 	}
 	defer unix.Close(fd)
 	why := inspect(fd, name)
-	return why != nil && !why.undrained
+	return why != nil && why.yieldsToName()
 }
 
 func keepRoots(dir int, name string) error {

@@ -16,6 +16,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/driver/trash"
 	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
 	"github.com/belay-storage/belay/internal/linux/treewalk"
@@ -29,6 +30,8 @@ type rootError struct {
 	why string
 	// undrained is set for a root that may still have volumes set up.
 	undrained bool
+	// protected is a volume whose protection forbids the deletion.
+	protected *model.Volume
 }
 
 func (e *rootError) Error() string { return e.why }
@@ -44,22 +47,38 @@ func (e *rootError) keep(dir string) Kept {
 	if e.undrained {
 		advice = "drain it first: belay --root " + hostconf.Quote(dir) + " node drain"
 	}
+	if v := e.protected; v != nil {
+		advice = "if you mean to give up its data, run this on its root first: " + model.VolumeCommand("unprotect", v.Name, v.Claim.Namespace)
+	}
 	return keep(dir, BelayRoot, mounts.Process{}, e.why+"; "+advice)
 }
 
+// yieldsToName reports whether a user who names the directory may delete it.
+func (e *rootError) yieldsToName() bool { return !e.undrained && e.protected == nil }
+
 // inspect returns nil unless the directory holds volumes, or records of them.
 func inspect(dir int, name string) *rootError {
-	if isPool(dir, name) {
-		return errPool
-	}
 	if !isRoot(dir) {
-		return nil
+		return inspectPool(dir, name)
 	}
 	if why := activity(dir); why != "" {
 		return undrained(why)
 	}
+	if err := protectedIn(dir, name, true); err != nil {
+		return err
+	}
 	if why := holdings(dir); why != "" {
 		return &rootError{why: "it is a belay root, and " + why}
+	}
+	return nil
+}
+
+func inspectPool(dir int, name string) *rootError {
+	if err := protectedIn(dir, name, false); err != nil {
+		return err
+	}
+	if isPool(dir, name) || name == trash.Name {
+		return errPool
 	}
 	return nil
 }
@@ -217,7 +236,7 @@ func (p *unmountPlan) rootsInTheWay(at int, named bool) []Kept {
 		switch why := inspectPath(root); {
 		case why == nil || why.undrained:
 			return []Kept{undrained("it has volumes mounted").keep(shown)}
-		case !named || root != p.tree.Path:
+		case !named || root != p.tree.Path || !why.yieldsToName():
 			return []Kept{why.keep(shown)}
 		}
 	}
@@ -237,7 +256,7 @@ func (p *unmountPlan) rootsInTheWay(at int, named bool) []Kept {
 			shown := p.show(mounts.Mount{Path: dir})
 			switch err := p.inspectBare(bare, dir); {
 			case err == nil:
-			case named && dir == p.tree.Path && !err.undrained:
+			case named && dir == p.tree.Path && err.yieldsToName():
 				return nil
 			default:
 				return []Kept{err.keep(shown)}

@@ -38,6 +38,8 @@ const (
 	NotFound
 	// Declined is a driver that rejected the request, or has no room for it.
 	Declined
+	// Guarded is a deletion that the volume's record forbids.
+	Guarded
 )
 
 // Effect is what follows from an outcome. Commit its Writes, and then have the
@@ -66,7 +68,7 @@ func Apply(step Step, outcome Outcome) Effect {
 	}
 	effect.Writes = step.Writes
 	switch step.Kind {
-	case Write, Destroy, Detach, PowerOff:
+	case Write, Destroy, FileGuard, Detach, PowerOff:
 	case Begin:
 		effect.unconfirmed = step.object
 	case Renew:

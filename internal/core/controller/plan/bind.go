@@ -112,7 +112,7 @@ func (p *planner) adopt(claim *model.Claim, class *api.Class, found *model.Volum
 	}
 	volume, reason := p.newVolume(found.Name, claim, class, cmp.Or(p.nodeNamed(found.Node), node))
 	if volume != nil {
-		volume.Spec.Reclaim = api.Retain
+		volume.Spec.Reclaim, volume.Guard = api.Retain, found.Guard
 		p.do(p.binding(claim, volume))
 	}
 	return reason

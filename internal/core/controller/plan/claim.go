@@ -18,6 +18,8 @@ func (p *planner) planClaim(claim *model.Claim) {
 	volume, deleted := p.boundTo(claim), !claim.Deleted.IsZero()
 	state, reason := api.StateWaiting, ""
 	switch {
+	case lacksProtection(claim, volume):
+		p.protect(volume)
 	case deleted && len(users) == 0:
 		reason = p.removeClaim(claim, volume)
 	case volume == nil && claim.Volume != "":
@@ -72,7 +74,7 @@ func (p *planner) removeClaim(claim *model.Claim, volume *model.Volume) string {
 		return ""
 	}
 	at, next := volumeKey(volume.Name), *volume
-	next.Destroy = volume.Destroy || volume.Spec.Reclaim == api.Delete
+	next.Destroy = volume.Destroy || volume.Spec.Reclaim == api.Delete && !volume.Guard.Protected
 	if next.Destroy && next.Deleted.IsZero() {
 		next.Deleted = claim.Deleted
 	}

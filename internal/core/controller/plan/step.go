@@ -25,6 +25,8 @@ const (
 	Create Kind = "create"
 	// Destroy has the driver delete the data of Call.Source.
 	Destroy Kind = "destroy"
+	// FileGuard has the record of Call.Volume written anew.
+	FileGuard Kind = "file guard"
 	// Attach has the driver attach Call.Source to Call.NodeID, or confirm that it has.
 	Attach Kind = "attach"
 	// Detach has the driver detach Call.Source from Call.NodeID.
@@ -73,6 +75,9 @@ type Call struct {
 	// Volume is the one to create, and Cluster goes into its record.
 	Volume  *model.Volume
 	Cluster *model.Cluster
+	// Trash is set if a Destroy is to keep Volume in the trash, with Claim if it has one.
+	Trash bool
+	Claim *model.Claim
 	// Source is the volume of any other call.
 	Source *model.Source
 	NodeID string
@@ -94,7 +99,10 @@ func mainLane(driver string) string { return driver + "/controller" }
 func repeatLane(driver string) string { return driver + "/controller/again" }
 
 // The names of the steps whose failures other decisions look at.
-const createStep = "create"
+const (
+	createStep  = "create"
+	destroyStep = "destroy"
+)
 
 func detachStep(node string) string   { return "detach " + node }
 func recheckStep(node string) string  { return "recheck " + node }

@@ -97,6 +97,9 @@ func describeStep(step Step, outcome Outcome) string {
 			text += detail[0] + detail[1]
 		}
 	}
+	if call.Trash {
+		text += ", to the trash"
+	}
 	if call.Fenced {
 		text += ", which is off"
 	}

@@ -19,6 +19,12 @@ func (p *planner) planVolume(volume *model.Volume) {
 	abandoned := volume.Provision != nil && volume.Retained && failure != nil
 	reason := ""
 	switch {
+	case p.forbidden(volume):
+		p.spare(volume)
+	case p.guardDue(volume):
+		reason = p.fileGuard(volume)
+	case deleted && !volume.Destroy && !bound(volume) && volume.Guard.Protected && volume.Provision == nil:
+		reason = staysProtected(volume)
 	case deleted && !volume.Destroy && !bound(volume):
 		p.removeVolume(volume)
 	case abandoned && failure.Cause == Declined:
@@ -27,6 +33,9 @@ func (p *planner) planVolume(volume *model.Volume) {
 	case abandoned && volume.Destroy && volume.Node != "":
 		// A built-in volume's handle follows from its request, so it can be destroyed without being made first.
 		handle := builtin.Handle(volume.Name, poolOf(volume.Spec.CSI.Driver, volume.Provision.Parameters))
+		if from := volume.Provision.Undelete; from != nil {
+			handle = from.Handle
+		}
 		p.write("abandon", Writes{p.key: model.Encode(volume.Made(model.Created{Handle: handle}))})
 	case volume.Provision != nil:
 		reason = p.create(volume)
@@ -107,8 +116,11 @@ func (p *planner) destroy(volume *model.Volume) string {
 		return reason
 	}
 	p.do(Step{
-		Kind: Destroy, Name: "destroy", Writes: Writes{p.key: nil}, Locks: []string{source.ID()},
-		Call: &Call{Lane: mainLane(source.Driver), Driver: source.Driver, Node: volume.Node, Secret: source.Secrets.Provision, Source: &source},
+		Kind: Destroy, Name: destroyStep, Writes: Writes{p.key: nil}, Locks: []string{source.ID()},
+		Call: &Call{
+			Lane: mainLane(source.Driver), Driver: source.Driver, Node: volume.Node, Secret: source.Secrets.Provision, Source: &source,
+			Volume: volume, Cluster: p.cluster(), Trash: p.trashes(volume), Claim: p.claimOf(volume),
+		},
 	})
 	return ""
 }

@@ -1,6 +1,7 @@
 // Package standby starts the watched directory's workloads while the cluster is out
 // of reach. It applies the directory to a store in memory, with the same API and
-// the same controller as the cluster has, so it needs no rules for each kind of object.
+// the same controller as the cluster has. Its one rule about objects, in claims.go,
+// says which claims the cluster would bind in the same way.
 //
 // Its workloads get the UIDs that the cluster will give them, and its volumes have
 // records, so the cluster later adopts the mounts as they are.
@@ -40,6 +41,7 @@ type Standby struct {
 	cancel     context.CancelFunc
 	// started has the keys of the assignments that the node has been told of.
 	started map[string]bool
+	waiting waiting
 	// unlisted says that the node has been asked to list its data.
 	unlisted chan struct{}
 }
@@ -48,7 +50,11 @@ type Standby struct {
 func Start(m *local.Machine, seen local.Seen) *Standby {
 	ctx, cancel := context.WithCancel(m.Ctx)
 	s := &Standby{Store: memory.New(), machine: m, cancel: cancel, started: map[string]bool{}, unlisted: make(chan struct{}, 1)}
-	board := status.NewBoard(slog.New(slog.DiscardHandler), func(key string) { s.service.Changed(key) })
+	board := status.NewBoard(slog.New(slog.DiscardHandler), func(key string) {
+		s.service.Changed(key)
+		s.waiting.explain(key)
+	})
+	s.waiting = waiting{log: m.Log, board: board, workloads: map[string]*waiter{}}
 	s.service = apiserver.New(apiserver.Config{Store: s.Store, Notes: board, Node: m.Identity.Node, Local: m})
 	s.controller = m.NewController(controller.Config{Store: s.Store, Board: board, Resign: func(error) {}}, store.Batch{Reset: true})
 	// With no other drivers, it cannot attach or delete what other nodes may be using.
@@ -65,6 +71,7 @@ func Start(m *local.Machine, seen local.Seen) *Standby {
 		Target: s.service, Log: m.Log, Filter: known.withoutUncertainClaims,
 	})
 	// With the cluster's format, the features that wait for an upgrade wait here too.
+	// If that format is not known, the oldest is the safe guess.
 	identity := model.Cluster{Format: max(seen.StoreFormat, 1), Name: m.Identity.Cluster, Store: local.RandomID()}
 	name := m.Identity.Node
 	m.Go(func() {
@@ -138,13 +145,15 @@ func (s *Standby) tellNode(ctx context.Context, entry store.Entry) {
 		workload, _, _ := store.Read[api.Workload](ctx, s.Store, model.Key(a.Workload))
 		s.started[entry.Key] = s.started[entry.Key] || workload != nil && selfContained(a, workload)
 	}
-	if s.started[entry.Key] {
-		s.machine.Loop.Do(func() {
-			if ctx.Err() == nil {
-				s.machine.Node.Declare(a)
-			}
-		})
-	}
+	s.machine.Loop.Do(func() {
+		if ctx.Err() != nil {
+			return
+		}
+		s.waiting.set(*a, !s.started[entry.Key] && !a.Release)
+		if s.started[entry.Key] {
+			s.machine.Node.Declare(a)
+		}
+	})
 	if a.Release {
 		// The node's journal sees the teardown through, so the controller need not wait for it.
 		a.Released = true

@@ -95,7 +95,8 @@ func (p *planner) create(volume *model.Volume) string {
 	return ""
 }
 
-// destroy deletes a volume's data once nothing else stands for that volume.
+// destroy deletes a volume's data once no assignment, attachment or other volume
+// object refers to it.
 func (p *planner) destroy(volume *model.Volume) string {
 	source := SourceOf(volume)
 	topic := volumeTopic(source.ID())

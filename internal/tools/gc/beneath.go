@@ -27,6 +27,11 @@ func (t *task) surveyBeneath(ctx context.Context, plan *unmountPlan) (kept []Kep
 	defer unix.Close(bare)
 	t.found = t.survey(ctx, bare, t.prefix, t.name)
 	kept = append(t.found.obstacles(), plan.hiddenFiles(bare, nil, hiddenInSandbox)...)
+	for _, step := range plan.steps {
+		if hidden := plan.hiddenInMemory(ctx, step.Mount, hiddenInSandbox); hidden != nil {
+			kept = append(kept, *hidden)
+		}
+	}
 	for _, copies := range plan.inMemory() {
 		found, failure := t.surveyMemory(ctx, plan, copies)
 		if failure != nil {
@@ -49,12 +54,7 @@ func (t *task) surveyMemory(ctx context.Context, plan *unmountPlan, copies []mou
 	for _, m := range copies {
 		// The way to it may lead through a mount that hangs.
 		found, err := bounded(ctx, m, func() (survey, error) {
-			fd, err := mount.OwnProc.OpenMount(m.Path, m.ID)
-			if err != nil {
-				return survey{}, mount.ErrReplaced
-			}
-			bare, err := treewalk.OpenBare(fd)
-			unix.Close(fd)
+			bare, err := openBare(m)
 			if err != nil {
 				return survey{}, err
 			}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/belay-storage/belay/internal/linux/fspath"
+	"github.com/belay-storage/belay/internal/linux/mount"
 	"github.com/belay-storage/belay/internal/linux/treewalk"
 	"github.com/belay-storage/belay/mounts"
 )
@@ -151,4 +152,41 @@ func (p *unmountPlan) inMemory() map[mounts.Place][]mounts.Mount {
 		}
 	}
 	return found
+}
+
+// hiddenInMemory is hiddenFiles for the mount points inside m, if that is a filesystem in
+// memory whose files its unmount would discard.
+func (p *unmountPlan) hiddenInMemory(ctx context.Context, m mounts.Mount, advice string) *Kept {
+	if len(p.children[m.ID]) == 0 || p.inMemory()[m.Origin()] == nil {
+		return nil
+	}
+	// A mount that cannot be reached is covered or hung, and so cannot be unmounted now either.
+	kept, _ := bounded(ctx, m, func() (*Kept, error) {
+		bare, err := openBare(m)
+		if err != nil {
+			return nil, err
+		}
+		defer unix.Close(bare)
+		for _, child := range p.children[m.ID] {
+			within, _ := fspath.Beneath(m.Path, child.Mount.Path)
+			if point, _ := m.Place(child.Mount.Path); point == child.Mount.Origin() {
+				continue
+			}
+			if found := findFiles(bare, "."+within, p.show(child.Mount)); found.count > 0 {
+				return new(keep(p.show(child.Mount), HiddenFiles, mounts.Process{}, fmt.Sprintf("%s beneath the mount point; %s", found, advice))), nil
+			}
+		}
+		return nil, nil
+	})
+	return kept
+}
+
+// openBare opens a mount without the mounts that are on it.
+func openBare(m mounts.Mount) (int, error) {
+	fd, err := mount.OwnProc.OpenMount(m.Path, m.ID)
+	if err != nil {
+		return -1, mount.ErrReplaced
+	}
+	defer unix.Close(fd)
+	return treewalk.OpenBare(fd)
 }

@@ -46,3 +46,17 @@ func TestNoPassCollectsFilesHiddenBeneathAMount(t *testing.T) {
 	tt.Must(t, unix.Unmount("dir/job/volume", 0))
 	tt.Intact(t, "dir/job/volume/canary", "dir/job/log")
 }
+
+func TestFilesHiddenInsideATmpfsAreKept(t *testing.T) {
+	enterExpired(t, "dir/job/", "data/")
+	tt.Tmpfs(t, "dir/job", "volume/canary")
+	tt.Bind(t, "data", "dir/job/volume")
+	unmountAndRemove(t, "dir", reasons{"dir/job/volume": HiddenFiles})
+	tt.Intact(t, "dir/job/volume/canary")
+
+	tt.Make(t, "dir/other/tmp/")
+	tt.Tmpfs(t, "dir/other/tmp", "volume/canary")
+	tt.Bind(t, "data", "dir/other/tmp/volume")
+	collect(t, &Collector{Unmount: true, Keep: []string{"job"}}, outcomes{"job": Excluded, "other": Blocked}, reasons{"dir/other/tmp/volume": HiddenFiles})
+	wantMounted(t, os.Getpid(), "dir/job", "dir/other/tmp", "dir/other/tmp/volume")
+}

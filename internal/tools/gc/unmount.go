@@ -1,6 +1,7 @@
 package gc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,7 +48,7 @@ func (p *unmountPlan) run(ctx context.Context, dryRun bool) (unmounted []string,
 		if slices.ContainsFunc(staying, func(path string) bool { return fspath.Contains(path, m.Path) || fspath.Contains(m.Path, path) }) {
 			continue
 		}
-		failure := p.refusal(m)
+		failure := cmp.Or(p.refusal(m), p.hiddenInMemory(ctx, m, hiddenInTree))
 		if failure == nil && dryRun {
 			failure = p.holder(m, usage())
 		} else if failure == nil {

@@ -57,7 +57,7 @@ command, 126 if it could not be run, and 127 if it was not found.`,
 				return err
 			}
 			options.Root, options.Namespace, options.Command = a.root, a.namespace, args
-			options.Claim, options.CheckClaim = claim.spec(), claim.checkClass
+			options.Claim, options.Annotations, options.CheckClaim = claim.spec(), claim.annotations(), claim.checkClass
 			options.Report = a.report
 			options.Creating = func(ref api.Ref) { a.say("belay: creating %s, which did not exist", ref) }
 			options.Converge = func(ctx context.Context, work run.Work) error { return a.converge(ctx, limit, runQuiet, work) }

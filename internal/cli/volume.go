@@ -12,6 +12,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/internal/core/annotation"
 	"github.com/belay-storage/belay/internal/manifest"
 )
 
@@ -35,16 +36,20 @@ type claimFlags struct {
 	class  string
 	size   sizeFlag
 	access accessFlag
+	owner  ownerFlag
 }
 
 func (f *claimFlags) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.class, "class", "", "`CLASS` of a new volume: dir, disk or one that you applied (default: that of retained data, or else the default class)")
 	cmd.Flags().Var(&f.size, "size", "size of a new volume, such as 10Gi")
 	cmd.Flags().Var(&f.access, "access", "access mode of a new volume: ReadWriteOnce (the default), ReadWriteOncePod, ReadOnlyMany or ReadWriteMany; may be repeated")
+	cmd.Flags().Var(&f.owner, "owner", "owner of a new volume's top directory, by name or number")
 	_ = cmd.RegisterFlagCompletionFunc("access", cobra.FixedCompletions(manifest.AccessModes, cobra.ShellCompDirectiveNoFileComp))
 }
 
-func (f *claimFlags) given() bool { return f.class != "" || f.size != 0 || f.access != nil }
+func (f *claimFlags) given() bool {
+	return f.class != "" || f.size != 0 || f.access != nil || f.owner != ""
+}
 
 func (f *claimFlags) spec() api.ClaimSpec {
 	spec := api.ClaimSpec{Size: int64(f.size), AccessModes: f.access}
@@ -69,6 +74,24 @@ func (f *claimFlags) checkClass(ctx context.Context, c *client.Client) error {
 	}
 	return fmt.Errorf("there is no class %q%s\nthe classes are %s; apply a StorageClass to add one",
 		f.class, suggest(f.class, names), strings.Join(names, ", "))
+}
+
+func (f *claimFlags) annotations() map[string]string {
+	if f.owner == "" {
+		return nil
+	}
+	return map[string]string{annotation.Owner.Name: string(f.owner)}
+}
+
+type ownerFlag string
+
+func (f *ownerFlag) Type() string   { return "USER[:GROUP]" }
+func (f *ownerFlag) String() string { return string(*f) }
+
+func (f *ownerFlag) Set(text string) error {
+	owner, err := manifest.ParseOwner(text)
+	*f = ownerFlag(owner)
+	return err
 }
 
 type accessFlag []api.AccessMode
@@ -104,13 +127,13 @@ func (a *app) createCommand() *cobra.Command {
 
 If a claim of this name was deleted and its data was retained, the new claim gets that data back.`,
 		Example: `  belay volume create notes
-  belay volume create db --class disk --size 10Gi`,
+  belay volume create db --class disk --size 10Gi --owner postgres`,
 		Args: takes(1, 1, "one NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := checkRef(a.ref(api.KindClaim, args[0])); err != nil {
 				return err
 			}
-			claim := api.Claim{Meta: api.Meta{Namespace: a.namespace, Name: args[0]}, Spec: flags.spec()}
+			claim := api.Claim{Meta: api.Meta{Namespace: a.namespace, Name: args[0]}, Annotations: flags.annotations(), Spec: flags.spec()}
 			r.store = func(ctx context.Context, c *client.Client, _ bool) ([]api.Change, error) {
 				if err := flags.checkClass(ctx, c); err != nil {
 					return nil, err

@@ -35,7 +35,7 @@ func readClaim(v value, meta api.Meta) api.Objects {
 		claim.Class = new(class.text())
 	}
 	labels, annotations := readMetadata(v)
-	return api.Objects{Claims: []api.Claim{{Meta: meta, Labels: labels, Annotations: annotations, Spec: claim}}}
+	return api.Objects{Claims: []api.Claim{{Meta: meta, Labels: labels, Annotations: readOwner(v, annotations), Spec: claim}}}
 }
 
 func readStorage(resources value) int64 {

@@ -162,7 +162,7 @@ func (m *machine) refuse(manifest string, words ...string) {
 
 func TestMoveToANodeThatCannotWorkLeavesTheWorkloadWhereItIs(t *testing.T) {
 	s, a, b := pair(t)
-	s.node("c", testdriver.Config{Name: "other.example.com"})
+	s.machine("c").join()
 	a.apply(s.volume("db", once), pod("db", "a"))
 	a.write("db")
 	a.refuse(pod("db", "c"), "is not connected on node c")

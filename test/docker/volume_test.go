@@ -8,12 +8,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/test/harness"
+	"github.com/belay-storage/belay/test/sandbox"
 	"github.com/belay-storage/belay/test/testdriver"
 )
 
@@ -195,4 +197,28 @@ func TestDoctorFindsAShadowWithoutADaemon(t *testing.T) {
 	h.OK("doctor", h.Dir)
 	h.Write("podman/volumes/db/_data/file", "")
 	h.Run("doctor", h.Dir).Want(1, "warning volume-shadowed "+h.Dir+"/podman/volumes/db/_data", "podman volume rm db")
+}
+
+func TestOptionsGiveANewVolumeItsOwner(t *testing.T) {
+	sandbox.NeedRoot(t)
+	h := served(t)
+	h.call("Create", "db", "o=size=1").wantErr(t, "only uid and gid")
+	for name, options := range map[string][]string{"own": {"owner=70:71", "access=RWOP"}, "podman": {"o=uid=70,gid=71", "UID=70", "GID=71"}} {
+		var stat syscall.Stat_t
+		h.Must(syscall.Stat(h.use(name, "a", options...), &stat))
+		if stat.Uid != 70 || stat.Gid != 71 {
+			t.Errorf("with %q the owner is %d:%d", options, stat.Uid, stat.Gid)
+		}
+	}
+}
+
+func TestSocketGoesOnlyWithItsRoot(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	// The socket's default place is on a filesystem of this script's own.
+	h.shell(`mount --make-rprivate /; mount -t proc proc /proc; mount -t tmpfs run /run; socket=/run/docker/plugins/belay.sock
+		belay --root "$1" serve --docker & until [ -e $socket.root ]; do sleep 0.05; done; kill $!; wait
+		cp -a "$1" "$1-copy"; belay rm -r "$1-copy"; test -S $socket
+		belay rm --unmount --dry-run "$1"; test -S $socket
+		belay rm --unmount "$1"; test ! -e $socket`, h.Root).Await("running")
 }

@@ -51,6 +51,9 @@ func (h *Host) Finish(ctx context.Context, request node.FinishRequest) (node.Sig
 		}
 		writable := !request.ReadOnly && sighting.Health == node.Healthy
 		if writable {
+			if err := giveTop(p.fd, request.Owner); err != nil {
+				return node.Sighting{}, err
+			}
 			if err := h.applyOwnership(ctx, p, sighting.Filesystem, request); err != nil {
 				return node.Sighting{}, err
 			}

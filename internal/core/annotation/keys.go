@@ -11,6 +11,9 @@ import (
 // An annotation that a manifest uses to set a field of a spec, such as
 // belay/require-mount, is not stored as an annotation and has no row.
 var (
+	// Owner is given the top directory of a claim's new volume. The volume has the
+	// annotation too, until that is done.
+	Owner = define(Rule{Name: "belay/owner", On: []api.Kind{api.KindClaim}}, ParseOwner)
 	// Protect keeps anything from destroying a claim's data. It only ever turns that on.
 	Protect = define(Rule{Name: "belay/protect", On: []api.Kind{api.KindClaim}, Sticky: true}, parseProtect)
 )

@@ -217,6 +217,8 @@ type Use struct {
 	Keep bool `json:"keep,omitempty"`
 	// KeptFrom is the UID that the workload had when the data was kept.
 	KeptFrom string `json:"keptFrom,omitempty"`
+	// Owner is due to the top directory of a new volume, as UID:GID.
+	Owner string `json:"owner,omitempty"`
 	// Forgotten is the operator's word that the driver is gone for good, so that
 	// the node unmounts the volume without it.
 	Forgotten bool `json:"forgotten,omitempty"`

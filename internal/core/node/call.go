@@ -115,7 +115,7 @@ func (c *call) verify(ctx context.Context) error {
 	if u.Chown && !c.mountGroup && !request.ReadOnly && !c.target.HandedOut() {
 		request.Group, request.GroupAlways, request.Neighbours = u.Group, u.GroupAlways, c.neighbours
 	}
-	sighting, err := c.config.Host.Finish(ctx, request)
+	sighting, err := c.finish(ctx, request)
 	if err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ func (n *Node) task(id string, v *volume, desired plan.Desired, step plan.Step) 
 		return n.callTask(v, step, c, c.stage)
 	case plan.Publish:
 		c := n.newCall(id, v, desired, step)
-		c.again = c.target.HandedOut()
+		c.again, c.owner = c.target.HandedOut(), ownerDue(desired, step.Target)
 		c.neighbours, c.twins = n.neighbours(c.record, c.target), n.twins(c.record, c.target)
 		return n.callTask(v, step, c, c.publish)
 	case plan.Expand:

@@ -35,6 +35,9 @@ func parseOptions(options map[string]string) (spec api.ClaimSpec, err error) {
 				return spec, fmt.Errorf("option access: %w", err)
 			}
 		default:
+			if slices.Contains(ownerOptions, key) {
+				continue
+			}
 			return spec, fmt.Errorf("%.64q is not an option; the options are class and size, access and owner, as in -o class=disk -o size=10Gi", key)
 		}
 	}
@@ -46,12 +49,16 @@ func (p *plugin) create(_ context.Context, r request) (answer, error) {
 	if err != nil {
 		return answer{}, err
 	}
+	annotations, err := parseOwner(r.Opts)
+	if err != nil {
+		return answer{}, err
+	}
 	ctx, cancel := context.WithTimeout(p.ctx, longCall)
 	defer cancel()
-	return answer{}, explainTimeout(p.turns.take(ctx, r.Name, func() error { return p.claim(ctx, r.Name, spec, r.caller) }))
+	return answer{}, explainTimeout(p.turns.take(ctx, r.Name, func() error { return p.claim(ctx, r.Name, spec, annotations, r.caller) }))
 }
 
-func (p *plugin) claim(ctx context.Context, name string, spec api.ClaimSpec, by caller) error {
+func (p *plugin) claim(ctx context.Context, name string, spec api.ClaimSpec, annotations map[string]string, by caller) error {
 	if err := p.checkClass(ctx, spec.Class); err != nil {
 		return err
 	}
@@ -72,7 +79,7 @@ func (p *plugin) claim(ctx context.Context, name string, spec api.ClaimSpec, by 
 	if err := p.checkRetained(ctx, name, spec); err != nil {
 		return err
 	}
-	claim := api.Claim{Meta: api.Meta{Namespace: api.DefaultNamespace, Name: name}, Spec: spec}
+	claim := api.Claim{Meta: api.Meta{Namespace: api.DefaultNamespace, Name: name}, Annotations: annotations, Spec: spec}
 	changes, err := p.Client.Apply(ctx, api.Objects{Claims: []api.Claim{claim}}, client.ApplyOptions{})
 	if err != nil {
 		return err

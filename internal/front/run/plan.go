@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -85,7 +86,7 @@ func (j *job) checkExisting(existing []api.Claim) error {
 
 // corrects reports whether the job's flags describe anew a claim that has no volume.
 func (j *job) corrects(claim api.Claim) bool {
-	described := j.Claim.Class != nil || j.Claim.Size != 0 || j.Claim.AccessModes != nil
+	described := j.Claim.Class != nil || j.Claim.Size != 0 || j.Claim.AccessModes != nil || j.Annotations != nil
 	used := slices.ContainsFunc(j.Volumes, func(mount api.Mount) bool { return mount.Volume == claim.Name })
 	return described && used && claim.Status.State == api.StateWaiting && claim.Manifest == ""
 }
@@ -103,6 +104,10 @@ func (j *job) correct(ctx context.Context, c *client.Client, objects *api.Object
 		if j.Claim.AccessModes != nil {
 			claim.Spec.AccessModes = j.Claim.AccessModes
 		}
+		annotations := map[string]string{}
+		maps.Copy(annotations, claim.Annotations)
+		maps.Copy(annotations, j.Annotations)
+		claim.Annotations = annotations
 		objects.Claims = append(objects.Claims, claim)
 	}
 	return nil
@@ -139,7 +144,7 @@ func (j *job) declare(existing []api.Claim) api.Objects {
 		}
 		spec.Volumes = append(spec.Volumes, api.WorkloadVolume{Name: mount.Volume, Claim: name, ReadOnly: mount.ReadOnly})
 		if found < 0 {
-			objects.Claims = append(objects.Claims, api.Claim{Meta: api.Meta{Namespace: j.Namespace, Name: name}, Spec: j.Claim})
+			objects.Claims = append(objects.Claims, api.Claim{Meta: api.Meta{Namespace: j.Namespace, Name: name}, Annotations: j.Annotations, Spec: j.Claim})
 		}
 	}
 	objects.Workloads = []api.Workload{{Meta: api.Meta{Namespace: j.Namespace, Name: j.workload.Name}, Spec: spec}}

@@ -37,10 +37,11 @@ type Options struct {
 	Command         []string
 	// Volumes are mounts in which Volume names a claim. Paths are absolute.
 	Volumes []api.Mount
-	// Claim is the spec of each claim that is missing. CheckClaim is called
+	// Claim and Annotations describe each claim that is missing. CheckClaim is called
 	// before one is made.
-	Claim      api.ClaimSpec
-	CheckClaim func(context.Context, *client.Client) error
+	Annotations map[string]string
+	Claim       api.ClaimSpec
+	CheckClaim  func(context.Context, *client.Client) error
 	// Creating tells the user of a claim that was missing, whose name may be mistyped.
 	Creating func(api.Ref)
 	// Pod is a workload whose mounts are used too: all, or those of Container.

@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/belay-storage/belay/internal/core/annotation"
+
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/model"
 )
@@ -55,6 +57,7 @@ func indexOfUse(a *model.Assignment, name string) int {
 // that it reads, which is how its node hears of changes to them.
 func (p *planner) refreshed(use model.Use) model.Use {
 	use.Credentials, use.Keep = 0, false
+	use.Owner = p.ownerDue(use.Source)
 	for _, key := range secretKeys(use.Source.Secrets.Stage, use.Source.Secrets.Publish) {
 		use.Credentials = max(use.Credentials, p.revisions[key])
 	}
@@ -64,4 +67,14 @@ func (p *planner) refreshed(use model.Use) model.Use {
 		use.Files = &files
 	}
 	return use
+}
+
+// ownerDue returns the owner that a new volume has yet to be given, if any. That is the
+// claim's as it is now, so that one which the volume cannot take can be removed.
+func (p *planner) ownerDue(source model.Source) string {
+	volume, claim := p.volumes.get(volumeKey(source.Name)), p.claims.get(claimKey(source.Claim))
+	if volume == nil || claim == nil || volume.Annotations[annotation.Owner.Name] == "" {
+		return ""
+	}
+	return claim.Annotations[annotation.Owner.Name]
 }

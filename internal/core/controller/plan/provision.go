@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/belay-storage/belay/internal/core/annotation"
+
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/model"
@@ -50,6 +52,9 @@ func (p *planner) newVolume(name string, claim *model.Claim, class *api.Class, u
 			FSType: spec.FSType, MountOptions: spec.MountOptions, Reclaim: cmp.Or(spec.Reclaim, api.Retain),
 			CSI: &api.CSI{Driver: spec.Driver, Secrets: secrets},
 		},
+	}
+	if owner := claim.Annotations[annotation.Owner.Name]; owner != "" && !claim.Spec.Block {
+		volume.Annotations = map[string]string{annotation.Owner.Name: owner}
 	}
 	if traits.NodeLocal {
 		volume.Node = node.Name

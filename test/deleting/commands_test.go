@@ -108,7 +108,7 @@ func TestRmScanCanBeTurnedOff(t *testing.T) {
 	tt.Enter(t, "tree/volume/")
 	tt.Tmpfs(t, "tree/volume")
 	pid, _ := tt.Container(t, "tree/volume")
-	expect(t, belay(t, "rm", "-rf", "tree"), 1, fmt.Sprint("process ", pid))
+	expect(t, belay(t, "rm", "-rf", "tree"), 1, fmt.Sprint("(pid ", pid, ")"))
 	tt.Only(t, ".", "tree/volume/")
 	expect(t, belay(t, "rm", "--no-scan", "tree"), 0)
 	tt.Only(t, ".")

@@ -17,8 +17,8 @@ import (
 // no I/O, but their calls can block on a volume for ever: see package helper.
 func Drivers(root string) []driver.Connected {
 	return []driver.Connected{
-		{Info: model.DriverInfo{Name: builtin.Dir, Provisions: true}, Driver: dir.Driver{Root: root}},
-		{Info: model.DriverInfo{Name: builtin.Disk, Provisions: true, Stages: true}, Driver: disk.Driver{Root: root}},
+		{Info: model.DriverInfo{Name: builtin.Dir, Provisions: true, Expands: true}, Driver: dir.Driver{Root: root}},
+		{Info: model.DriverInfo{Name: builtin.Disk, Provisions: true, Stages: true, Expands: true, ExpandsOnNode: true}, Driver: disk.Driver{Root: root}},
 		{Info: model.DriverInfo{Name: builtin.EmptyDir}, Driver: emptydir.Driver{Root: root}},
 		{Info: model.DriverInfo{Name: builtin.Secret, MountGroup: true}, Driver: files.Driver{}},
 		{Info: model.DriverInfo{Name: builtin.ConfigMap, MountGroup: true}, Driver: files.Driver{}},

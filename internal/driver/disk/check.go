@@ -142,6 +142,9 @@ func (v Volume) check(ctx context.Context, request CheckRequest) (api.Check, err
 	}
 	defer closeDevice(device)
 	f := filesystem{cmp.Or(kind, request.FSType, mount.Ext4), device}
+	if err := v.settleGrowth(ctx, f); err != nil {
+		return result, err
+	}
 	replayErr := f.replay()
 	found, err := f.examine(ctx)
 	result.Report = found.report

@@ -1,4 +1,4 @@
-// Package disk provides persistent volumes of a fixed size. A volume has three
+// Package disk provides persistent volumes of a set size. A volume has three
 // layers: an image file in the pool, a loop device that shows the image, and on
 // that a filesystem, ext4 or XFS, unless the volume is raw block.
 //

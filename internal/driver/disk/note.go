@@ -35,6 +35,12 @@ type note struct {
 	Unchecked bool `json:"unchecked,omitempty"`
 	// Damaged is set once a check has found errors that are not safe to repair.
 	Damaged bool `json:"damaged,omitempty"`
+	// Growing is set from before resize2fs starts until the filesystem is known to be sound.
+	// Undo then ends the name of a copy of the image, if it takes one to get there.
+	Growing bool   `json:"growing,omitempty"`
+	Undo    string `json:"undo,omitempty"`
+	// NotGrown is why the filesystem did not grow before it was last mounted.
+	NotGrown string `json:"notGrown,omitempty"`
 }
 
 // cause is why writes were lost.

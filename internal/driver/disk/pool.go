@@ -43,13 +43,18 @@ func (v Volume) errFull() error {
 // DoesNotFit is in the message of a volume that is refused for want of room.
 const DoesNotFit = "does not fit in the pool"
 
+// printable rounds a size down. One of five digits would be printed rounded, and perhaps up.
+func printable(size int64) int64 {
+	size = size / mebibyte * mebibyte
+	for unit := int64(gibibyte); size/unit >= 9; unit *= 1024 {
+		size = size / unit * unit
+	}
+	return size
+}
+
 // errTooBig names a size that will still fit once belay has stored the request for it.
 func (v Volume) errTooBig(spec Spec, free int64) error {
-	fits := (free - pool.Headroom) / mebibyte * mebibyte
-	// A size of five digits would be printed rounded, and perhaps up.
-	for unit := int64(gibibyte); fits/unit >= 9; unit *= 1024 {
-		fits = fits / unit * unit
-	}
+	fits := printable(free - pool.Headroom)
 	const thin = `or use a class with the parameter preallocate: "false"`
 	if fits < spec.format().minimum {
 		return base.Errorf(driver.Rejected, "%s "+DoesNotFit+" %s, which has no room for a volume: free some, %s",

@@ -76,7 +76,13 @@ func (v Volume) Mount(ctx context.Context, target, fsType string, options mount.
 }
 
 func (v Volume) mountFilesystem(ctx context.Context, f filesystem, target string, options mount.Options, reserved bool) error {
+	if err := v.settleGrowth(ctx, f); err != nil {
+		return err
+	}
 	if err := v.preen(ctx, f); err != nil {
+		return err
+	}
+	if err := v.growBeforeMount(ctx, f, options); err != nil {
 		return err
 	}
 	if !reserved && !slices.Contains(options.Filesystem, "nodiscard") {

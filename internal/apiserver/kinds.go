@@ -37,7 +37,7 @@ func (s *Service) Workloads() Collection[api.Workload] {
 // Claims reads claims.
 func (s *Service) Claims() Collection[api.Claim] {
 	return Collection[api.Claim]{
-		service: s, kind: api.KindClaim, read: reader.claims,
+		service: s, kind: api.KindClaim, read: reader.shownClaims,
 		status: func(o *api.Claim) *api.Status { return &o.Status.Status }, volume: volumeOfClaim,
 	}
 }

@@ -30,6 +30,7 @@ func (s *Service) Handler() http.Handler {
 	all.post("nodes/fence", 0, s.serveNode(fenceNode), "name", "by")
 	all.post("nodes/forget", 0, s.serveNode(forgetNode), "name")
 	all.post("cluster/restored", 0, func(x *exchange) error { return answer(x, struct{}{}, s.Restored(x.r.Context())) })
+	all.get("pools", s.servePools)
 	all.get("path", s.servePath, "namespace", "workload", "volume")
 	for _, kind := range s.kinds() {
 		kind.collection.register(all)

@@ -2,8 +2,10 @@ package apiserver
 
 import (
 	"context"
+	"strings"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/fullness"
 	"github.com/belay-storage/belay/internal/core/model"
 )
 
@@ -11,6 +13,8 @@ import (
 type Meter interface {
 	// Measure gives one answer for each volume, in a bounded time.
 	Measure(context.Context, []*model.Volume) []api.Usage
+	// Pools measures the node's pools, in a bounded time.
+	Pools(context.Context) ([]api.Pool, error)
 }
 
 var errUsage = refuse(api.CodeInvalid, api.Ref{}, "usage is measured only for a list of claims or volumes, and not for a watch")
@@ -22,7 +26,7 @@ func (c Collection[T]) measure(r reader, items []T) error {
 		return errUsage
 	}
 	var volumes []*model.Volume
-	var answers []*api.Usage
+	var answers []shownVolume
 	for i := range items {
 		usage := &api.Usage{State: api.UsageNone, Reason: "it has no volume"}
 		shown := c.volume(&items[i])
@@ -32,11 +36,23 @@ func (c Collection[T]) measure(r reader, items []T) error {
 			return err
 		}
 		if volume.Name != "" {
-			volumes, answers = append(volumes, &volume), append(answers, usage)
+			volumes, answers = append(volumes, &volume), append(answers, shown)
 		}
 	}
 	for i, usage := range meter.Measure(r.ctx, volumes) {
-		*answers[i] = usage
+		**answers[i].usage = usage
+		explainUsage(answers[i].status, usage)
 	}
 	return nil
+}
+
+// explainUsage adds to a status what the volume's size and use do not show.
+func explainUsage(status *api.Status, usage api.Usage) {
+	add := func(reason string) { status.Reason = strings.TrimPrefix(status.Reason+"; "+reason, "; ") }
+	if health := usage.Health; health != nil && health.State != api.HealthNormal {
+		add(strings.TrimSuffix("its driver reports it as "+string(health.State)+": "+health.Reason, ": "))
+	}
+	if f, _ := fullness.Of(usage); f.InodesMatter() {
+		add("it has used " + f.String())
+	}
 }

@@ -46,6 +46,8 @@ type app struct {
 	namespace string
 	// output is empty for text that people read.
 	output string
+	// wide asks for more columns in that text.
+	wide bool
 }
 
 // Main runs the command that the process's arguments name, and returns its
@@ -63,6 +65,7 @@ func (a *app) commands() []*cobra.Command {
 		a.getCommand(),
 		a.describeCommand(),
 		a.pathCommand(),
+		a.dfCommand(),
 		a.runCommand(),
 		a.volumeCommand(),
 		a.serveCommand(),
@@ -105,7 +108,7 @@ Exit status: 0 done, 1 not done, 2 wrong usage. "belay run" exits with its comma
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.root, "root", layout.DefaultRoot, "`DIR` where belay keeps its state and volumes; also BELAY_ROOT, in the environment or /etc/default/belay")
 	flags.StringVarP(&a.namespace, "namespace", "n", api.DefaultNamespace, "`NAMESPACE` of workloads, claims, secrets and config maps")
-	flags.VarP(oneOf(&a.output, "json", "yaml"), "output", "o", "print data in this format")
+	flags.VarP(oneOf(&a.output, "json", "yaml", "wide"), "output", "o", "print data in this format")
 	root.AddCommand(a.commands()...)
 	return root
 }
@@ -113,6 +116,12 @@ Exit status: 0 done, 1 not done, 2 wrong usage. "belay run" exits with its comma
 func (a *app) checkGlobals(cmd *cobra.Command, _ []string) error {
 	if err := a.applySettings(cmd); err != nil {
 		return err
+	}
+	if a.output == "wide" {
+		a.output, a.wide = "", true
+	}
+	if a.wide && cmd.Name() != "get" {
+		return usagef("-o wide is only for belay get; give json or yaml, or leave it out")
 	}
 	if a.root == "" {
 		return usagef("--root is empty; give a directory, or leave the flag out")

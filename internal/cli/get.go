@@ -28,8 +28,10 @@ attachments, drivers, nodes, secrets, configmaps (cm) or trash.
 
 For claims and volumes, USED shows how full each is, except with --watch. It is "-" if this node
 cannot measure the volume, and "unknown" if the volume does not answer; describe says why.
+USE% is that of its inodes if they are what runs out. -o wide adds its node, image, device and users.
 SIZE is "unlimited" for class dir, which can fill its filesystem whatever size was requested.`,
 		Example: `  belay get workloads
+  belay get claims -o wide
   belay get pvc db -o json
   belay get claims -A --watch`,
 		Aliases:           []string{"list", "ls"},
@@ -44,8 +46,14 @@ SIZE is "unlimited" for class dir, which can fill its filesystem whatever size w
 			if all {
 				query.Namespace = ""
 			}
+			if watch && a.wide {
+				return usagef("-o wide shows what is measured on request, which --watch does not do; give one of them")
+			}
 			if !watch {
 				k = k.measured()
+			}
+			if a.wide {
+				k = k.withUsers()
 			}
 			l := a.newListing(k, query, watch)
 			if watch {
@@ -91,13 +99,16 @@ type listing struct {
 
 func (a *app) newListing(k kind, query client.Query, follow bool) *listing {
 	l := &listing{app: a, kind: k, query: query}
-	l.table = newTable(l.columns("NAMESPACE", "NAME", "STATE", k.columns, "AGE", "REASON")...)
+	l.table = newTable(l.columns("NAMESPACE", "NAME", "STATE", k.columns, "AGE", wideColumns, "REASON")...)
 	l.table.follow = follow
 	return l
 }
 
-func (l *listing) columns(namespace, name, state string, own []string, age, reason string) []string {
-	cells := slices.Concat([]string{namespace, name, state}, own, []string{age, reason})
+func (l *listing) columns(namespace, name, state string, own []string, age string, wide []string, reason string) []string {
+	if !l.wide || !l.kind.hasUsage() {
+		wide = nil
+	}
+	cells := slices.Concat([]string{namespace, name, state}, own, []string{age}, wide, []string{reason})
 	if l.kind.Namespaced() && l.query.Namespace == "" {
 		return cells
 	}
@@ -164,7 +175,7 @@ func (l *listing) sayEmpty() {
 
 func (l *listing) addChanges(before, after []object) {
 	row := func(o object, age string) []string {
-		return l.columns(o.meta.Namespace, o.meta.Name, string(o.status.State), o.cells, age, o.status.Reason)
+		return l.columns(o.meta.Namespace, o.meta.Name, string(o.status.State), o.cells, age, wideCells(o), o.status.Reason)
 	}
 	old := map[api.Ref][]string{}
 	for _, o := range before {

@@ -28,6 +28,8 @@ type object struct {
 	cells []string
 	// details is what describe shows beyond the columns.
 	details []detail
+	// users is set for -o wide.
+	users []string
 	// volumes is set for a workload.
 	volumes *table
 	// value is what -o prints.

@@ -3,20 +3,21 @@ package cli
 import (
 	"context"
 	"fmt"
-	"math"
 	"slices"
+	"strings"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
 	"github.com/belay-storage/belay/internal/core/bytesize"
+	"github.com/belay-storage/belay/internal/core/fullness"
 )
 
 // measured returns the kind with its use asked for and shown, if it has a size.
 func (k kind) measured() kind {
-	at, list := slices.Index(k.columns, "SIZE")+1, k.list
-	if at == 0 || k.Kind == api.KindTrash {
+	if !k.hasUsage() {
 		return k
 	}
+	at, list := slices.Index(k.columns, "SIZE")+1, k.list
 	k.columns = slices.Insert(slices.Clone(k.columns), at, "USED", "USE%")
 	k.list = func(ctx context.Context, c *client.Client, query client.Query) (api.List[object], error) {
 		query.Usage = true
@@ -25,12 +26,7 @@ func (k kind) measured() kind {
 			o := &found.Items[i]
 			usage := usageOf(*o)
 			o.cells = slices.Insert(o.cells, at, used(usage), percent(usage))
-			if usage.Available != nil {
-				o.details = slices.Insert(o.details, 0, detail{"Available", bytesize.Format(*usage.Available)})
-			}
-			if usage.Reason != "" {
-				o.details = slices.Insert(o.details, 0, detail{"Not measured", usage.Reason})
-			}
+			o.details = append(usageDetails(usage), o.details...)
 		}
 		return found, err
 	}
@@ -64,11 +60,38 @@ func used(usage api.Usage) string {
 	}
 }
 
-// percent is as df gives it: of what a user can write, and rounded up.
+// percent is as df gives it. It is that of the inodes if they are what runs out.
 func percent(usage api.Usage) string {
-	if usage.Used == nil || usage.Available == nil || *usage.Used == 0 && *usage.Available == 0 {
+	if f, _ := fullness.Of(usage); !f.InodesMatter() {
+		usage.Inodes = nil
+	}
+	f, known := fullness.Of(usage)
+	if !known {
 		return ""
 	}
-	taken := float64(*usage.Used)
-	return fmt.Sprintf("%.0f%%", math.Ceil(100*taken/(taken+float64(*usage.Available))))
+	return f.Percent()
 }
+
+func usageDetails(usage api.Usage) []detail {
+	details := []detail{{"Not measured", usage.Reason}, {"Measured", timestamp(usage.Measured)}}
+	if usage.Available != nil {
+		details = append(details, detail{"Available", bytesize.Format(*usage.Available)})
+	}
+	if inodes := usage.Inodes; inodes != nil {
+		details = append(details, detail{"Inodes", fmt.Sprintf("%d used, %d available", inodes.Used, inodes.Available)})
+	}
+	if usage.Health != nil {
+		details = append(details, detail{"Health", string(usage.Health.State)})
+	}
+	return append(details, detail{"Image", usage.Image}, detail{"Directory", usage.Directory}, detail{"Device", usage.Device})
+}
+
+// wideColumns are what -o wide adds for claims and volumes.
+var wideColumns = []string{"NODE", "IMAGE", "DEVICE", "USERS"}
+
+func wideCells(o object) []string {
+	usage := usageOf(o)
+	return []string{usage.Node, usage.Image, usage.Device, strings.Join(o.users, ", ")}
+}
+
+func (k kind) hasUsage() bool { return k.Kind == api.KindClaim || k.Kind == api.KindVolume }

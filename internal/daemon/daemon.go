@@ -175,6 +175,9 @@ func (d *Daemon) Quarantined(ctx context.Context) (bytes int64, entries int, err
 	return d.machine.Quarantined(ctx)
 }
 
+// Space implements metrics.Daemon.
+func (d *Daemon) Space(ctx context.Context) (metrics.Space, error) { return d.machine.Space(ctx) }
+
 // Close stops all work, and leaves every mount as it is.
 func (d *Daemon) Close() error {
 	if d.config.Mode == Once {

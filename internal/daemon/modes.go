@@ -100,6 +100,9 @@ func (d *Daemon) startServing(ctx context.Context) error {
 		m.Go(func() { d.directory.Run(m.Ctx) })
 	}
 	m.StartAudits(cmp.Or(d.config.Audit, defaultAudit))
+	if len(m.Etcd.Endpoints) > 0 {
+		m.Go(func() { m.ReportPools(cmp.Or(d.config.Audit, defaultAudit)) })
+	}
 	m.Go(func() { m.Every(heap.TrimEvery, new(heap.Trimmer).Trim) })
 	return nil
 }

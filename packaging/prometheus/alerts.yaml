@@ -83,3 +83,93 @@ groups:
         annotations:
           summary: "belay on {{ $labels.instance }} had to rebuild its journal"
           description: Check the root's disk, and belay get workloads -A for any that are unknown.
+
+      - record: belay:volume_used:ratio
+        expr: belay_volume_used_bytes / (belay_volume_used_bytes + belay_volume_available_bytes)
+        labels: {resource: bytes}
+
+      - record: belay:volume_used:ratio
+        expr: belay_volume_used_inodes / (belay_volume_used_inodes + belay_volume_available_inodes)
+        labels: {resource: inodes}
+
+      # The rate is that of the used bytes, since a volume that grows gains available ones.
+      - record: belay:volume_until_full:seconds
+        expr: belay_volume_available_bytes / (deriv(belay_volume_used_bytes[1h]) > 0)
+
+      # The trash counts as free, since it gives way.
+      - record: belay:pool_used:ratio
+        expr: (belay_pool_taken_bytes - belay_pool_trash_bytes) / (belay_pool_taken_bytes + belay_pool_free_bytes)
+        labels: {resource: bytes}
+
+      - record: belay:pool_used:ratio
+        expr: belay_pool_used_inodes / (belay_pool_used_inodes + belay_pool_available_inodes)
+        labels: {resource: inodes}
+
+      - record: belay:pool_until_full:seconds
+        expr: (belay_pool_free_bytes + belay_pool_trash_bytes) / (deriv(belay_pool_taken_bytes[1h]) > 0)
+
+      - alert: BelayVolumeNearlyFull
+        expr: belay:volume_used:ratio > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claim {{ $labels.namespace }}/{{ $labels.claim }} has used {{ $value | humanizePercentage }} of its {{ $labels.resource }}"
+          description: Delete files in it, or grow it with belay volume resize.
+
+      - alert: BelayVolumeFillingUp
+        expr: |
+          belay:volume_until_full:seconds < 6 * 3600 and ignoring (resource) belay:volume_used:ratio{resource="bytes"} > 0.6
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claim {{ $labels.namespace }}/{{ $labels.claim }} will be full in {{ $value | humanizeDuration }}"
+          description: Find what writes to it, or grow it with belay volume resize.
+
+      - alert: BelayVolumeCannotGrow
+        expr: belay_volume_growth_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claim {{ $labels.namespace }}/{{ $labels.claim }} could not grow"
+          description: belay describe claim says why.
+
+      - alert: BelayVolumeAtGrowLimit
+        expr: belay_volume_growth_limited == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Claim {{ $labels.namespace }}/{{ $labels.claim }} is filling up, and has reached its limit"
+          description: Delete files in it, or raise belay/grow-limit.
+
+      - alert: BelayVolumeUnhealthy
+        expr: belay_volume_healthy == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The driver of claim {{ $labels.namespace }}/{{ $labels.claim }} reports a trouble"
+          description: belay describe claim has the driver's words.
+
+      - alert: BelayPoolNearlyFull
+        expr: belay:pool_used:ratio > 0.9 and ignoring (resource) belay_pool_unreserved_volumes > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} on {{ $labels.instance }} has used {{ $value | humanizePercentage }} of its {{ $labels.resource }}"
+          description: Its dir volumes and thin volumes fail once it is full. See belay df.
+
+      - alert: BelayPoolFillingUp
+        expr: |
+          belay:pool_until_full:seconds < 6 * 3600 and belay_pool_unreserved_volumes > 0
+            and ignoring (resource) belay:pool_used:ratio{resource="bytes"} > 0.6
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} on {{ $labels.instance }} will be full in {{ $value | humanizeDuration }}"
+          description: Its dir volumes and thin volumes fail once it is full. See belay df.
+
+      - alert: BelayPoolDown
+        expr: belay_pool_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} on {{ $labels.instance }} is missing or does not answer"
+          description: belay df says why.

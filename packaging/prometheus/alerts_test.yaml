@@ -148,3 +148,129 @@ tests:
             exp_annotations:
               summary: belay on a had to rebuild its journal
               description: Check the root's disk, and belay get workloads -A for any that are unknown.
+
+  - name: out of bytes or of inodes
+    interval: 1m
+    input_series:
+      - {series: 'belay_volume_used_bytes{namespace="n", claim="a"}', values: 95x10}
+      - {series: 'belay_volume_available_bytes{namespace="n", claim="a"}', values: 5x10}
+      - {series: 'belay_volume_used_bytes{namespace="n", claim="b"}', values: 10x10}
+      - {series: 'belay_volume_available_bytes{namespace="n", claim="b"}', values: 90x10}
+      - {series: 'belay_volume_used_inodes{namespace="n", claim="b"}', values: 99x10}
+      - {series: 'belay_volume_available_inodes{namespace="n", claim="b"}', values: 1x10}
+      - {series: 'belay_volume_used_bytes{namespace="n", claim="dir"}', values: 1000x10}
+    alert_rule_test:
+      - alertname: BelayVolumeNearlyFull
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", claim: a, resource: bytes}
+            exp_annotations:
+              summary: Claim n/a has used 95% of its bytes
+              description: Delete files in it, or grow it with belay volume resize.
+          - exp_labels: {severity: warning, namespace: "n", claim: b, resource: inodes}
+            exp_annotations:
+              summary: Claim n/b has used 99% of its inodes
+              description: Delete files in it, or grow it with belay volume resize.
+
+  - name: filling steadily, and not merely full or new
+    interval: 1m
+    input_series:
+      - {series: 'belay_volume_used_bytes{namespace="n", claim="a"}', values: 42000+60x60}
+      - {series: 'belay_volume_available_bytes{namespace="n", claim="a"}', values: 10800-60x60}
+      - {series: 'belay_volume_used_bytes{namespace="n", claim="still"}', values: 42000x60}
+      - {series: 'belay_volume_available_bytes{namespace="n", claim="still"}', values: 100x60}
+      - {series: 'belay_volume_used_bytes{namespace="n", claim="new"}', values: 0+60x60}
+      - {series: 'belay_volume_available_bytes{namespace="n", claim="new"}', values: 10800-60x60}
+    alert_rule_test:
+      - alertname: BelayVolumeFillingUp
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", claim: a}
+            exp_annotations:
+              summary: Claim n/a will be full in 2h 0m 0s
+              description: Find what writes to it, or grow it with belay volume resize.
+
+  - name: growth and health
+    interval: 1m
+    input_series:
+      - {series: 'belay_volume_growth_failed{namespace="n", claim="a"}', values: 1x10}
+      - {series: 'belay_volume_growth_failed{namespace="n", claim="b"}', values: 0x8 1 1}
+      - {series: 'belay_volume_growth_limited{namespace="n", claim="a"}', values: 0x10}
+      - {series: 'belay_volume_growth_limited{namespace="n", claim="b"}', values: 1x10}
+      - {series: 'belay_volume_healthy{namespace="n", claim="a"}', values: 1x10}
+      - {series: 'belay_volume_healthy{namespace="n", claim="b"}', values: 0x10}
+    alert_rule_test:
+      - alertname: BelayVolumeCannotGrow
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", claim: a}
+            exp_annotations:
+              summary: Claim n/a could not grow
+              description: belay describe claim says why.
+      - alertname: BelayVolumeAtGrowLimit
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", claim: b}
+            exp_annotations:
+              summary: Claim n/b is filling up, and has reached its limit
+              description: Delete files in it, or raise belay/grow-limit.
+      - alertname: BelayVolumeUnhealthy
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", claim: b}
+            exp_annotations:
+              summary: The driver of claim n/b reports a trouble
+              description: belay describe claim has the driver's words.
+
+  - name: neither reserves nor trash are an emergency
+    interval: 1m
+    input_series:
+      - {series: 'belay_pool_taken_bytes{instance="a", pool="/thin"}', values: 95x10}
+      - {series: 'belay_pool_free_bytes{instance="a", pool="/thin"}', values: 5x10}
+      - {series: 'belay_pool_trash_bytes{instance="a", pool="/thin"}', values: 0x10}
+      - {series: 'belay_pool_unreserved_volumes{instance="a", pool="/thin"}', values: 1x10}
+      - {series: 'belay_pool_taken_bytes{instance="a", pool="/reserved"}', values: 95x10}
+      - {series: 'belay_pool_free_bytes{instance="a", pool="/reserved"}', values: 5x10}
+      - {series: 'belay_pool_trash_bytes{instance="a", pool="/reserved"}', values: 0x10}
+      - {series: 'belay_pool_unreserved_volumes{instance="a", pool="/reserved"}', values: 0x10}
+      - {series: 'belay_pool_taken_bytes{instance="a", pool="/trash"}', values: 95x10}
+      - {series: 'belay_pool_free_bytes{instance="a", pool="/trash"}', values: 5x10}
+      - {series: 'belay_pool_trash_bytes{instance="a", pool="/trash"}', values: 50x10}
+      - {series: 'belay_pool_unreserved_volumes{instance="a", pool="/trash"}', values: 1x10}
+      - {series: 'belay_pool_up{instance="a", pool="/thin"}', values: 1x10}
+      - {series: 'belay_pool_up{instance="a", pool="/gone"}', values: 0x10}
+    alert_rule_test:
+      - alertname: BelayPoolNearlyFull
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, pool: /thin, resource: bytes}
+            exp_annotations:
+              summary: Pool /thin on a has used 95% of its bytes
+              description: Its dir volumes and thin volumes fail once it is full. See belay df.
+      - alertname: BelayPoolDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, pool: /gone}
+            exp_annotations:
+              summary: Pool /gone on a is missing or does not answer
+              description: belay df says why.
+
+  - name: a pool that fills
+    interval: 1m
+    input_series:
+      - {series: 'belay_pool_taken_bytes{instance="a", pool="/thin"}', values: 42000+60x60}
+      - {series: 'belay_pool_free_bytes{instance="a", pool="/thin"}', values: 10800-60x60}
+      - {series: 'belay_pool_trash_bytes{instance="a", pool="/thin"}', values: 0x60}
+      - {series: 'belay_pool_unreserved_volumes{instance="a", pool="/thin"}', values: 1x60}
+      - {series: 'belay_pool_taken_bytes{instance="a", pool="/reserved"}', values: 42000+60x60}
+      - {series: 'belay_pool_free_bytes{instance="a", pool="/reserved"}', values: 10800-60x60}
+      - {series: 'belay_pool_trash_bytes{instance="a", pool="/reserved"}', values: 0x60}
+      - {series: 'belay_pool_unreserved_volumes{instance="a", pool="/reserved"}', values: 0x60}
+    alert_rule_test:
+      - alertname: BelayPoolFillingUp
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, pool: /thin}
+            exp_annotations:
+              summary: Pool /thin on a will be full in 2h 0m 0s
+              description: Its dir volumes and thin volumes fail once it is full. See belay df.

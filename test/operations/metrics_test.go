@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -77,7 +78,7 @@ func TestMetricsFollowAVolumeThatIsStuckAndComesFree(t *testing.T) {
 	})
 }
 
-func TestSeriesDoNotGrowWithVolumesOrHoldSecrets(t *testing.T) {
+func TestOnlySeriesOfSpaceGrowWithVolumesAndNoneHoldsASecret(t *testing.T) {
 	t.Parallel()
 	h := harness.New(t)
 	d := h.Driver(testdriver.Config{})
@@ -86,6 +87,7 @@ func TestSeriesDoNotGrowWithVolumesOrHoldSecrets(t *testing.T) {
 ---
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: csi}, provisioner: ` + testdriver.DefaultName + `,
  parameters: {csi.storage.k8s.io/node-stage-secret-name: key, csi.storage.k8s.io/node-stage-secret-namespace: default}}`)
+	ofSpace := regexp.MustCompile(`(?m)^belay_(volume|pool)_.*`)
 	grow := func(from, to int) []string {
 		d.Inject(testdriver.Fault{Method: testdriver.Stage, Times: 1, Code: codes.Internal, EchoSecrets: true})
 		var manifest strings.Builder
@@ -93,13 +95,14 @@ func TestSeriesDoNotGrowWithVolumesOrHoldSecrets(t *testing.T) {
 			manifest.WriteString(app(fmt.Sprint("tenant-csi", i), "storageClassName: csi") + app(fmt.Sprint("tenant-dir", i), ""))
 		}
 		h.Apply(manifest.String())
-		return slices.Sorted(maps.Keys(e.await(series{`belay_workload_volumes{step="ready"}`: float64(2 * to)})))
+		names := slices.Sorted(maps.Keys(e.await(series{`belay_workload_volumes{step="ready"}`: float64(2 * to)})))
+		return slices.DeleteFunc(names, ofSpace.MatchString)
 	}
 	few, many := grow(0, 1), grow(1, 10)
 	if !slices.Equal(few, many) {
 		t.Errorf("with 2 volumes:\n%s\nwith 20:\n%s", strings.Join(few, "\n"), strings.Join(many, "\n"))
 	}
-	if _, body := e.get("/metrics"); strings.Contains(body, "hunter2") || strings.Contains(body, "tenant") {
+	if _, body := e.get("/metrics"); strings.Contains(body, "hunter2") || strings.Contains(ofSpace.ReplaceAllString(body, ""), "tenant") {
 		t.Errorf("a secret or a name is in\n%s", body)
 	}
 }

@@ -25,10 +25,10 @@ func TestAlertsAndDocsAgreeWithARealScrape(t *testing.T) {
 	t.Parallel()
 	sandbox.NeedPrograms(t, "promtool")
 	h := harness.New(t)
-	h.Driver(testdriver.Config{}).Inject(testdriver.Fault{Method: testdriver.Stage, Times: 1, Code: codes.Internal})
+	h.Driver(testdriver.Config{Quota: mebibyte, Health: testdriver.HealthCalls}).Inject(testdriver.Fault{Method: testdriver.Stage, Times: 1, Code: codes.Internal})
 	e := serve(t, h)
 	h.Apply(csiClass + app("db", "storageClassName: csi"))
-	e.await(series{"belay_quarantine_bytes": 0, "belay_warnings": 0})
+	e.await(series{"belay_quarantine_bytes": 0, "belay_warnings": 0, ofClaim("healthy", "db"): 1, ofClaim("used_inodes", "db"): 0})
 	_, scrape := e.get("/metrics")
 
 	for _, args := range []string{"check metrics", "check rules --lint-fatal alerts.yaml", "test rules alerts_test.yaml"} {

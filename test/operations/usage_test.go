@@ -94,7 +94,7 @@ func TestDriverIsAskedOnlyOnRequestAndOnceAtATime(t *testing.T) {
 	t.Parallel()
 	h := harness.New(t)
 	d := h.Driver(testdriver.Config{Quota: 10 * mebibyte})
-	e := serve(t, h, "--audit", "10ms") // with metrics, whose wrapper must pass the call on
+	serve(t, h, "--audit", "10ms") // with metrics, whose wrapper must pass the call on
 	h.Apply(csiClass + app("db", "storageClassName: csi") + app("other", ""))
 	fill(h, h.Path("db", "v"), 1)
 	h.Start("get", "claims", "--watch").Await("SIZE        VOLUME", "bound")
@@ -102,7 +102,7 @@ func TestDriverIsAskedOnlyOnRequestAndOnceAtATime(t *testing.T) {
 	defer c.Close()
 	list, err := c.Claims().List(t.Context(), client.Query{})
 	h.Must(err)
-	if e.scrape(); list.Items[0].Status.Usage != nil || len(d.Calls(testdriver.Stats)) > 0 {
+	if list.Items[0].Status.Usage != nil || len(d.Calls(testdriver.Stats)) > 0 {
 		t.Fatal("a volume was measured unasked")
 	}
 	if _, err := c.Classes().List(t.Context(), client.Query{Usage: true}); err == nil {

@@ -2,7 +2,6 @@ package helper
 
 import (
 	"context"
-	"time"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/agent/points"
@@ -91,17 +90,7 @@ var (
 	probeAll        = define("probeAll", (*points.Host).ProbeAll)
 	countQuarantine = define("count quarantine", (*points.Host).CountQuarantine)
 	measureMount    = define("measure mount", (*points.Host).MeasureMount)
-	measureDir      = define("measure dir", func(host *points.Host, ctx context.Context, r dirRequest) (api.Usage, error) {
-		ctx, cancel := context.WithTimeout(ctx, r.Budget)
-		defer cancel()
-		return host.MeasureDir(ctx, r.Handle)
-	})
 )
-
-type dirRequest struct {
-	Handle string
-	Budget time.Duration
-}
 
 // ProbeAll calls points.Host.ProbeAll in the helper.
 func (c *Client) ProbeAll(ctx context.Context, all []node.Expectation) ([]bool, error) {
@@ -116,9 +105,4 @@ func (c *Client) CountQuarantine(ctx context.Context, last points.Quarantined) (
 // MeasureMount calls points.Host.MeasureMount in the helper.
 func (c *Client) MeasureMount(ctx context.Context, expect node.Expectation) (api.Usage, error) {
 	return measureMount.ask(ctx, route{client: c}, expect)
-}
-
-// MeasureDir returns what can be counted of a dir volume in that much time.
-func (c *Client) MeasureDir(ctx context.Context, handle string, budget time.Duration) (api.Usage, error) {
-	return measureDir.ask(ctx, route{client: c}, dirRequest{handle, budget})
 }

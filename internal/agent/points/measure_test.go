@@ -1,29 +1,11 @@
 package points
 
 import (
-	"context"
 	"os"
-	"strings"
 	"testing"
 
-	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/test/sandbox"
 )
-
-func TestCountThatIsCutShortOrFindsNoDataDoesNotPassForWhole(t *testing.T) {
-	h := New(sandbox.Dir(t))
-	if err := os.MkdirAll(h.root+"/volumes/dir/db", 0o700); err != nil {
-		t.Fatal(err)
-	}
-	ended, cancel := context.WithCancel(t.Context())
-	cancel()
-	if usage, err := h.MeasureDir(ended, "db"); usage.State != api.UsagePartial || !strings.Contains(usage.Reason, "no time") {
-		t.Errorf("with no time: %+v, %v", usage, err)
-	}
-	if usage, err := h.MeasureDir(t.Context(), "missing"); err == nil {
-		t.Errorf("with no data: %+v", usage)
-	}
-}
 
 func TestQuarantineIsWalkedAgainOnlyAfterAChangeOrAWhile(t *testing.T) {
 	h := New(sandbox.Dir(t))

@@ -41,6 +41,10 @@ func share(used, available int64) float64 {
 	return float64(used) / (float64(used) + float64(available))
 }
 
+// InodesMatter reports whether the inodes will run out first, and half of them are used.
+// Any empty filesystem has used more of one than of the other.
+func (f Fullness) InodesMatter() bool { return f.OfInodes && f.Share >= 0.5 }
+
 // Percent is rounded up, as in df.
 func (f Fullness) Percent() string { return fmt.Sprintf("%.0f%%", math.Ceil(100*f.Share-1e-9)) }
 

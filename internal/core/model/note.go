@@ -27,6 +27,11 @@ type Note struct {
 	Volumes []VolumeNote `json:"volumes,omitempty"`
 	// Growth is set in a claim's note while its driver has yet to grow its volume.
 	Growth *api.Growth `json:"growth,omitempty"`
+
+	// Pools is a node's pools, as it last measured them.
+	Pools []api.Pool `json:"pools,omitempty"`
+	// Ungrown says, by the volume's name, why a node does not grow one that should grow by itself.
+	Ungrown map[string]api.Growth `json:"ungrown,omitempty"`
 }
 
 // Scrubbed returns the note without what looks like a secret.

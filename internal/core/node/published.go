@@ -35,6 +35,17 @@ func (n *Node) Published(id string) (found Publication, ok bool) {
 	return found, ok
 }
 
+// PublishedVolumes returns the ID of each volume that is mounted for a workload.
+func (n *Node) PublishedVolumes() map[string]bool {
+	ids := map[string]bool{}
+	for id := range n.volumes {
+		if _, ok := n.Published(id); ok {
+			ids[id] = true
+		}
+	}
+	return ids
+}
+
 // Serving reports whether some workload has the volume, confirmed and healthy.
 func (n *Node) Serving(id string) bool {
 	return n.recordOf(id).Has(func(t *plan.Target) bool { return t.Phase == plan.Confirmed && !t.Faulty() })

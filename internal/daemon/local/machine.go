@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/agent/helper"
 	"github.com/belay-storage/belay/internal/agent/journal"
 	"github.com/belay-storage/belay/internal/agent/points"
@@ -73,14 +72,15 @@ type Machine struct {
 	Connected  map[string]*driver.Connected
 	owners     map[string]*owned
 
-	journal      *journal.Journal
-	watcher      *csi.Watcher
-	checks       flight.Group[string, struct{}]
-	measurements flight.Group[measured, api.Usage]
-	scrapes      scrapes
-	disks        diskWatch
-	trash        trashWatch
-	background   sync.WaitGroup
+	journal    *journal.Journal
+	watcher    *csi.Watcher
+	checks     flight.Group[string, struct{}]
+	meters     meters
+	surveys    surveys
+	scrapes    scrapes
+	disks      diskWatch
+	trash      trashWatch
+	background sync.WaitGroup
 }
 
 // New reads a root's identity and, unless it is only to be read, prepares the root.

@@ -118,8 +118,13 @@ func (m *Member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 		}
 		m.Controller = nil
 		m.Board.Retain(func(key string) bool {
-			return model.Parse(key).Kind == model.KindAssignment || strings.HasPrefix(key, offersPrefix)
+			return model.Parse(key).Kind == model.KindAssignment || isNodesOwn(key)
 		})
 	})
 	return context.Cause(ctx)
+}
+
+// isNodesOwn reports whether a note is about the node that writes it, and no object.
+func isNodesOwn(key string) bool {
+	return strings.HasPrefix(key, offersPrefix) || strings.HasPrefix(key, model.PoolsPrefix) || strings.HasPrefix(key, model.UngrownPrefix)
 }

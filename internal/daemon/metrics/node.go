@@ -18,6 +18,7 @@ type Daemon interface {
 	Role() (inTouch, leader bool)
 	Census(context.Context) (Census, error)
 	Quarantined(context.Context) (bytes int64, entries int, err error)
+	Space(context.Context) (Space, error)
 }
 
 // Census is what only the engine can tell.
@@ -62,7 +63,7 @@ func NewNode(version, commit string) *Node {
 
 // Serve answers /metrics and /healthz for a daemon, until stop is called.
 func (n *Node) Serve(listener net.Listener, daemon Daemon) (stop func()) {
-	return Serve(listener, daemon.Healthy, n.durations, n.failures, n.connected, n.refusals, scrape{n, daemon},
+	return Serve(listener, daemon.Healthy, n.durations, n.failures, n.connected, n.refusals, scrape{n, daemon}, spaceScrape{daemon},
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 }
 

@@ -1,5 +1,5 @@
 // Package metrics shows belay to Prometheus: a small HTTP server, and the
-// series of a serving node. No label takes a value from a volume or a workload.
+// series of a serving node. Only those about space grow with the number of volumes.
 package metrics
 
 import (

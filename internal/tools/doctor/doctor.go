@@ -114,6 +114,8 @@ func examine(ctx context.Context, options Options) (Report, error) {
 		running.Go(func() { e.run(ctx, c) })
 	}
 	running.Wait()
+	// This one goes last, since the others would take its helper for a user of the volumes.
+	e.run(ctx, check{"space", time.Minute, checkSpace})
 	return e.sorted(), nil
 }
 

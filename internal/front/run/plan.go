@@ -77,7 +77,7 @@ func (j *job) checkExisting(existing []api.Claim) error {
 		case j.Claim.AccessModes != nil && !slices.Equal(j.Claim.AccessModes, existing[i].Spec.AccessModes):
 			other = fmt.Errorf("claim %s exists already, with the access modes %v; leave out --access, or use another name", mount.Volume, existing[i].Spec.AccessModes)
 		case size > 0 && size < j.Claim.Size:
-			other = fmt.Errorf("claim %s exists already, with size %s, and cannot grow to %s; leave out --size, or use another name",
+			other = fmt.Errorf("claim %s exists already, with size %s, not %s; leave out --size, or run belay volume resize %[1]s %[3]s",
 				mount.Volume, bytesize.Format(size), bytesize.Format(j.Claim.Size))
 		}
 	}

@@ -17,7 +17,7 @@ func TestRunAnnouncesANewClaimAndCreatesNoneToRead(t *testing.T) {
 		}
 		equal(t, "first run", h.OK("run", "-v", "db:mnt", "--size", "1Gi", "--", "true").Stderr, "belay: creating claim db, which did not exist\n")
 		equal(t, "second run", h.OK("run", "-v", "db:mnt:ro", "--", "true").Stderr, "")
-		h.Run("run", "-v", "db:mnt", "--size", "2Gi", "--", "true").Want(1, "size 1Gi", "cannot grow to 2Gi")
+		h.Run("run", "-v", "db:mnt", "--size", "2Gi", "--", "true").Want(1, "size 1Gi", "belay volume resize db 2Gi")
 	})
 }
 

@@ -21,9 +21,9 @@ import (
 // driverGrace is how long AwaitDrivers waits.
 const driverGrace = 300 * time.Millisecond
 
-// ConnectDrivers gives the planners the built-in drivers, and each CSI driver as
+// connectDrivers gives the planners the built-in drivers, and each CSI driver as
 // it comes and goes. It calls changed, in the loop, after each.
-func (m *Machine) ConnectDrivers(changed func()) error {
+func (m *Machine) connectDrivers(changed func()) error {
 	set := func(name string, connected *driver.Connected) { m.setDriver(name, connected, changed) }
 	for _, builtIn := range m.Helper.Drivers() {
 		set(builtIn.Info.Name, m.watched(builtIn))

@@ -14,9 +14,9 @@ import (
 	"github.com/belay-storage/belay/internal/core/store"
 )
 
-// Recover starts the node from the journal and one read of the mount table. The
+// recoverNode starts the node from the journal and one read of the mount table. The
 // node reads and writes s, and sole says that no other node shares it.
-func (m *Machine) Recover(s store.Store, sole bool) error {
+func (m *Machine) recoverNode(s store.Store, sole bool) error {
 	began, earlierFindings := time.Now(), len(m.Findings)
 	boot, err := root.BootID()
 	if err != nil {

@@ -122,8 +122,7 @@ func (m *Member) open() error {
 	return m.SaveIdentity()
 }
 
-// Wire completes the machine: it makes the API's service, recovers the node and
-// connects the drivers.
+// Wire completes the machine, on the cluster's store.
 func (m *Member) Wire(config apiserver.Config) error {
 	config.Store, config.Cluster = m.keyring.ForAPI(m.guard), m
 	config.Notes = clusterNotes{m, m.OpenBoard(m.publishNote)}
@@ -142,11 +141,7 @@ func (m *Member) Wire(config apiserver.Config) error {
 			done()
 		}
 	}
-	m.Service = apiserver.New(config)
-	if err := m.Recover(withStandby{m.Store, m}, false); err != nil {
-		return err
-	}
-	return m.ConnectDrivers(m.offer)
+	return m.Machine.Wire(local.Wiring{API: config, NodeStore: withStandby{m.Store, m}, DriversChanged: m.offer})
 }
 
 func (m *Member) publishNote(key string) {

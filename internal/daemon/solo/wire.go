@@ -4,17 +4,13 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/apiserver"
 	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/daemon/local"
 )
 
-// Wire completes the machine: it makes the API's service, recovers the node and
-// connects the drivers.
+// Wire completes the machine, on the root's own store.
 func (s *Solo) Wire(config apiserver.Config) error {
 	config.Store, config.Notes = s.Store, s.OpenBoard(func(string) {})
-	s.Service = apiserver.New(config)
-	if err := s.Recover(s.Store, true); err != nil {
-		return err
-	}
-	return s.ConnectDrivers(func() {})
+	return s.Machine.Wire(local.Wiring{API: config, NodeStore: s.Store, Sole: true, DriversChanged: func() {}})
 }
 
 // Role says that a single host always has its store, and is its own controller.

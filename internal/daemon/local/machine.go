@@ -43,8 +43,10 @@ type Config struct {
 	Resume func(context.Context)
 }
 
-// Machine holds what every part of a daemon shares. New fills in the root's
-// identity, the store's owner sets Store, and Recover makes the rest.
+// Machine holds what every part of a daemon shares. New reads the root's identity.
+// The backend, solo or member, completes Identity from its store, sets Store and may
+// add to Findings. It then calls OpenBoard and Wire, which make the rest. Only the
+// machine's own methods write the other fields.
 type Machine struct {
 	Config
 	// Path is the root's, and empty if there is none.

@@ -37,11 +37,19 @@ func (m *Machine) NewController(config controller.Config, first store.Batch) *co
 	return controller
 }
 
-// Begin sets a controller to work. It runs in the loop.
-func (m *Machine) Begin(controller *controller.Controller) *controller.Controller {
+// StartController sets a controller to work as this machine's. It runs in the loop.
+func (m *Machine) StartController(controller *controller.Controller) {
 	for name, connected := range m.Connected {
 		controller.SetDriver(name, connected)
 	}
 	controller.Begin()
-	return controller
+	m.Controller = controller
+}
+
+// StopController ends the machine's controller, if it has one. It runs in the loop.
+func (m *Machine) StopController() {
+	if m.Controller != nil {
+		m.Controller.Stop()
+		m.Controller = nil
+	}
 }

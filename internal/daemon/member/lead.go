@@ -74,7 +74,7 @@ func (m *Member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 				if present, err := m.client.Present(ctx); err == nil {
 					controller.SetPresent(present)
 				}
-				m.Loop.Do(func() { m.Controller = m.Begin(controller) })
+				m.Loop.Do(func() { m.StartController(controller) })
 				m.leading.Store(true)
 				close(begun)
 			} else {
@@ -113,10 +113,7 @@ func (m *Member) lead(ctx context.Context, leadership *etcd.Leadership) error {
 	work.Wait()
 	m.leading.Store(false)
 	m.Loop.Do(func() {
-		if controller != nil {
-			controller.Stop()
-		}
-		m.Controller = nil
+		m.StopController()
 		m.Board.Retain(func(key string) bool {
 			return model.Parse(key).Kind == model.KindAssignment || isNodesOwn(key)
 		})

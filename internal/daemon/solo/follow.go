@@ -105,7 +105,7 @@ func (s *Solo) startController(known model.Revision) {
 	first.Entries = slices.Clone(batch.Entries)
 	controller := s.NewController(controller.Config{Store: s.Store, Resign: s.Stop}, first)
 	s.Loop.Do(func() {
-		s.Controller = s.Begin(controller)
+		s.StartController(controller)
 		s.passOn(batch, known)
 		s.Loop.RunAhead(planners{drafts, s})
 	})

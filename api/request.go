@@ -16,9 +16,11 @@ const (
 	Created    Action = "created"
 	Configured Action = "configured"
 	Unchanged  Action = "unchanged"
+	// Renamed is a claim, or retained data, under its new name.
+	Renamed Action = "renamed"
 	// Marked is an object that goes once nothing uses it.
 	Marked Action = "marked"
-	// Missing is an object that was to be deleted and does not exist.
+	// Missing is an object that does not exist, and was to be deleted or cannot be made by an apply.
 	Missing Action = "missing"
 
 	Drained   Action = "drained"

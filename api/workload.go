@@ -10,9 +10,22 @@ type Workload struct {
 	Annotations map[string]string `json:"annotations,omitempty"`
 	Spec        WorkloadSpec      `json:"spec"`
 	Status      WorkloadStatus    `json:"status,omitzero"`
+	// Edition counts the changes to the workload's volumes and mounts, and Edits has
+	// the volumes that they concerned. belay sets both.
+	Edition int64                 `json:"edition,omitempty"`
+	Edits   map[string]VolumeEdit `json:"edits,omitempty"`
 }
 
-// WorkloadSpec is what a workload asks for. Only Node can change.
+// VolumeEdit says in which editions of a workload one of its volumes last changed.
+type VolumeEdit struct {
+	// Replaced is when it was added, or its source was altered. What was mounted under
+	// its name before then is released.
+	Replaced int64 `json:"replaced,omitempty"`
+	// Changed is when anything of it changed, its mounts too.
+	Changed int64 `json:"changed,omitempty"`
+}
+
+// WorkloadSpec is what a workload asks for. Node, Volumes and Mounts can change.
 type WorkloadSpec struct {
 	// Node defaults to the node that the workload is first applied on.
 	Node    string           `json:"node,omitempty"`

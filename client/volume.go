@@ -1,7 +1,9 @@
 package client
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -31,8 +33,19 @@ func (c *Client) CreateVolume(ctx context.Context, namespace, name string, spec 
 				"there is no class %q; the classes are %s, and applying a StorageClass adds one", *spec.Class, strings.Join(names, ", "))}
 		}
 	}
-	claims := api.Objects{Claims: []api.Claim{{Meta: api.Meta{Namespace: namespace, Name: name}, Spec: spec}}}
-	changes, err := c.Apply(ctx, claims, ApplyOptions{})
+	claim := api.Claim{Meta: api.Meta{Namespace: cmp.Or(namespace, api.DefaultNamespace), Name: name}, Spec: spec}
+	// A claim that exists keeps what the caller has said nothing of.
+	existing, err := c.Claims().List(ctx, Query{Namespace: claim.Namespace, Name: name})
+	if refusal, ok := errors.AsType[*api.Error](err); err != nil && (!ok || refusal.Code != api.CodeNotFound) {
+		return nil, err
+	}
+	for _, old := range existing.Items {
+		claim.Labels, claim.Annotations = old.Labels, old.Annotations
+		if len(spec.AccessModes) == 0 {
+			claim.Spec.AccessModes = old.Spec.AccessModes
+		}
+	}
+	changes, err := c.Apply(ctx, api.Objects{Claims: []api.Claim{claim}}, ApplyOptions{})
 	return api.RefsOf(changes), err
 }
 

@@ -40,15 +40,17 @@ func TestRefusedApplyStoresNoneOfItsObjects(t *testing.T) {
 	r.mark(db)
 	elsewhere := workloadWith("other", api.WorkloadVolume{EmptyDir: &api.EmptyDir{}})
 	elsewhere.Workloads[0].Spec.Node = "nowhere"
+	regrouped := userOfDB("web")
+	regrouped.Workloads[0].Spec.FSGroup = new(int64(7))
 	for words, test := range map[string]struct {
 		objects api.Objects
 		code    api.Code
 	}{
-		"not a valid name":                {userOfDB("../web"), api.CodeInvalid},
-		"workload web: spec.volumes[0]":   {workloadWith("web", api.WorkloadVolume{Claim: "another"}), api.CodeInvalid},
-		"data: claim db is being deleted": {userOfDB("new"), api.CodeConflict},
-		"no node nowhere":                 {elsewhere, api.CodeConflict},
-		"built-in":                        {api.Objects{Classes: []api.Class{{Meta: api.Meta{Name: "dir"}}}}, api.CodeInvalid},
+		"not a valid name":                   {userOfDB("../web"), api.CodeInvalid},
+		"workload web: spec.securityContext": {regrouped, api.CodeInvalid},
+		"data: claim db is being deleted":    {userOfDB("new"), api.CodeConflict},
+		"no node nowhere":                    {elsewhere, api.CodeConflict},
+		"built-in":                           {api.Objects{Classes: []api.Class{{Meta: api.Meta{Name: "dir"}}}}, api.CodeInvalid},
 	} {
 		test.objects.Secrets = secretWith("x").Secrets
 		r.applyRefused(test.objects, test.code, words)

@@ -158,7 +158,7 @@ func (t *txn) forceRelease(ref api.Ref) error {
 			return err
 		}
 		for i, use := range assignment.object.Uses {
-			if _, builtIn := builtin.Lookup(use.Source.Driver); !builtIn && assignment.object.Release {
+			if _, builtIn := builtin.Lookup(use.Source.Driver); !builtIn && assignment.object.Releases(use) {
 				assignment.object.Uses[i].Forgotten = true
 				t.write(entry, encode(assignment.object))
 			}

@@ -37,7 +37,9 @@ func (a *application) checkHostPaths(workload api.Workload) error {
 			}
 			others := a.created
 			for _, other := range stored {
-				others = append(others, other.object)
+				if other.Key != model.Key(workload.Ref(api.KindWorkload)) {
+					others = append(others, other.object)
+				}
 			}
 			fault = checkAlone(path, workload.Spec.Node, others)
 		}

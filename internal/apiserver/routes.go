@@ -23,6 +23,7 @@ func (s *Service) Handler() http.Handler {
 	all.post("volumes/forget", 0, serveVolume(s.ForgetVolume), "namespace", "name")
 	all.post("volumes/release", 0, serveVolume(s.ReleaseVolume), "namespace", "name")
 	all.post("volumes/force-release", 0, serveVolume(s.ForceRelease), "namespace", "name")
+	all.post("volumes/rename", 0, s.serveRename, "namespace", "name", "to")
 	all.post("volumes/accept", 0, serveVolume(s.acceptVolume), "namespace", "name")
 	all.post("volumes/check", 0, s.serveCheck, "namespace", "name", "repair")
 	all.post("nodes/drain", 0, s.serveNode(drainNode), "name")

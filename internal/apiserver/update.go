@@ -41,6 +41,9 @@ func (a *application) class(next api.Class) error {
 	if err := a.checkAnnotations(ref, next.Annotations); err != nil {
 		return err
 	}
+	if err := unmask(a, ref, next.Spec, unmaskClass); err != nil {
+		return err
+	}
 	class := api.Class{Meta: next.Meta, Labels: next.Labels, Annotations: next.Annotations, Spec: next.Spec}
 	_, err := upsert(a, api.KindClass, &class, &class.Meta, func() error {
 		class.Labels, class.Annotations = a.relabel(ref, class.Meta, metadata{class.Labels, class.Annotations}, metadata{next.Labels, next.Annotations})
@@ -100,13 +103,53 @@ func (a *application) volume(next api.Volume) error {
 	if err := a.checkAnnotations(ref, next.Annotations); err != nil {
 		return err
 	}
+	if err := unmask(a, ref, next.Spec, unmaskVolume); err != nil {
+		return err
+	}
 	volume := model.Volume{Meta: next.Meta, Labels: next.Labels, Annotations: next.Annotations, Spec: next.Spec}
-	_, err := upsert(a, api.KindVolume, &volume, &volume.Meta, func() error {
+	found, err := load[model.Volume](a.reader, model.Key(ref))
+	switch {
+	case err != nil:
+		return err
+	case !found.exists() && volume.InPool():
+		a.report(ref, api.Missing)
+		a.notice("only a claim makes a volume of a built-in class")
+		return nil
+	}
+	var old api.VolumeSpec
+	action, err := upsert(a, api.KindVolume, &volume, &volume.Meta, func() error {
+		old = volume.Spec
 		volume.Labels, volume.Annotations = a.relabel(ref, volume.Meta, metadata{volume.Labels, volume.Annotations}, metadata{next.Labels, next.Annotations})
-		volume.Spec.Reclaim = next.Spec.Reclaim
-		return blame(ref, validate.VolumeChange(volume.Spec, next.Spec))
+		return a.editVolume(&volume, next.Spec)
 	})
+	if err != nil || action != api.Configured || bytes.Equal(encode(old), encode(volume.Spec)) {
+		return err
+	}
+	if !slices.Equal(old.MountOptions, volume.Spec.MountOptions) && volume.Claim.Name != "" && !volume.Retained {
+		a.notice("a workload that has the volume keeps the old mount options until it releases it")
+	}
+	_, err = a.updateRecord(volume)
 	return err
+}
+
+func (a *application) editVolume(volume *model.Volume, next api.VolumeSpec) error {
+	ref := volume.Ref(api.KindVolume)
+	if volume.Spec.ReservedFor.Name == "" && next.ReservedFor == volume.Claim {
+		next.ReservedFor = api.Ref{}
+	}
+	if refusal := validate.VolumeChange(volume.Spec, next); refusal != nil {
+		return blame(ref, refusal)
+	}
+	newModes := !sameModes(volume.Spec.AccessModes, next.AccessModes)
+	if volume.Provision != nil && (newModes || !slices.Equal(volume.Spec.MountOptions, next.MountOptions)) {
+		return refuse(api.CodeConflict, ref, "cannot change while it is being made; wait for that, or delete its claim")
+	}
+	volume.Spec.Reclaim, volume.Spec.MountOptions = next.Reclaim, next.MountOptions
+	if !newModes {
+		return nil
+	}
+	volume.Spec.AccessModes = next.AccessModes
+	return a.checkModesSuitClaim(*volume)
 }
 
 func (a *application) claim(next api.Claim) error {
@@ -138,7 +181,10 @@ func (a *application) claim(next api.Claim) error {
 				claim.Spec = next.Spec
 			}
 		}
-		return blame(ref, validate.ClaimChange(claim.Spec, next.Spec))
+		if refusal := validate.ClaimChange(claim.Spec, next.Spec); refusal != nil {
+			return blame(ref, refusal)
+		}
+		return a.changeAccess(&claim, next.Spec.AccessModes)
 	})
 	if err != nil {
 		return err
@@ -166,22 +212,33 @@ func (a *application) workload(next api.Workload) error {
 	if err := a.checkAnnotations(ref, next.Annotations); err != nil {
 		return err
 	}
+	if err := unmask(a, ref, next.Spec, unmaskWorkload); err != nil {
+		return err
+	}
 	workload := api.Workload{Meta: next.Meta, Labels: next.Labels, Annotations: next.Annotations, Spec: next.Spec}
 	workload.Spec.Node = cmp.Or(next.Spec.Node, a.config.Node)
-	var was string
+	var old api.Workload
 	var edited bool
 	action, err := upsert(a, api.KindWorkload, &workload, &workload.Meta, func() error {
 		workload.Labels, workload.Annotations = a.relabel(ref, workload.Meta, metadata{workload.Labels, workload.Annotations}, metadata{next.Labels, next.Annotations})
-		was = workload.Spec.Node
-		next.Spec.Node = cmp.Or(next.Spec.Node, was)
+		old = workload
+		next.Spec.Node = cmp.Or(next.Spec.Node, old.Spec.Node)
 		refusal := validate.WorkloadChange(workload.Spec, next.Spec)
 		workload.Spec.Node = next.Spec.Node
+		edited = editVolumes(&workload, next.Spec)
 		if uid := a.UIDs[ref]; refusal != nil && uid != "" && uid != workload.UID {
-			workload.Spec, workload.UID, edited = next.Spec, uid, true
-			return a.need(model.EditedWorkloads, ref)
+			workload.Spec, workload.UID, edited, refusal = next.Spec, uid, true, nil
 		}
-		return blame(ref, refusal)
+		refusal = cmp.Or(refusal, validate.EmptyDirChange(old.Spec, next.Spec))
+		if refusal != nil || !edited {
+			return blame(ref, refusal)
+		}
+		return a.need(model.EditedWorkloads, ref)
 	})
+	if err == nil {
+		a.sayLostScratch(old.Spec, workload.Spec)
+	}
+	was := old.Spec.Node
 	switch node := workload.Spec.Node; {
 	case err != nil:
 	case node == was && node == a.config.Node:
@@ -194,7 +251,7 @@ func (a *application) workload(next api.Workload) error {
 		a.notice(leftBehind(workload, was))
 	}
 	if err == nil && (action == api.Created || edited) {
-		err = cmp.Or(a.checkSources(workload), a.checkHostPaths(workload))
+		err = cmp.Or(a.checkSources(workload, old.Spec), a.checkHostPaths(workload))
 	}
 	if err != nil {
 		return err
@@ -227,10 +284,11 @@ func (r reader) beingDestroyed(ref api.Ref, entry store.Entry) bool {
 }
 
 // checkSources keeps a deletion from being put off for ever by new users.
-func (a *application) checkSources(workload api.Workload) error {
+func (a *application) checkSources(workload api.Workload, old api.WorkloadSpec) error {
 	for _, volume := range workload.Spec.Volumes {
 		ref, ok := sourceOf(workload.Namespace, volume)
-		if !ok {
+		was, _ := volumeNamed(old, volume.Name)
+		if had, _ := sourceOf(workload.Namespace, was); !ok || had == ref {
 			continue
 		}
 		source, err := load[api.Meta](a.reader, model.Key(ref))

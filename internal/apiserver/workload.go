@@ -78,7 +78,9 @@ func (r reader) workload(found stored[api.Workload]) api.Workload {
 	if controller.Revision < found.Revision {
 		controller.Volumes, controller.Reason = nil, ""
 	}
-	ready, settled := seen && !deleting, api.StepReady
+	// Until the node has heard of an edit, what it says of the edited volumes is out of date.
+	heard := node.Edition >= workload.Edition
+	ready, settled := seen && heard && !deleting, api.StepReady
 	if deleting {
 		settled = api.StepReleased
 	}
@@ -88,6 +90,9 @@ func (r reader) workload(found stored[api.Workload]) api.Workload {
 			scrub.MaskSettings(wanted.CSI.Attributes)
 		}
 		volume, atNode := findVolume(node.Volumes, wanted.Name)
+		if workload.Edits[wanted.Name].Changed > node.Edition {
+			volume, atNode = model.VolumeNote{}, false
+		}
 		planned, atController := findVolume(controller.Volumes, wanted.Name)
 		switch {
 		case atController && (!atNode || deleting && volume.Step == api.StepReleased):
@@ -117,6 +122,10 @@ func (r reader) workload(found stored[api.Workload]) api.Workload {
 		}
 		workload.Status.Volumes = append(workload.Status.Volumes, volume.WorkloadVolumeStatus)
 	}
+	for _, volume := range leaving(workload.Spec, node) {
+		ready, pending = false, cmp.Or(pending, describe(volume))
+		workload.Status.Volumes = append(workload.Status.Volumes, volume)
+	}
 	switch {
 	case ready:
 		workload.Status.State, workload.Status.Reason = api.StateReady, cmp.Or(remark, node.Reason)
@@ -134,6 +143,21 @@ func (r reader) workload(found stored[api.Workload]) api.Workload {
 	workload.Status.Events = slices.Concat(controller.Events, node.Events)
 	slices.SortStableFunc(workload.Status.Events, func(a, b api.Event) int { return a.Time.Compare(b.Time) })
 	return workload
+}
+
+// leaving returns the volumes that an edit took out of a workload, and that its node still has.
+func leaving(spec api.WorkloadSpec, node model.Note) []api.WorkloadVolumeStatus {
+	var volumes []api.WorkloadVolumeStatus
+	for _, volume := range node.Volumes {
+		switch _, declared := volumeNamed(spec, volume.Name); {
+		case declared || node.State == api.StateUnknown:
+		case slices.Contains(downSteps, volume.Step):
+			volumes = append(volumes, volume.WorkloadVolumeStatus)
+		default:
+			volumes = append(volumes, api.WorkloadVolumeStatus{Name: volume.Name, Step: api.StepUnpublish})
+		}
+	}
+	return volumes
 }
 
 var downSteps = []api.Step{api.StepUnpublish, api.StepUnstage, api.StepRelease, api.StepDetach, api.StepReleased, api.StepUnknown}

@@ -200,8 +200,10 @@ func (a *app) printChanges(result outcome) error {
 	for _, change := range result.Items {
 		what := string(change.Action)
 		switch {
-		case change.Action == api.Missing:
+		case change.Action == api.Missing && change.Notice == "":
 			continue
+		case change.Action == api.Missing:
+			what = "left out"
 		case change.Action == api.Marked:
 			what = "marked for deletion"
 		case result.DryRun:

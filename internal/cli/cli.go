@@ -108,7 +108,7 @@ Exit status: 0 done, 1 not done, 2 wrong usage. "belay run" exits with its comma
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.root, "root", layout.DefaultRoot, "`DIR` where belay keeps its state and volumes; also BELAY_ROOT, in the environment or /etc/default/belay")
 	flags.StringVarP(&a.namespace, "namespace", "n", api.DefaultNamespace, "`NAMESPACE` of workloads, claims, secrets and config maps")
-	flags.VarP(oneOf(&a.output, "json", "yaml", "wide"), "output", "o", "print data in this format")
+	flags.VarP(oneOf(&a.output, "json", "yaml", "wide", asManifest), "output", "o", "print data in this format")
 	root.AddCommand(a.commands()...)
 	return root
 }
@@ -125,6 +125,9 @@ func (a *app) checkGlobals(cmd *cobra.Command, _ []string) error {
 	}
 	if a.root == "" {
 		return usagef("--root is empty; give a directory, or leave the flag out")
+	}
+	if a.output == asManifest && cmd.Name() != "get" {
+		return usagef("-o manifest is for `belay get`; use -o json or -o yaml")
 	}
 	// A namespace can only be checked as part of a reference, so any name will do.
 	return checkRef(a.ref(api.KindClaim, "any"))

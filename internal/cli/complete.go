@@ -37,6 +37,7 @@ func (a *app) addCompletions(root *cobra.Command) {
 		"volume unprotect": positional(a.destroyable),
 		"volume destroy":   positional(a.destroyable),
 		"volume check":     positional(a.destroyable),
+		"volume rename":    positional(a.destroyable),
 		"volume accept":    orPath(positional(a.names(api.KindClaim))),
 		"volume release":   orPath(positional(a.names(api.KindWorkload))),
 		"run":              paths, "rm": paths, "gc": paths, "mounts": paths, "doctor": paths,

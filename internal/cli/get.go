@@ -26,6 +26,9 @@ func (a *app) getCommand() *cobra.Command {
 KIND is singular or plural: workloads (pods), claims (pvc), volumes (pv), classes (sc),
 attachments, drivers, nodes, secrets, configmaps (cm) or trash.
 
+A volume also goes by the name of its claim. -o manifest prints what "belay apply" takes back, here or on
+another host. It prints no secret.
+
 For claims and volumes, USED shows how full each is, except with --watch. It is "-" if this node
 cannot measure the volume, and "unknown" if the volume does not answer; describe says why.
 USE% is that of its inodes if they are what runs out. -o wide adds its node, image, device and users.
@@ -33,6 +36,7 @@ SIZE is "unlimited" for class dir, which can fill its filesystem whatever size w
 		Example: `  belay get workloads
   belay get claims -o wide
   belay get pvc db -o json
+  belay get claims -A -o manifest > claims.yaml
   belay get claims -A --watch`,
 		Aliases:           []string{"list", "ls"},
 		Args:              takes(1, 2, "a KIND, such as workloads or claims, and at most one NAME"),
@@ -48,6 +52,9 @@ SIZE is "unlimited" for class dir, which can fill its filesystem whatever size w
 			}
 			if watch && a.wide {
 				return usagef("-o wide shows what is measured on request, which --watch does not do; give one of them")
+			}
+			if a.output == asManifest {
+				return a.printManifests(cmd.Context(), k, query, watch)
 			}
 			if !watch {
 				k = k.measured()
@@ -80,7 +87,7 @@ func completeKind(_ *cobra.Command, args []string, _ string) ([]string, cobra.Sh
 
 func (a *app) list(ctx context.Context, k kind, query client.Query) (list api.List[object], err error) {
 	err = a.read(ctx, a.root, func(ctx context.Context, c *client.Client) error {
-		list, err = k.list(ctx, c, query)
+		list, err = a.listByAnyName(ctx, c, k, query)
 		return err
 	})
 	return list, err

@@ -22,11 +22,11 @@ func (a *app) volumeCommand() *cobra.Command {
 		Short: "Create, check, destroy, forget or release a volume, or accept a new disk for one",
 		Long: `Create, check, destroy, forget or release a volume, or accept a new disk for one.
 
-"belay get volumes" lists them.`,
+"belay volume ls" lists them.`,
 		Example: `  belay volume create db --class disk --size 10Gi
   belay volume destroy db`,
 	}
-	cmd.AddCommand(a.createCommand(), a.destroyCommand(), a.undeleteCommand(), a.protectCommand(), a.unprotectCommand(),
+	cmd.AddCommand(a.createCommand(), a.volumeListCommand(), a.renameCommand(), a.destroyCommand(), a.undeleteCommand(), a.protectCommand(), a.unprotectCommand(),
 		a.forgetCommand(), a.releaseCommand(), a.acceptCommand(), a.checkCommand())
 	return cmd
 }
@@ -151,8 +151,8 @@ If a claim of this name was deleted and its data was retained, the new claim get
 	return cmd
 }
 
-// keepMetadata adds the labels and annotations of a claim that exists, which an
-// apply would otherwise remove.
+// keepMetadata adds the labels, annotations and access modes of a claim that exists,
+// which an apply would otherwise replace.
 func keepMetadata(ctx context.Context, c *client.Client, claim *api.Claim) error {
 	existing, err := c.Claims().List(ctx, queryFor(claim.Ref(api.KindClaim)))
 	if refused(err, api.CodeNotFound) {
@@ -165,6 +165,9 @@ func keepMetadata(ctx context.Context, c *client.Client, claim *api.Claim) error
 	maps.Copy(annotations, old.Annotations)
 	maps.Copy(annotations, claim.Annotations)
 	claim.Labels, claim.Annotations = old.Labels, annotations
+	if len(claim.Spec.AccessModes) == 0 {
+		claim.Spec.AccessModes = old.Spec.AccessModes
+	}
 	return nil
 }
 

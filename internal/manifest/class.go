@@ -9,18 +9,24 @@ import (
 	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
+const (
+	defaultClass  = "storageclass.kubernetes.io/is-default-class"
+	sendNames     = "belay/send-names"
+	noProvisioner = "kubernetes.io/no-provisioner"
+)
+
 func readClass(v value, meta api.Meta) api.Objects {
 	v.only(commonFields + "provisioner parameters reclaimPolicy mountOptions allowVolumeExpansion volumeBindingMode allowedTopologies")
-	isDefault := either(annotation(v, "storageclass.kubernetes.io/is-default-class"), annotation(v, "storageclass.beta.kubernetes.io/is-default-class"))
+	isDefault := either(annotation(v, defaultClass), annotation(v, "storageclass.beta.kubernetes.io/is-default-class"))
 	class := api.ClassSpec{
 		Driver:          v.get("provisioner").required(),
 		MountOptions:    v.get("mountOptions").texts(),
 		Reclaim:         api.ReclaimPolicy(v.get("reclaimPolicy").text()),
 		WaitForWorkload: v.get("volumeBindingMode").oneOf("Immediate", "WaitForFirstConsumer") == "WaitForFirstConsumer",
 		Default:         isDefault.flag(),
-		HideNames:       annotation(v, "belay/send-names").oneOf("true", "false") == "false",
+		HideNames:       annotation(v, sendNames).oneOf("true", "false") == "false",
 	}
-	if class.Driver == "kubernetes.io/no-provisioner" {
+	if class.Driver == noProvisioner {
 		class.Driver = ""
 	}
 	_, builtIn := builtin.Lookup(class.Driver)

@@ -121,10 +121,9 @@ func TestRefusalsNameFileLineAndFieldButNoSecret(t *testing.T) {
 }
 
 func TestLocateFindsTheLineOfARefusedChange(t *testing.T) {
-	old := mustParse(t, mountAt9+"volumeMounts: [{name: a, mountPath: /a}]").Objects.Workloads[0]
 	set := mustParse(t, mountAt9+"volumeMounts:\n    - {name: a, mountPath: /a}\n    - {name: a, mountPath: /b}")
-	refusal := validate.WorkloadChange(old.Spec, set.Objects.Workloads[0].Spec)
-	refusal.Ref = old.Ref(api.KindWorkload)
+	workload := set.Objects.Workloads[0]
+	refusal := &api.Error{Ref: workload.Ref(api.KindWorkload), Field: validate.MountFields(workload.Spec.Mounts)[1], Message: "cannot change"}
 
 	err := set.Locate(fmt.Errorf("apply: %w", refusal))
 	const field = "spec.initContainers[0].volumeMounts[1]"

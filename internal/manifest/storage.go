@@ -12,6 +12,9 @@ import (
 
 const noAttributesClass = "remove it, and put the parameters in a StorageClass"
 
+// deletionSecret starts the two annotations that name the secret for deleting a volume.
+const deletionSecret = "volume.kubernetes.io/provisioner-deletion-secret-"
+
 func readClaim(v value, meta api.Meta) api.Objects {
 	spec := specOf(v)
 	spec.only("accessModes resources storageClassName volumeMode volumeName selector dataSource dataSourceRef volumeAttributesClassName")
@@ -130,8 +133,7 @@ func readCSI(object, v value) *api.CSI {
 		ref := v.get(step.Field).only("name namespace")
 		name, namespace := ref.get("name"), ref.get("namespace")
 		if step.Ref == &csi.Secrets.Provision {
-			const prefix = "volume.kubernetes.io/provisioner-deletion-secret-"
-			name, namespace = annotation(object, prefix+"name"), annotation(object, prefix+"namespace")
+			name, namespace = annotation(object, deletionSecret+"name"), annotation(object, deletionSecret+"namespace")
 			name.standsFor(ref.field + ".name")
 			namespace.standsFor(ref.field + ".namespace")
 		}

@@ -97,7 +97,7 @@ func (w *world) requireConvergence() {
 		default:
 			for _, u := range each.uses {
 				ready := slices.ContainsFunc(m.process.ready, func(r readiness) bool { return r.use == u && r.holds() && w.upToDate(r) })
-				if !ready && !w.excused(u, m) {
+				if u.in(declared) && !ready && !w.excused(u, m) {
 					w.violate(promise, "volume %s of %s is not ready on %s: %s", u.name, each.name, m.name, w.whyNot(each, m))
 				}
 			}
@@ -117,20 +117,25 @@ func (w *world) requireConvergence() {
 func (w *world) checkNothingUnwanted() {
 	for _, m := range w.machines {
 		node := stored[model.Node](w, model.NodeKey(m.name))
-		wanted := slices.DeleteFunc(slices.Clone(w.user.workloads), func(each *workload) bool {
+		var wanted []*use
+		for _, each := range w.user.workloads {
 			declared := stored[api.Workload](w, model.Key(each.ref()))
-			return declared == nil || declared.Spec.Node != m.name || node.Drained || node.Fence != nil
-		})
+			for _, u := range each.uses {
+				if declared != nil && u.in(declared) && declared.Spec.Node == m.name && !node.Drained && node.Fence == nil {
+					wanted = append(wanted, u)
+				}
+			}
+		}
 		if w.unexplainable(m) {
 			continue
 		}
 		for _, p := range m.points {
-			if p.Target != "" && p.hasMount() && !slices.Contains(wanted, w.user.owner(p)) {
+			if p.Target != "" && p.hasMount() && !slices.ContainsFunc(wanted, func(u *use) bool { return u.target == p.Target }) {
 				w.violate(nothingLeaks, "%s is still mounted on %s", p.path, m.name)
 			}
 		}
 		for _, v := range w.backend.volumes {
-			uses := func(each *workload) bool { return slices.ContainsFunc(each.uses, func(u *use) bool { return u.is(v) }) }
+			uses := func(u *use) bool { return u.is(v) }
 			present := slices.Contains(v.attached, m) || m.showing(v, anyway) != nil
 			if present && !v.overtaken && !slices.ContainsFunc(wanted, uses) {
 				w.violate(nothingLeaks, "%v is still on %s", v, m.name)

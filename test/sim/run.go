@@ -172,6 +172,8 @@ func (u *user) act(m *machine) {
 	switch chosen, c, roll := pick(w, u.workloads), pick(w, u.claims), w.random.IntN(21); {
 	case roll < 1:
 		u.edit(chosen, m)
+	case roll < 4:
+		u.editVolumes(chosen, m)
 	case roll < 10:
 		u.apply(chosen, m)
 	case roll < 15:

@@ -71,6 +71,8 @@ type workload struct {
 // use is one volume of a workload: a claim's or, of the given kind, its own.
 type use struct {
 	name, target string
+	// omitted is set while the manifest leaves the volume out.
+	omitted bool
 	// label is the workload's SELinux label.
 	label string
 	// subPath, if set, is the part of the volume that the workload mounts.
@@ -129,6 +131,11 @@ func (w *workload) setLabel(category int) {
 
 func (u *use) raw() bool { return u.claim != nil && u.claim.raw }
 
+// in reports whether a stored workload has the volume.
+func (u *use) in(declared *api.Workload) bool {
+	return slices.ContainsFunc(declared.Spec.Volumes, func(volume api.WorkloadVolume) bool { return volume.Name == u.name })
+}
+
 // is reports whether a volume is the one that the use asks for.
 func (u *use) is(v *volume) bool {
 	if u.claim != nil {
@@ -162,6 +169,9 @@ func (u *user) manifest(w *workload, node string) api.Objects {
 	spec := api.WorkloadSpec{Node: node, SELinuxLabel: w.uses[0].label, ServiceAccount: fmt.Sprint("edition", w.edition)}
 	needsSecret := false
 	for _, each := range w.uses {
+		if each.omitted {
+			continue
+		}
 		spec.Volumes = append(spec.Volumes, each.volume())
 		if each.raw() || each.subPath != "" {
 			spec.Mounts = append(spec.Mounts, api.Mount{Volume: each.name, Path: "/" + each.name, SubPath: each.subPath, Device: each.raw()})
@@ -253,6 +263,12 @@ func (u *user) apply(w *workload, m *machine) {
 	if !u.store(w.name+" on "+m.name, u.manifest(w, m.name), m) || before == nil {
 		return
 	}
+	for _, each := range w.uses {
+		if each.omitted && each.in(before) {
+			m.permits[each.target] = u.world.unique()
+			m.discards[each.target] = u.world.unique()
+		}
+	}
 	if before.Spec.Node != m.name {
 		u.world.machine(before.Spec.Node).permit(w)
 	} else if before.UID != stored[api.Meta](u.world, model.Key(w.ref())).UID {
@@ -260,7 +276,17 @@ func (u *user) apply(w *workload, m *machine) {
 	}
 }
 
-// edit changes a workload as an edit of a watched file does.
+// editVolumes takes one volume out of a workload or puts it back, which permits nothing for the others.
+func (u *user) editVolumes(w *workload, m *machine) {
+	chosen := pick(u.world, w.uses)
+	chosen.omitted = !chosen.omitted
+	if declared := stored[api.Workload](u.world, model.Key(w.ref())); declared != nil && !u.world.oneIn(4) {
+		m = u.world.machine(declared.Spec.Node)
+	}
+	u.apply(w, m)
+}
+
+// edit changes a workload as an edit of a watched file's securityContext does.
 func (u *user) edit(w *workload, m *machine) {
 	w.edition++
 	u.apply(w, m)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"slices"
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/model"
@@ -29,7 +30,7 @@ func disarm(ctx context.Context, s store.Store, ofNodes []store.Entry) error {
 	if err != nil {
 		return err
 	}
-	marked, home := map[string]bool{}, map[string]string{}
+	marked, home, declared := map[string]bool{}, map[string]string{}, map[string]*api.Workload{}
 	for _, entry := range append(claims, workloads...) {
 		// A claim reads as a workload with no node.
 		object, err := store.Decode[api.Workload](entry)
@@ -37,6 +38,7 @@ func disarm(ctx context.Context, s store.Store, ofNodes []store.Entry) error {
 			return err
 		}
 		marked[entry.Key], home[entry.Key] = !object.Deleted.IsZero(), object.Spec.Node
+		declared[entry.Key] = object
 	}
 	drained := map[string]bool{}
 	for _, entry := range ofNodes {
@@ -60,10 +62,21 @@ func disarm(ctx context.Context, s store.Store, ofNodes []store.Entry) error {
 	for _, entry := range ofNodes {
 		at := model.Parse(entry.Key)
 		workload := model.Key(api.Ref{Kind: api.KindWorkload, Namespace: at.Namespace, Name: at.Name})
-		if at.Kind != model.KindAssignment || home[workload] == "" || !marked[workload] && home[workload] == at.Node && !drained[at.Node] {
+		if at.Kind != model.KindAssignment || home[workload] == "" {
 			continue
 		}
-		if err := edit(ctx, s, entry.Key, func(a *model.Assignment) { a.Release = true }); err != nil {
+		w := declared[workload]
+		release := marked[workload] || home[workload] != at.Node || drained[at.Node]
+		if !release && w.Edition == 0 {
+			continue
+		}
+		if err := edit(ctx, s, entry.Key, func(a *model.Assignment) {
+			a.Release = a.Release || release
+			// A volume that an edit took out may have been put back since, under the same UID.
+			if a.UID == w.UID && !marked[workload] {
+				a.Uses = slices.DeleteFunc(a.Uses, func(use model.Use) bool { return use.Superseded(w) })
+			}
+		}); err != nil {
 			return err
 		}
 	}

@@ -24,7 +24,7 @@ var (
 	UniqueNames = Feature{2, "giving a volume a name that is never used again"}
 	// UnrecordedVolumes have no claim, so format 1 would give one to any claim that fits.
 	UnrecordedVolumes = Feature{2, "listing a volume that was found without its record"}
-	// EditedWorkloads have a new UID, which a controller of format 1 does not notice.
+	// EditedWorkloads have a new edition or UID, which a controller of format 1 does not notice.
 	EditedWorkloads = Feature{2, "changing a workload's volumes"}
 	// KeptEmptyDirs would be deleted by a node of format 1.
 	KeptEmptyDirs = Feature{2, "keeping an emptyDir through a drain"}
@@ -37,6 +37,8 @@ var (
 	Trash = Feature{2, "using the trash"}
 	// Protection would be erased by format 1, which would also destroy the data.
 	Protection = Feature{2, "protecting a volume"}
+	// RenamedVolumes may have the name that format 1 gives to the volume of another claim.
+	RenamedVolumes = Feature{2, "renaming a volume"}
 	// ForgottenDrivers are marks on assignments and attachments, which format 1 erases.
 	ForgottenDrivers = Feature{2, "releasing a volume without its driver"}
 	// GrownVolumes have sizes on their claims and assignments, which format 1 erases.

@@ -22,6 +22,8 @@ type Note struct {
 	Revision Revision `json:"revision,omitempty"`
 	// UID is the workload's, in a note on an assignment.
 	UID string `json:"uid,omitempty"`
+	// Edition is the assignment's, in such a note.
+	Edition int64 `json:"edition,omitempty"`
 	// Volumes is, in an assignment's note, each volume that the node knows of.
 	// In a workload's note it is those that are not yet assigned.
 	Volumes []VolumeNote `json:"volumes,omitempty"`

@@ -190,6 +190,8 @@ type Assignment struct {
 	Term     uint64  `json:"term,omitempty"`
 	// Owner is the workload's. Only its node can tell when that has ended.
 	Owner *api.Owner `json:"owner,omitempty"`
+	// Edition is that of the workload which Uses follows.
+	Edition int64 `json:"edition,omitempty"`
 	// Uses grows as the workload's volumes are resolved.
 	Uses []Use `json:"uses,omitempty"`
 	// Release is the controller's mark, and Released the node's answer once it
@@ -203,7 +205,7 @@ func (a *Assignment) Parked() bool {
 	return a.Released && len(a.Uses) > 0 && !slices.ContainsFunc(a.Uses, func(use Use) bool { return !use.Keep })
 }
 
-// Use is one volume of a workload. Only its revisions, marks and size can change.
+// Use is one volume of a workload. Only its revisions, marks, size and subPaths can change.
 type Use struct {
 	Name   string `json:"name"`
 	Source Source `json:"source"`
@@ -212,6 +214,11 @@ type Use struct {
 	Credentials Revision `json:"credentials,omitempty"`
 	// Size is the volume's NodeSize.
 	Size int64 `json:"size,omitempty"`
+	// Edition is the workload's latest that changed this volume.
+	Edition int64 `json:"edition,omitempty"`
+	// Leaving asks the node to release this use alone. The node answers by taking
+	// it out of the assignment.
+	Leaving bool `json:"leaving,omitempty"`
 	// Keep spares an emptyDir's data when the assignment is released, because the
 	// workload still declares it.
 	Keep bool `json:"keep,omitempty"`

@@ -56,7 +56,7 @@ func (n *Node) usesOf(a *model.Assignment) []plan.Use {
 			u.Label, u.LabelByMount, u.Relabel = "", false, false
 		}
 		uses[i] = plan.Use{
-			Use: u, Workload: a.Workload, UID: a.UID, Release: a.Release,
+			Use: u, Workload: a.Workload, UID: a.UID, Release: a.Releases(u),
 			Target: layout.TargetID(a.Workload.Namespace, a.Workload.Name, u.Name),
 		}
 	}

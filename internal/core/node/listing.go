@@ -43,6 +43,8 @@ func (n *Node) planListing() []engine.Task {
 			if err == nil && number == n.connection.number {
 				n.listingDue, n.listed = false, revision
 			}
+			// The mark may have been answered although a record could not be written.
+			n.listingDue = n.listingDue || err != nil
 			n.nodeWork.Mark(workRegister)
 		},
 	}}

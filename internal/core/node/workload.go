@@ -57,7 +57,7 @@ func (n *Node) progressOf(workload api.Ref) []plan.Progress {
 }
 
 // planWorkload keeps the note on a workload, and tells the controller once the
-// planner says that the workload is released.
+// planner says that the workload, or a volume that it has dropped, is released.
 func (n *Node) planWorkload(key string) []engine.Task {
 	workload := model.Parse(key).Ref
 	workload.Kind = api.KindWorkload
@@ -71,8 +71,11 @@ func (n *Node) planWorkload(key string) []engine.Task {
 		return nil
 	}
 	if own, planned := plan.Workload(assignment, progress); planned {
-		note := model.Note{UID: assignment.UID, Revision: n.mirror.Revision(key), Volumes: volumeNotes(own)}
+		note := model.Note{UID: assignment.UID, Edition: assignment.Edition, Revision: n.mirror.Revision(key), Volumes: volumeNotes(own)}
 		n.config.Board.Set(key, note, n.config.Engine.Now())
+	}
+	if next := plan.Left(assignment, progress); next != nil {
+		return []engine.Task{n.commit("left", n.mirror.Txn(map[string][]byte{key: model.Encode(next)}), nil)}
 	}
 	if assignment.Released || !plan.Released(assignment, progress) {
 		return nil

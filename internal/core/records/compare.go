@@ -93,10 +93,12 @@ func (c Comparer) Compare(ctx context.Context, inUse []model.Source) error {
 	if err := stored.heed(ctx, before); err != nil {
 		return err
 	}
-	if err := c.answer(ctx, self.Unlisted, pools); err != nil || c.Trial {
-		return cmp.Or(err, failure)
+	// Whoever changed a volume takes the answer to mean that its record is written.
+	// One that cannot be written is still no reason to hold up new volumes.
+	if !c.Trial {
+		failure = errors.Join(failure, stored.rewrite(ctx, before))
 	}
-	return errors.Join(failure, stored.rewrite(ctx, before))
+	return cmp.Or(c.answer(ctx, self.Unlisted, pools), failure)
 }
 
 func (c Comparer) read(ctx context.Context) (comparison, error) {

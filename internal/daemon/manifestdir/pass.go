@@ -14,7 +14,6 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/apiserver"
-	"github.com/belay-storage/belay/internal/manifest/validate"
 )
 
 // pendingChange is an object that the directory no longer declares as it is stored.
@@ -172,7 +171,7 @@ func (p *pass) rehearse(ctx context.Context) error {
 			switch {
 			case exists && !old.Deleted.IsZero():
 				leaving, skipped[ref] = append(leaving, ref), true
-			case exists && validate.WorkloadChange(old.Spec, workload.Spec) != nil:
+			case exists && uid(old) != uid(workload):
 				edited = append(edited, workload)
 			default:
 				skipped[ref] = old.Manifest == d.owner && maps.Equal(old.Labels, workload.Labels) && maps.Equal(old.Annotations, workload.Annotations)
@@ -189,7 +188,7 @@ func (p *pass) rehearse(ctx context.Context) error {
 		for _, change := range changes {
 			skipped[change.Ref] = change.Action == api.Unchanged
 		}
-		// An edit unmounts the workload's volumes, so a file that is half written must not cause one.
+		// An edit can unmount volumes and delete an emptyDir, so a file that is half written must not cause one.
 		for _, workload := range edited {
 			ref := workload.Ref(api.KindWorkload)
 			skipped[ref] = !p.outlasts(ref, uid(workload))
@@ -212,6 +211,9 @@ func (p *pass) apply(ctx context.Context) error {
 			}
 			for _, change := range changes {
 				p.config.Log.Info(string(change.Action), "object", change.String(), "file", d.path)
+				if change.Notice != "" {
+					p.config.Log.Warn(change.Notice, "object", change.String(), "file", d.path)
+				}
 			}
 		}
 	}

@@ -39,7 +39,9 @@ func TestWhatCannotBeReadKeepsWhatItDeclared(t *testing.T) {
 		"comments":   {func(r *rig) { r.write("a.yaml", "# soon\n") }, "holds no manifest"},
 		"unparsable": {func(r *rig) { r.write("a.yaml", "kind: [") }, "a.yaml:"},
 		"too large":  {func(r *rig) { r.write("a.yaml", claim("1Gi")+strings.Repeat("\n", maxRead)) }, "larger than"},
-		"refused":    {func(r *rig) { r.write("a.yaml", claim("2Gi")+pod("db", "edited")) }, "cannot change"},
+		"refused": {func(r *rig) {
+			r.write("a.yaml", claim("1Gi")+strings.Replace(pod("db", "v"), "{}", "{medium: Memory}", 1))
+		}, "cannot change"},
 		"other node": {func(r *rig) {
 			r.write("a.yaml", strings.Replace(pod("web", "v"), "spec: {", "spec: {nodeName: there, ", 1))
 		}, "its own node"},
@@ -145,7 +147,7 @@ func TestUIDFollowsTheSpecAndNotTheStore(t *testing.T) {
 	r.rescan = time.Hour
 	r.follow()
 	sandbox.Eventually(t, func() error {
-		if edited := r.workload("db"); edited.UID == first || edited.Spec.Volumes[0].Name != "edited" || !edited.Deleted.IsZero() {
+		if edited := r.workload("db"); edited.UID != first || edited.Spec.Volumes[0].Name != "edited" || !edited.Deleted.IsZero() {
 			return fmt.Errorf("after the edit: %+v", edited)
 		}
 		return nil

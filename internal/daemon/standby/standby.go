@@ -154,16 +154,23 @@ func (s *Standby) tellNode(ctx context.Context, entry store.Entry) {
 			s.machine.Node.Declare(a)
 		}
 	})
-	if a.Release {
-		// The node's journal sees the teardown through, so the controller need not wait for it.
-		a.Released = true
+	// The node's journal sees a teardown through, so the controller need not wait for it.
+	answer := *a
+	switch {
+	case a.Release:
+		answer.Released = true
 		delete(s.started, entry.Key)
-		_, _ = s.Store.Commit(ctx, store.Txn{Put: map[string][]byte{entry.Key: model.Encode(a)}})
+	case slices.ContainsFunc(a.Uses, a.Releases):
+		answer.Uses = slices.DeleteFunc(slices.Clone(a.Uses), a.Releases)
+	default:
+		return
 	}
+	// After a conflict the later assignment comes here too.
+	_, _ = s.Store.Commit(ctx, store.Txn{If: map[string]model.Revision{entry.Key: entry.Revision}, Put: map[string][]byte{entry.Key: model.Encode(answer)}})
 }
 
 // selfContained reports whether all of a workload's volumes are assigned, and on this node.
 func selfContained(a *model.Assignment, workload *api.Workload) bool {
-	remote := func(use model.Use) bool { return !use.Source.Traits().NodeLocal }
-	return a.UID == workload.UID && len(a.Uses) == len(workload.Spec.Volumes) && !slices.ContainsFunc(a.Uses, remote)
+	lacking := func(use model.Use) bool { return !use.Source.Traits().NodeLocal || use.Leaving }
+	return a.UID == workload.UID && len(a.Uses) == len(workload.Spec.Volumes) && !slices.ContainsFunc(a.Uses, lacking)
 }

@@ -78,6 +78,8 @@ func mountMemory(target string, limit int64, options mount.Options) error {
 	switch m, err := mount.Published(target, options); {
 	case m != nil && m.Type != "tmpfs":
 		return mount.Foreign(m)
+	case m != nil && limit > 0:
+		return mount.GrowTmpfs(target, limit)
 	case m != nil || err != nil:
 		return err
 	}

@@ -21,22 +21,32 @@ func (c *comparison) keep(field string, equal bool) {
 	}
 }
 
-// keepList blames the first entry that differs, or the list if it got shorter.
-func keepList[T any](c *comparison, list string, old, next []T, field func(int) string) {
-	for i := range next {
-		c.keep(field(i), i < len(old) && same(old[i], next[i]))
-	}
-	c.keep(list, len(old) == len(next))
-}
-
 func sameList[T any](a, b []T) bool { return slices.EqualFunc(a, b, same) }
 
-// WorkloadChange refuses a change to anything but the node.
+// EmptyDirChange refuses an edit that an emptyDir could follow only by losing its
+// files. All that can change is the limit of one in memory, and only upwards.
+func EmptyDirChange(old, next api.WorkloadSpec) *api.Error {
+	c := comparison{advice: "the emptyDir's files would be lost; restore the old value, or give the volume a new name to start with an empty one"}
+	had := map[string]api.WorkloadVolume{}
+	for _, volume := range old.Volumes {
+		had[volume.Name] = volume
+	}
+	for i, volume := range next.Volumes {
+		was, now := had[volume.Name].EmptyDir, volume.EmptyDir
+		if was == nil || now == nil {
+			continue
+		}
+		field := index("spec.volumes", i)
+		c.keep(field+".emptyDir.medium", was.Memory == now.Memory)
+		c.keep(field+".emptyDir.sizeLimit", was.Size == now.Size || was.Memory && was.Size > 0 && now.Size > was.Size)
+		c.keep(field+".readOnly", had[volume.Name].ReadOnly == volume.ReadOnly)
+	}
+	return c.err
+}
+
+// WorkloadChange refuses a change to anything but the node, the volumes and the mounts.
 func WorkloadChange(old, next api.WorkloadSpec) *api.Error {
 	c := comparison{advice: "delete the workload and apply it again (its claims keep their data, its emptyDir volumes do not)"}
-	keepList(&c, "spec.volumes", old.Volumes, next.Volumes, func(i int) string { return index("spec.volumes", i) })
-	fields := MountFields(next.Mounts)
-	keepList(&c, "spec.containers", old.Mounts, next.Mounts, func(i int) string { return fields[i] })
 	c.keep("spec.securityContext.fsGroup", same(old.FSGroup, next.FSGroup))
 	c.keep("spec.securityContext.fsGroupChangePolicy", old.FSGroupAlways == next.FSGroupAlways)
 	c.keep("spec.securityContext.seLinuxOptions", old.SELinuxLabel == next.SELinuxLabel)
@@ -47,27 +57,24 @@ func WorkloadChange(old, next api.WorkloadSpec) *api.Error {
 	return c.err
 }
 
-// ClaimChange refuses any change.
+// ClaimChange refuses a change to anything but the access modes.
 func ClaimChange(old, next api.ClaimSpec) *api.Error {
 	// Deleting the claim is not advised, as that may delete its data.
 	c := comparison{advice: "restore the old value, or make a claim of another name and copy the data to it"}
 	c.keep("spec.storageClassName", same(old.Class, next.Class))
 	c.keep("spec.resources.requests.storage", old.Size == next.Size)
-	c.keep("spec.accessModes", slices.Equal(modeSet(old.AccessModes), modeSet(next.AccessModes)))
 	c.keep("spec.volumeMode", old.Block == next.Block)
 	c.keep("spec.volumeName", old.Volume == next.Volume)
 	c.keep("spec.selector", sameList(old.Selector, next.Selector))
 	return c.err
 }
 
-// VolumeChange refuses a change to anything but the reclaim policy.
+// VolumeChange refuses a change to anything but the reclaim policy, the access modes and the mount options.
 func VolumeChange(old, next api.VolumeSpec) *api.Error {
 	c := comparison{advice: "restore the old value, or set the reclaim policy to Retain, delete the volume and apply it again"}
 	c.keep("spec.storageClassName", old.Class == next.Class)
 	c.keep("spec.capacity.storage", old.Size == next.Size)
-	c.keep("spec.accessModes", slices.Equal(modeSet(old.AccessModes), modeSet(next.AccessModes)))
 	c.keep("spec.volumeMode", old.Block == next.Block)
-	c.keep("spec.mountOptions", slices.Equal(old.MountOptions, next.MountOptions))
 	c.keep("spec.nodeAffinity", slices.EqualFunc(old.Topology, next.Topology, sameList))
 	c.keep("metadata.annotations[belay/require-mount]", old.RequireMount == next.RequireMount)
 	c.keep("spec.claimRef", old.ReservedFor == next.ReservedFor)

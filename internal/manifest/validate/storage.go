@@ -8,6 +8,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/builtin"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 // ReservedPrefix starts the parameters of a StorageClass that are meant for the
@@ -116,7 +117,7 @@ func (c *checker) volume(v *api.Volume) {
 	c.oneSource("spec", "csi, hostPath, local, nfs", spec.CSI != nil, spec.HostPath != nil, spec.Local != "", spec.NFS != nil)
 	switch {
 	case spec.CSI != nil:
-		c.csi(spec.CSI)
+		c.csi(v.Name, spec.CSI)
 	case spec.HostPath != nil:
 		c.hostPath("spec.hostPath", spec.HostPath)
 	case spec.Local != "":
@@ -135,8 +136,11 @@ func (c *checker) volume(v *api.Volume) {
 	}
 }
 
-func (c *checker) csi(source *api.CSI) {
-	c.csiDriver("spec.csi.driver", source.Driver)
+func (c *checker) csi(volume string, source *api.CSI) {
+	// A volume that a built-in class made can be applied again, to edit it.
+	if made := (source.Driver == builtin.Dir || source.Driver == builtin.Disk) && model.Provisioned(volume); !made {
+		c.csiDriver("spec.csi.driver", source.Driver)
+	}
 	if source.Handle == "" {
 		c.fail("spec.csi.volumeHandle", "is required")
 	}

@@ -198,9 +198,9 @@ func alter(v reflect.Value) {
 }
 
 func TestOnlyMutableFieldsCanChange(t *testing.T) {
-	onlyMayChange(t, WorkloadChange, "Node")
-	onlyMayChange(t, ClaimChange)
-	onlyMayChange(t, VolumeChange, "Reclaim")
+	onlyMayChange(t, WorkloadChange, "Node", "Volumes", "Mounts")
+	onlyMayChange(t, ClaimChange, "AccessModes")
+	onlyMayChange(t, VolumeChange, "Reclaim", "AccessModes", "MountOptions")
 	onlyMayChange(t, ClassChange, "Default", "HideNames")
 }
 

@@ -11,17 +11,17 @@ import (
 )
 
 // assign adds to the assignment each volume that can be resolved, and says what
-// the others wait for.
+// the others wait for. It follows the workload's edits, one volume at a time.
 func (p *planner) assign(w *api.Workload, node *model.Node, current *model.Assignment) []model.VolumeNote {
 	ref := w.Ref(api.KindWorkload)
-	next := model.Assignment{Node: node.Name, Workload: ref, UID: w.UID, Term: node.Term, Owner: w.Spec.Owner}
+	next := model.Assignment{Node: node.Name, Workload: ref, UID: w.UID, Edition: w.Edition, Term: node.Term, Owner: w.Spec.Owner}
 	r := resolver{planner: p, workload: w, node: node}
 	r.step = Step{Kind: Write, Name: "assign", Writes: Writes{}, Reads: []string{p.key, model.NodeKey(node.Name)}}
 	var waiting []model.VolumeNote
 	for _, volume := range w.Spec.Volumes {
 		i := indexOfUse(current, volume.Name)
 		if i >= 0 && current.UID == w.UID {
-			next.Uses = append(next.Uses, p.refreshed(current.Uses[i]))
+			next.Uses = append(next.Uses, p.refreshed(r.followEdit(volume, current.Uses[i])))
 			continue
 		}
 		p.refused = false
@@ -39,7 +39,8 @@ func (p *planner) assign(w *api.Workload, node *model.Node, current *model.Assig
 		}
 		next.Uses = append(next.Uses, p.refreshed(use))
 	}
-	if current == nil || current.Release || !reflect.DeepEqual(current.Uses, next.Uses) {
+	next.Uses = append(next.Uses, dropped(w, current)...)
+	if current == nil || current.Release || current.Edition != next.Edition || !reflect.DeepEqual(current.Uses, next.Uses) {
 		r.step.Writes[model.AssignmentKey(node.Name, ref)] = model.Encode(next)
 		p.do(r.step)
 	}

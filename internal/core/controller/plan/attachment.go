@@ -94,9 +94,9 @@ func (p *planner) wants(id string) []want {
 		if a.Release || sameNode || p.fencedSince(a.Node, a.Term) {
 			continue
 		}
-		i := slices.IndexFunc(a.Uses, func(use model.Use) bool { return use.Source.ID() == id })
-		if source := a.Uses[i].Source; !source.Traits().NodeLocal {
-			wants = append(wants, want{a, source})
+		i := slices.IndexFunc(a.Uses, func(use model.Use) bool { return use.Source.ID() == id && !use.Leaving })
+		if i >= 0 && !a.Uses[i].Source.Traits().NodeLocal {
+			wants = append(wants, want{a, a.Uses[i].Source})
 		}
 	}
 	return wants

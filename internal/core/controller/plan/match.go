@@ -87,12 +87,16 @@ func (v *View) idHere(volume *model.Volume) string {
 	return SourceOf(&here).ID()
 }
 
+// Offers reports whether a volume with some access modes suits a claim that asks for others.
+func Offers(has, asked []api.AccessMode) bool {
+	return !slices.ContainsFunc(asked, func(mode api.AccessMode) bool {
+		return !slices.Contains(has, mode) && (mode != api.ReadWriteOncePod || !slices.Contains(has, api.ReadWriteOnce))
+	})
+}
+
 // misfit says why a claim cannot have a volume, if it cannot.
 func misfit(claim *model.Claim, volume *model.Volume) string {
 	want, have := claim.Spec, volume.Spec
-	lacks := func(mode api.AccessMode) bool {
-		return !slices.Contains(have.AccessModes, mode) && (mode != api.ReadWriteOncePod || !slices.Contains(have.AccessModes, api.ReadWriteOnce))
-	}
 	var problem string
 	switch {
 	case !volume.Deleted.IsZero():
@@ -109,7 +113,7 @@ func misfit(claim *model.Claim, volume *model.Volume) string {
 		problem = fmt.Sprintf("has %d bytes, less than the %d asked for", have.Size, want.Size)
 	case want.Block != have.Block:
 		problem = "has the other volumeMode"
-	case slices.ContainsFunc(want.AccessModes, lacks):
+	case !Offers(have.AccessModes, want.AccessModes):
 		problem = fmt.Sprintf("has the access modes %v, not %v", have.AccessModes, want.AccessModes)
 	default:
 		return ""

@@ -20,7 +20,7 @@ type resolver struct {
 
 // resolve returns the use, or the step at which the volume waits and why.
 func (r *resolver) resolve(volume api.WorkloadVolume) (model.Use, api.Step, string) {
-	use := model.Use{Name: volume.Name}
+	use := model.Use{Name: volume.Name, Edition: r.workload.Edits[volume.Name].Changed}
 	use.ReadOnly = volume.ReadOnly
 	if volume.Claim != "" {
 		source, reason := r.claimed(volume)
@@ -81,7 +81,7 @@ func (r *resolver) claimed(volume api.WorkloadVolume) (model.Source, string) {
 	source := SourceOf(&pinned)
 	source.Access = accessOf(claim.Spec.AccessModes)
 	source.ReadOnly = source.ReadOnly || source.Access == api.ReadOnlyMany
-	return source, ""
+	return r.asMounted(source), ""
 }
 
 // admit keeps a ReadWriteOncePod volume to one workload, whatever names it.

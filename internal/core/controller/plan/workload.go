@@ -79,7 +79,8 @@ func (p *planner) takeBack(w *api.Workload, a *model.Assignment, last bool, note
 // keeps reports whether a use is an emptyDir that its workload still declares on that node.
 func keeps(w *api.Workload, a *model.Assignment, use model.Use) bool {
 	declared := func(volume api.WorkloadVolume) bool { return volume.Name == use.Name && volume.EmptyDir != nil }
-	return w.Deleted.IsZero() && w.Spec.Node == a.Node && use.Source.Driver == builtin.EmptyDir && slices.ContainsFunc(w.Spec.Volumes, declared)
+	return w.Deleted.IsZero() && w.Spec.Node == a.Node && use.Source.Driver == builtin.EmptyDir &&
+		slices.ContainsFunc(w.Spec.Volumes, declared) && !use.Superseded(w)
 }
 
 // released returns an assignment marked for release, with the node's answer

@@ -37,8 +37,12 @@ func (r *Record) conflict(u *Use) string {
 		return fmt.Sprintf("%s asks for other mount options, filesystem type or access mode than the volume is mounted with for %s; make them agree",
 			u.Workload, other)
 	case own != nil && own.UID != "" && !samePublish(own.Use, u.Use):
-		return fmt.Sprintf("an earlier %s left the volume mounted with other settings; apply it as it was, or run belay volume release %s",
+		reason := fmt.Sprintf("an earlier %s left the volume mounted with other settings; apply it as it was, or run belay volume release %s",
 			u.Workload, u.Workload.Name)
+		if r.Source.Driver == builtin.EmptyDir {
+			reason += ", which deletes this emptyDir's files"
+		}
+		return reason
 	default:
 		return ""
 	}
@@ -59,7 +63,8 @@ func sameMount(a, b model.DriverVolume) bool {
 func samePublish(a, b model.Use) bool {
 	// An emptyDir that is a plain directory stays one, whatever limit is asked for later.
 	plain := a.Source.Driver == builtin.EmptyDir && len(a.Source.Attributes) == 0 && b.Source.Attributes[builtin.AttrMemory] == ""
-	return a.ReadOnly == b.ReadOnly && sameMount(a.Source.DriverVolume, b.Source.DriverVolume) && (plain || maps.Equal(a.Source.Attributes, b.Source.Attributes))
+	return a.ReadOnly == b.ReadOnly && sameMount(a.Source.DriverVolume, b.Source.DriverVolume) &&
+		(plain || raisesLimit(a, b) || maps.Equal(a.Source.Attributes, b.Source.Attributes))
 }
 
 func normalOptions(options []string) []string {

@@ -110,7 +110,7 @@ func (v *volume) followUses() {
 func (r *Record) followWanted(u *Use, mayAdd bool) {
 	t := r.Target(u.Target)
 	switch {
-	case t != nil && t.UID == u.UID:
+	case t != nil && t.UID == u.UID && !t.outdated(u):
 		t.Kept = false
 	case t != nil && t.Final, r.unstaging():
 		// An earlier teardown must finish first.
@@ -157,8 +157,8 @@ func (t *Target) unmountsWhenKept() bool {
 	return t.Phase.Up() && t.Use.Source.Attributes[builtin.AttrMemory] != "true"
 }
 
-// assign gives the target to a use. One that another workload had is published
-// again without being unmounted, so it keeps the attributes that the driver saw.
+// assign gives the target to a use. One that another workload or edition had is
+// published again without being unmounted, so it keeps the attributes that the driver saw.
 func (t *Target) assign(u *Use) {
 	attributes, adopted := t.Use.Attributes, t.UID != ""
 	t.Workload, t.UID, t.Use, t.Content = u.Workload, u.UID, u.Use, 0

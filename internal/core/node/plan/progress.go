@@ -19,6 +19,8 @@ type Progress struct {
 	// release and keep are the assignment's marks when the entry was made, and
 	// released is the planner's answer to them.
 	release, keep, released bool
+	// edition is the use's.
+	edition int64
 }
 
 func (v *volume) progress() []Progress {
@@ -26,8 +28,8 @@ func (v *volume) progress() []Progress {
 	for i := range v.Uses {
 		u := &v.Uses[i]
 		t := v.record.Target(u.Target)
-		own := t != nil && t.UID == u.UID
-		p := Progress{Workload: u.Workload, UID: u.UID, release: u.Release, keep: u.Keep, released: v.released(u)}
+		own := v.record.serves(t, u)
+		p := Progress{Workload: u.Workload, UID: u.UID, release: u.Release, keep: u.Keep, edition: u.Edition, released: v.released(u)}
 		switch {
 		case p.released:
 			p.VolumeNote = v.note(u.Name, nil, wait{step: api.StepReleased})

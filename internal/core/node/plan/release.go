@@ -40,7 +40,7 @@ func Workload(a *model.Assignment, all []Progress) ([]Progress, bool) {
 	for _, u := range a.Uses {
 		id := u.Source.ID()
 		i := slices.IndexFunc(all, func(p Progress) bool {
-			return p.ID == id && p.Name == u.Name && p.UID == a.UID && p.release == a.Release && p.keep == u.Keep
+			return p.ID == id && p.Name == u.Name && p.UID == a.UID && p.release == a.Releases(u) && p.keep == u.Keep && p.edition == u.Edition
 		})
 		if i < 0 {
 			return nil, false
@@ -87,7 +87,7 @@ func ReleaseNamed(desired Desired, record *Record, observed Observed, namespace,
 		if !named(t) {
 			continue
 		}
-		if u := desired.use(t.ID); u != nil && !u.Release && (t.UID == "" || t.UID == u.UID) && !t.Final {
+		if u := desired.use(t.ID); u != nil && !u.Release && (t.UID == "" || r.serves(t, u)) && !t.Final {
 			wanted = u
 			continue
 		}

@@ -109,6 +109,9 @@ func (w *world) describe() []string {
 		if plan.Released(w.assignments[name], w.decision.Progress) {
 			lines = append(lines, "the controller is told that "+name+" is released")
 		}
+		if plan.Left(w.assignments[name], w.decision.Progress) != nil {
+			lines = append(lines, "the use is taken out of the assignment of "+name)
+		}
 	}
 	if w.node.Reporting() && plan.HoldAgrees(w.desired(), w.record, w.observed) {
 		lines = append(lines, "the node says that it has stated its holds")

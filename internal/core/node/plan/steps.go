@@ -226,8 +226,8 @@ func (v *volume) needsPublish(t *Target) bool {
 }
 
 func applyPublish(r *Record, t *Target, o Outcome, now time.Time) {
-	if !t.Phase.Up() || t.UID != o.Began.Target(t.ID).UID {
-		return // the target was given up, or adopted by another workload, during the call
+	if began := o.Began.Target(t.ID); !t.Phase.Up() || t.UID != began.UID || began.outdated(&Use{Use: t.Use}) {
+		return // the target was given up, edited, or adopted by another workload, during the call
 	}
 	if !o.Accepted && r.Stage == Confirmed {
 		r.Stage = Uncertain // the driver may have lost the stage, or never done it

@@ -82,7 +82,7 @@ func (w *world) run(command string, a args) {
 		if a.has("gone") {
 			w.observed.Driver = nil
 		}
-	case "assign": // WORKLOAD [uid=] [label=] [subpath=] [files=REVISION] [size=] [republish]
+	case "assign": // WORKLOAD [uid=] [edition=] [read-only] [label=] [subpath=] [files=REVISION] [size=] [republish]
 		w.assign(a[0], a)
 	case "given": // as assign, and then whatever else makes the workload ready
 		w.assign(a[0], a)
@@ -98,6 +98,8 @@ func (w *world) run(command string, a args) {
 		assignment := w.assignments[a[0]]
 		assignment.Release = true
 		assignment.Uses[0].Keep, assignment.Uses[0].Forgotten = a.has("keep"), a.has("forgotten")
+	case "leave": // WORKLOAD: the controller marks the use alone
+		w.assignments[a[0]].Uses[0].Leaving = true
 	case "attach": // [id=NODE]: the controller attaches, or confirms the attachment
 		held := w.attachment != nil && w.attachment.Held
 		w.attachment = &model.Attachment{
@@ -156,6 +158,8 @@ func (w *world) assign(name string, a args) {
 	use := model.Use{Name: "data", Source: w.source}
 	use.Label, use.LabelByMount, use.Republish = a.get("label"), true, a.has("republish")
 	use.Size, _ = strconv.ParseInt(a.get("size"), 10, 64)
+	use.Edition, _ = strconv.ParseInt(a.get("edition"), 10, 64)
+	use.ReadOnly = a.has("read-only")
 	use.SubPaths = strings.Fields(a.get("subpath"))
 	if revision, err := strconv.Atoi(a.get("files")); err == nil {
 		use.Files = &model.Files{Revision: model.Revision(revision)}
@@ -197,7 +201,7 @@ func (w *world) desired() plan.Desired {
 		Position: plan.Position{Store: w.storeID, Epoch: w.node.Epoch, Term: w.node.Term},
 	}
 	for name, a := range w.assignments {
-		d.Uses = append(d.Uses, plan.Use{Use: a.Uses[0], Target: targetOf(name), Workload: a.Workload, UID: a.UID, Release: a.Release})
+		d.Uses = append(d.Uses, plan.Use{Use: a.Uses[0], Target: targetOf(name), Workload: a.Workload, UID: a.UID, Release: a.Releases(a.Uses[0])})
 	}
 	slices.SortFunc(d.Uses, func(a, b plan.Use) int { return strings.Compare(a.Target, b.Target) })
 	return d

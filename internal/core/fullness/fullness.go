@@ -46,7 +46,7 @@ func share(used, available int64) float64 {
 func (f Fullness) InodesMatter() bool { return f.OfInodes && f.Share >= 0.5 }
 
 // Percent is rounded up, as in df.
-func (f Fullness) Percent() string { return fmt.Sprintf("%.0f%%", math.Ceil(100*f.Share-1e-9)) }
+func (f Fullness) Percent() string { return fmt.Sprintf("%d%%", int(math.Ceil(100*f.Share-1e-9))) }
 
 // String completes the sentence "it has used ...".
 func (f Fullness) String() string {

@@ -49,6 +49,9 @@ type Config struct {
 	Local Local
 	// Cluster is nil on a single host.
 	Cluster Cluster
+	// FormatAssumed is set if Store stands in for a cluster's that this node has
+	// never read, so that a feature may be off although no node is old.
+	FormatAssumed bool
 	// Attend, if set, is told of each request that waits on Changed, and of its end.
 	Attend func(context.Context) (done func())
 	// VetPath, if set, refuses a hostPath that this node could not publish.

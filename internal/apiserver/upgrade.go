@@ -25,6 +25,9 @@ func (r reader) need(feature model.Feature, ref api.Ref) error {
 	if err != nil || !cluster.exists() || cluster.object.Allows(feature) {
 		return err
 	}
+	if r.config.FormatAssumed {
+		return refuse(api.CodeConflict, ref, "%s waits until this node has reached etcd once", feature.Action)
+	}
 	return refuse(api.CodeConflict, ref, "%s waits until every node of the cluster is upgraded; `belay get nodes` says which are not", feature.Action)
 }
 

@@ -34,3 +34,11 @@ func TestWatchedWorkloadSaysWhyItDoesNotStartWithoutEtcd(t *testing.T) {
 	server.Await("volume tmp: ready", "volume keys: ready")
 	equal(t, "the number of reasons in the log", strings.Count(server.Stop().Stderr, "without etcd"), 2)
 }
+
+func TestNodeThatNeverReachedEtcdDoesNotBlameAnUpgrade(t *testing.T) {
+	_, server, declare := withoutEtcd(t)
+	declare(podWith("db", "emptyDir: {}"))
+	server.Await("volume v: ready")
+	declare(pod("db", "volumes: [{name: v, emptyDir: {}}, {name: more, emptyDir: {}}]"))
+	server.Await("changing a workload's volumes waits until this node has reached etcd once")
+}

@@ -55,7 +55,7 @@ func Start(m *local.Machine, seen local.Seen) *Standby {
 		s.waiting.explain(key)
 	})
 	s.waiting = waiting{log: m.Log, board: board, workloads: map[string]*waiter{}}
-	s.service = apiserver.New(apiserver.Config{Store: s.Store, Notes: board, Node: m.Identity.Node, Local: m})
+	s.service = apiserver.New(apiserver.Config{Store: s.Store, Notes: board, Node: m.Identity.Node, Local: m, FormatAssumed: seen == local.Seen{}})
 	s.controller = m.NewController(controller.Config{Store: s.Store, Board: board, Resign: func(error) {}}, store.Batch{Reset: true})
 	// With no other drivers, it cannot attach or delete what other nodes may be using.
 	for name, connected := range m.Connected {

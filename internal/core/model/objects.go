@@ -27,7 +27,7 @@ type Cluster struct {
 	Relisting bool `json:"relisting,omitempty"`
 }
 
-// Node is a node's standing in the cluster.
+// Node is what the cluster knows of one node.
 type Node struct {
 	api.Meta
 	// Root identifies the one root that may use the node's name.

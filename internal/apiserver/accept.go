@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/model"
 )
 
 // acceptVolume takes an absolute path, or the name of a volume or of its claim.
@@ -19,8 +20,15 @@ func (s *Service) acceptVolume(ctx context.Context, namespace, nameOrPath string
 	default:
 		top, err = s.pathOfVolume(ctx, api.Ref{Kind: api.KindClaim, Namespace: cmp.Or(namespace, api.DefaultNamespace), Name: nameOrPath})
 	}
+	var spared []api.Ref
+	if err == nil {
+		spared, err = s.spareWaiting(ctx, top)
+	}
 	if err == nil {
 		done, err = s.config.Local.Accept(ctx, top)
+	}
+	if len(done) > 0 && len(spared) > 0 {
+		done[0].Was += "; " + model.Enumerate(spared) + " is no longer to be destroyed, since its data is on that disk"
 	}
 	if err == nil && len(done) == 0 {
 		err = refuse(api.CodeNotFound, api.Ref{}, "this root has published nothing from %s, so there is no disk to replace; check the path and the root", top)

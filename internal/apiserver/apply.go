@@ -167,7 +167,29 @@ func (a *application) checkTakeBack(ref api.Ref, entry store.Entry) error {
 		volume.object.Deleted = time.Time{}
 		a.write(volume.Entry, encode(volume.object))
 	}
+	if ref.Kind == api.KindClaim && volume.object.Spec.Reclaim == api.Delete {
+		return a.noteTakeBack(volume.Entry)
+	}
 	return nil
+}
+
+// noteTakeBack has a volume's record show that it is newer than any copy of the store in
+// which the claim is deleted, so that restoring such a copy destroys nothing.
+func (a *application) noteTakeBack(entry store.Entry) error {
+	if planned := a.Put[entry.Key]; planned != nil {
+		entry.Value = planned
+	}
+	volume, err := decode[model.Volume](entry)
+	if err != nil {
+		return err
+	}
+	cluster, err := load[model.Cluster](a.reader, model.ClusterKey)
+	if next := volume.object; err == nil && cluster.object.Allows(model.TakenBack) && next.Spec.CSI != nil && next.Provision == nil {
+		next.Guard.Undeleted++
+		next.GuardUnfiled = true
+		a.write(entry, encode(next))
+	}
+	return err
 }
 
 func nodeOf(manifest string) string {

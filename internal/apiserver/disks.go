@@ -30,6 +30,9 @@ func (c Collection[T]) addConditions(r reader, items []T) error {
 	if !ok || c.volume == nil {
 		return nil
 	}
+	if err := c.addTroubles(r, items); err != nil {
+		return err
+	}
 	var handles []string
 	var fields []shownVolume
 	for i := range items {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/agent/recordfiles"
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/model"
 )
@@ -13,12 +14,19 @@ import (
 type Pools interface {
 	// VetPool says why this node cannot use a path as a pool. It changes nothing.
 	VetPool(ctx context.Context, path string) error
+	// DataTroubles answers each question, in a bounded time.
+	DataTroubles(context.Context, []recordfiles.Question) ([]*recordfiles.Trouble, error)
 }
 
 // addPool has this node list the pool that a new class names. The controller asks another
 // node to do so when a claim needs the pool there.
 func (a *application) addPool(class api.Class) error {
 	path, ref := builtin.PoolPath(class.Spec.Driver, class.Spec.Parameters), class.Ref(api.KindClass)
+	if class.Spec.Driver == builtin.Dir && class.Spec.Parameters[builtin.ParameterEnforceSize] == "true" {
+		if err := a.need(model.LimitedDirs, ref); err != nil {
+			return err
+		}
+	}
 	isNew := func(change api.Change) bool { return change.Ref == ref && change.Action == api.Created }
 	if path == "" || !slices.ContainsFunc(a.changes, isNew) {
 		return nil

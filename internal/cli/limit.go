@@ -7,10 +7,13 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/internal/core/builtin"
 )
 
-// isDir reports a volume that is a directory of its pool, which nothing limits.
-func isDir(v api.Volume) bool { return v.Spec.CSI != nil && v.Spec.CSI.Driver == api.ClassDir }
+// isDir reports a volume that is a directory of its pool, and that nothing limits.
+func isDir(v api.Volume) bool {
+	return v.Spec.CSI != nil && v.Spec.CSI.Driver == api.ClassDir && v.Spec.CSI.Attributes[builtin.AttrLimited] != "true"
+}
 
 // showUnlimited shows the size as unlimited, so that the size which was asked for is not
 // mistaken for a limit.

@@ -58,6 +58,9 @@ func (s *server) callDriver(ctx context.Context, message request) (json.RawMessa
 			return nil, err
 		}
 	}
+	if err := verifyData(s.root, message.Driver, call); err != nil {
+		return nil, err
+	}
 	err = call.On(ctx, s.drivers[message.Driver])
 	result, marshalErr := json.Marshal(call.Result)
 	return result, errors.Join(err, marshalErr)

@@ -14,6 +14,9 @@ import (
 // The calls that touch the pool, whose disk can hang, but no single volume's data.
 var (
 	accept = define("accept", func(_ *points.Host, _ context.Context, r acceptRequest) ([]api.Acceptance, error) {
+		if data, err := (recordfiles.Files{Root: r.Root}).Accept(r.Path); data != nil || err != nil {
+			return data, err
+		}
 		pools, err := pool.Accept(r.Root, r.Path)
 		if err != nil {
 			return nil, err
@@ -48,7 +51,7 @@ type recordRequest struct {
 	Paths  []string       `json:",omitempty"`
 }
 
-// Accept calls pool.Accept and hostpath.Accept in the helper. If the path
+// Accept accepts a volume's data, or else pools and host paths, in the helper. If the path
 // hangs, later calls for it wait for the first.
 func (c *Client) Accept(ctx context.Context, path string) ([]api.Acceptance, error) {
 	return accept.ask(ctx, route{client: c, volume: path}, acceptRequest{c.root, path})

@@ -26,12 +26,13 @@ var kind = worker.Register(worker.Kind{Name: "belay-helper", Run: run, DiesWithP
 func run(parent *net.UnixConn, args []string) int {
 	unix.Umask(0)
 	root := args[0]
-	s := server{host: points.New(root), drivers: builtIn(root), cancels: map[uint64]context.CancelFunc{}}
+	s := server{root: root, host: points.New(root), drivers: builtIn(root), cancels: map[uint64]context.CancelFunc{}}
 	s.serve(parent)
 	return 0
 }
 
 type server struct {
+	root    string
 	host    *points.Host
 	drivers map[string]driver.Driver
 

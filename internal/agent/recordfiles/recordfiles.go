@@ -45,10 +45,7 @@ func (f Files) path(key records.Key) (string, error) {
 	return recordIn(p, key), err
 }
 
-// recordIn leaves the pool out of a record's name, as it is left out of the data's.
-func recordIn(p pool.Pool, key records.Key) string {
-	return filepath.Join(p.Dir(pool.Records), fileID(key)+suffix)
-}
+func recordIn(p pool.Pool, key records.Key) string { return p.Record(key.Driver, key.Handle) }
 
 func fileID(key records.Key) string {
 	if key.InPool() {
@@ -89,8 +86,10 @@ func (f Files) Drop(_ context.Context, key records.Key) error {
 	if err != nil {
 		return err
 	}
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	for _, file := range []string{identityBeside(path), path} {
+		if err := os.Remove(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	return base.SyncDir(filepath.Dir(path))
 }

@@ -31,6 +31,7 @@ const (
 
 	AttrPropagation  = "propagation"  // an api.Propagation
 	AttrTopOnly      = "topOnly"      // "true" for api.RecursionDisabled
+	AttrLimited      = "limited"      // "true" for a dir volume whose size is enforced
 	AttrRequireMount = "requireMount" // "true" if the path must be a mount point
 )
 

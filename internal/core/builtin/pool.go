@@ -11,6 +11,8 @@ import (
 const (
 	// ParameterPath names the pool of a dir or disk class. Without it, that is the root's own.
 	ParameterPath = "path"
+	// ParameterEnforceSize, set to "true", makes the size of a dir class's volumes a limit.
+	ParameterEnforceSize = "enforceSize"
 	// ParameterPreallocate, set to "false", makes a disk class's volumes thin.
 	ParameterPreallocate = "preallocate"
 )

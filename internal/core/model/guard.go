@@ -11,7 +11,8 @@ import (
 // copy, and the counts tell which of the two is out of date.
 type Guard struct {
 	Protected bool `json:"protected,omitempty"`
-	// Unprotected and Undeleted count how often each was done to the volume.
+	// Unprotected and Undeleted count how often each was done to the volume. To take back
+	// the deletion of its claim counts as an undeletion.
 	Unprotected int `json:"unprotected,omitempty"`
 	Undeleted   int `json:"undeleted,omitempty"`
 }
@@ -32,7 +33,7 @@ func (g Guard) Forbids(decided Guard) string {
 	case decided.With(g).Protected:
 		return "it is protected"
 	case g.Undeleted > decided.Undeleted:
-		return "it was brought back from the trash since it was destroyed"
+		return "that deletion was taken back"
 	default:
 		return ""
 	}

@@ -225,6 +225,11 @@ func (c comparison) rewrite(ctx context.Context, listing Listing) error {
 		case !model.Provisioned(volume.Name) || volume.Provision != nil || volume.Unrecorded || volume.Destroy:
 		case !isFiled && !hasData[record.Key()] && !c.adopts(volume):
 		case bytes.Equal(model.Encode(old), model.Encode(record)):
+		case !isFiled:
+			if err := c.keepThin(ctx, volume); err != nil {
+				return err
+			}
+			fallthrough
 		default:
 			if err := c.Files.Put(ctx, record); err != nil {
 				return err

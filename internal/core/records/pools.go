@@ -16,6 +16,21 @@ import (
 type Pools interface {
 	// OpenPools returns, by the pool's ID, why each that the node cannot use was refused.
 	OpenPools(ctx context.Context, paths []string) (map[string]string, error)
+	// KeepThin keeps a disk volume's image from being reserved, unless it is already.
+	KeepThin(ctx context.Context, handle string) error
+}
+
+// keepThin comes before the first record of a volume of format 1, whose image does not
+// show what its class chose.
+func (c Comparer) keepThin(ctx context.Context, volume *model.Volume) error {
+	if c.Pools == nil || volume.Spec.CSI.Driver != builtin.Disk {
+		return nil
+	}
+	class, _, err := store.Read[api.Class](ctx, c.Store, model.Key(api.Ref{Kind: api.KindClass, Name: volume.Spec.Class}))
+	if class == nil || class.Spec.Parameters[builtin.ParameterPreallocate] != "false" {
+		return err
+	}
+	return c.Pools.KeepThin(ctx, volume.Spec.CSI.Handle)
 }
 
 func (c Comparer) openPools(ctx context.Context) (refused map[string]string, err error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/agent/recordfiles"
 )
 
 // Accept implements apiserver.Local.
@@ -24,4 +25,14 @@ func (m *Machine) VetPool(ctx context.Context, path string) error {
 		return nil
 	}
 	return m.Helper.VetPool(ctx, path)
+}
+
+// DataTroubles implements apiserver.Pools.
+func (m *Machine) DataTroubles(ctx context.Context, questions []recordfiles.Question) ([]*recordfiles.Trouble, error) {
+	if m.Path == "" || len(questions) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, conditionPatience)
+	defer cancel()
+	return m.Helper.DataTroubles(ctx, questions)
 }

@@ -17,7 +17,7 @@ import (
 
 var errBlock = base.Errorf(driver.Rejected, "class dir has no raw block volumes: ask for class disk")
 
-// Driver keeps its volumes in the pools of Root. It does not enforce their size.
+// Driver keeps its volumes in the pools of Root. It enforces their size only if their class asks for that.
 type Driver struct {
 	base.Unimplemented
 	Root string
@@ -47,10 +47,11 @@ func (d Driver) Create(ctx context.Context, request driver.CreateRequest) (model
 			return model.Created{}, err
 		}
 	}
-	if err := base.MakeData(path); err != nil {
+	attributes, err := makeData(path, request)
+	if err != nil {
 		return model.Created{}, err
 	}
-	return model.Created{Handle: handle, Size: request.Size},
+	return model.Created{Handle: handle, Size: request.Size, Attributes: attributes},
 		errors.Join(base.SyncDir(path), base.SyncDir(filepath.Dir(path)))
 }
 

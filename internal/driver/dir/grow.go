@@ -9,9 +9,12 @@ import (
 	"github.com/belay-storage/belay/internal/driver/base"
 )
 
-// Expand implements driver.Expander. A directory's size is only a request, so there
+// Expand implements driver.Expander. Unless a directory's size is enforced, there
 // is nothing to change but its record, which needs the pool.
 func (d Driver) Expand(_ context.Context, request driver.ExpandRequest) (model.Expanded, error) {
-	_, err := base.DataPath(d.Root, builtin.Dir, request.Volume.Handle)
+	path, err := base.DataPath(d.Root, builtin.Dir, request.Volume.Handle)
+	if err == nil {
+		err = raiseLimit(path, request)
+	}
 	return model.Expanded{Size: request.Size}, err
 }

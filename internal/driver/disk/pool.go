@@ -70,6 +70,9 @@ func (v Volume) reserve(i image) (bool, error) {
 	if err != nil || lacking == 0 {
 		return err == nil, err
 	}
+	if v.mayBeMeantThin() {
+		return false, nil
+	}
 	free, err := v.room(lacking)
 	if err != nil || lacking > free {
 		return false, err

@@ -106,6 +106,12 @@ func (p Pool) Data(kind, handle string) string {
 	return filepath.Join(p.Path, kind, name)
 }
 
+// Record returns the path of a volume's record. Its name too leaves out the pool.
+func (p Pool) Record(kind, handle string) string {
+	name, _ := builtin.SplitHandle(handle)
+	return filepath.Join(p.Dir(Records), layout.VolumeID(kind, name)+".json")
+}
+
 // Check fails while a disk of the pool is missing. Until that is back, nothing may be made
 // there, and what is absent is not deleted. It changes nothing, and blocks on a hung mount.
 func (p Pool) Check() error {

@@ -12,7 +12,7 @@ import (
 
 // builtInParameters lists, by provisioner, the parameters that a class can have.
 var builtInParameters = map[string][]string{
-	builtin.Dir:  {builtin.ParameterPath},
+	builtin.Dir:  {builtin.ParameterPath, builtin.ParameterEnforceSize},
 	builtin.Disk: {builtin.ParameterPath, builtin.ParameterPreallocate},
 }
 

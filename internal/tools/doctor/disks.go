@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/belay-storage/belay/internal/agent/recordfiles"
 	"github.com/belay-storage/belay/internal/driver/disk"
 	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/tools/finding"
@@ -44,6 +45,16 @@ func checkDisks(_ context.Context, e *exam) {
 	}
 }
 
+func checkData(e *exam, p pool.Pool) {
+	troubles, err := bounded("volumes of "+p.Path, answerTimeout, func() ([]recordfiles.Trouble, error) { return recordfiles.Survey(p) })
+	if err != nil {
+		e.skip("the volumes of the pool %s were not checked: %v", p.Path, err)
+	}
+	for _, trouble := range troubles {
+		e.report(finding.Finding{Code: trouble.Code, Severity: finding.Error, Path: trouble.Path, Message: trouble.Message, Fix: trouble.Fix})
+	}
+}
+
 func checkPools(e *exam, root string) {
 	pools, err := pool.All(root)
 	if err != nil {
@@ -52,6 +63,7 @@ func checkPools(e *exam, root string) {
 	for i, failure := range pool.ProbeAll(pools) {
 		switch {
 		case failure == nil:
+			checkData(e, pools[i])
 		case errors.Is(failure, fs.ErrPermission):
 			e.skip("the pool %s was not checked: %v", pools[i].Path, failure)
 		default:

@@ -90,16 +90,20 @@ func (r route) inRoot() (root string, rest []string) {
 // is read, since another may lead through a mount that hangs.
 func (r route) inPool() bool {
 	for dir := r.path; r.direct && path.IsAbs(dir) && dir != "/"; dir = path.Dir(dir) {
-		if passes(dir, func(fd int) bool { return isPool(fd, path.Base(dir)) || hasPoolMark(fd) }) {
+		if passes(dir, func(fd int) bool { return isPool(fd, path.Base(dir)) }) {
 			return true
 		}
 	}
 	return false
 }
 
-func hasPoolMark(dir int) bool {
-	names, _ := listNames(dir) // A directory that may not be listed proves nothing.
-	return slices.Contains(names, pool.Marks)
+// isPartOfPool reports whether the route ends at a whole volume in a pool, or at one of
+// the pool's own directories or records. A pool's disk may hold other files too.
+func (r route) isPartOfPool() bool {
+	parent := path.Dir(r.path)
+	isOwnDir := func(dir string) bool { return pool.Owns(path.Base(dir)) && passes(path.Dir(dir), isMarked) }
+	holdsVolumes := func(fd int) bool { return isPool(fd, path.Base(parent)) && hasVolumes(fd) }
+	return r.direct && (isOwnDir(r.path) || isOwnDir(parent) || passes(parent, holdsVolumes))
 }
 
 func isKubeletRoot(dir int) bool {
@@ -148,6 +152,9 @@ func partOfRoot(at int, prefix, name string) *Kept {
 			return new(keep(prefix+name, BelayRoot, mounts.Process{}, "it is belay's trash, or in it; delete a volume there with: belay volume destroy --now NAME"))
 		}
 		root, rest := r.inRoot()
+		if rest == nil && r.isPartOfPool() {
+			return new(errPool.keep(prefix + name))
+		}
 		if rest == nil || rest[0] == layout.Quarantine || len(rest) > volumeDepth {
 			continue
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/driver/trash"
 	"github.com/belay-storage/belay/internal/linux/fspath"
 	"github.com/belay-storage/belay/internal/linux/hostconf"
@@ -44,6 +45,9 @@ func undrained(why string) *rootError {
 
 func (e *rootError) keep(dir string) Kept {
 	advice := "to delete it with all its data, name it: belay rm --unmount " + hostconf.Quote(dir)
+	if e == errPool {
+		advice = "delete each with: belay volume destroy NAME; once no root uses the pool, plain rm removes it"
+	}
 	if e.undrained {
 		advice = "drain it first: belay --root " + hostconf.Quote(dir) + " node drain"
 	}
@@ -53,8 +57,9 @@ func (e *rootError) keep(dir string) Kept {
 	return keep(dir, BelayRoot, mounts.Process{}, e.why+"; "+advice)
 }
 
-// yieldsToName reports whether a user who names the directory may delete it.
-func (e *rootError) yieldsToName() bool { return !e.undrained && e.protected == nil }
+// yieldsToName reports whether a user who names the directory may delete it. Nothing in a
+// pool shows whether its root still runs, so that is never so for a pool.
+func (e *rootError) yieldsToName() bool { return !e.undrained && e.protected == nil && e != errPool }
 
 // inspect returns nil unless the directory holds volumes, or records of them.
 func inspect(dir int, name string) *rootError {
@@ -102,12 +107,20 @@ func isVolumeName(name string) bool {
 	return ok && layout.IsHash(hash)
 }
 
-// isPool recognises the volumes of a built-in class where no root is above them,
-// as on a disk that a root's volumes directory links to.
+// isPool recognises a pool, or its directory for one class, where no root is above it.
 func isPool(dir int, name string) bool {
-	if name != builtin.Dir && name != builtin.Disk {
-		return false
+	return isMarked(dir) || (name == builtin.Dir || name == builtin.Disk) && hasVolumes(dir)
+}
+
+func isMarked(dir int) bool {
+	fd, err := treewalk.OpenPath(dir, pool.Marks)
+	if err == nil {
+		unix.Close(fd)
 	}
+	return err == nil
+}
+
+func hasVolumes(dir int) bool {
 	names, _ := listNames(dir) // The walk reports a directory that cannot be read.
 	return slices.ContainsFunc(names, isVolumeName)
 }

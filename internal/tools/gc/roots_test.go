@@ -143,3 +143,19 @@ func TestPoolThatARootLinksToIsKnownByItsMark(t *testing.T) {
 	}
 	tt.Intact(t, "dir/ssd/db/canary")
 }
+
+func TestRemoveKeepsAPoolAwayFromItsRoot(t *testing.T) {
+	data := []string{"data/pool/dir/" + volumeName + "/canary", "data/pool/dir/static/canary", "data/pool/disk/" + volumeName + ".img",
+		"data/pool/records/1.json", "data/pool/.belay-pool/1", "data/linked/.belay-pool/1", "data/linked/" + volumeName + "/canary"}
+	tt.Enter(t, append(data, "data/pool/other/file", "data/pool/dir/static/junk")...)
+	for _, path := range []string{
+		"data/pool", "data/pool/dir", "data/pool/disk", "data/pool/records", "data/pool/records/1.json", "data/pool/.belay-pool",
+		"data/pool/dir/" + volumeName, "data/pool/dir/static", "data/pool/disk/" + volumeName + ".img", "data/linked", "data/linked/" + volumeName,
+	} {
+		unmountAndRemove(t, path, reasons{path: BelayRoot})
+	}
+	unmountAndRemove(t, "data", reasons{"data/pool": BelayRoot, "data/linked": BelayRoot})
+	unmountAndRemove(t, "data/pool/other", nil)
+	unmountAndRemove(t, "data/pool/dir/static/junk", nil)
+	tt.Only(t, ".", data...)
+}

@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/linux/treewalk"
 	"github.com/belay-storage/belay/mounts"
 )
@@ -92,9 +91,6 @@ func (s *surveyor) File(at int, parent *surveyDir, name string) error {
 		return err
 	}
 	defer unix.Close(fd)
-	if parent.Name == pool.Marks && parent.Parent.Parent != nil && !parent.State.inRoot {
-		s.note(&s.roots, errPool.keep(pathOf(parent.Parent.Parent, parent.Parent.Name)))
-	}
 	kind, err := s.measure(fd, parent)
 	if err != nil || kind != unix.S_IFSOCK || parent.State.inRoot {
 		return err

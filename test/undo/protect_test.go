@@ -113,3 +113,20 @@ func TestProtectedDataOutlivesItsWatchedManifest(t *testing.T) {
 	await(api.StateRetained)
 	wantData(t, h, "db", "rows")
 }
+
+func TestRmKeepsAProtectedVolumeInAPoolThatLiesElsewhere(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t)
+	pool := filepath.Dir(h.Write("disk/pool/README", ""))
+	h.Apply(strings.Replace(class(api.ClassDir, api.Retain), "provisioner:", "parameters: {path: "+pool+"}, provisioner:", 1) + claim(protect))
+	write(h, "db", "rows")
+	inside, _ := filepath.Glob(pool + "/[^.]*/*")
+	for _, path := range append(inside, pool+"/dir", pool+"/records", h.Root, h.Dir+"/disk", pool) {
+		h.Run("rm", "--unmount", path).Want(1)
+	}
+	wantData(t, h, "db", "rows")
+	h.OK("volume", "unprotect", "db")
+	h.OK("volume", "destroy", "db")
+	h.OK("volume", "undelete", "db")
+	wantData(t, h, "db", "rows")
+}

@@ -29,6 +29,8 @@ func (r reader) claim(found stored[model.Claim]) (api.Claim, error) {
 	if claim.Spec.Class != nil {
 		claim.Status.Class = *claim.Spec.Class
 	}
+	claim.Spec.Size = found.object.Size()
+	var made *model.Volume
 	if name := found.object.Volume; name != "" {
 		volume, err := load[model.Volume](r, model.Key(api.Ref{Kind: api.KindVolume, Name: name}))
 		if err != nil {
@@ -38,11 +40,15 @@ func (r reader) claim(found stored[model.Claim]) (api.Claim, error) {
 		claim.Status.Protected = volume.object.Guard.Protected
 		claim.Status.Class = cmp.Or(volume.object.Spec.Class, claim.Status.Class)
 		if volume.exists() && volume.object.Provision == nil {
-			derived = api.StateBound
+			derived, made = api.StateBound, &volume.object
 		}
 	}
 	claim.Status.Status = r.status(found.Entry, claim.Meta, derived)
-	return claim, nil
+	if made == nil {
+		return claim, nil
+	}
+	err := r.addGrowth(&claim.Status, found, made)
+	return claim, err
 }
 
 func (r reader) claims(q Query) ([]api.Claim, error) { return collect(r, api.KindClaim, q, r.claim) }

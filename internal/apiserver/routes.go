@@ -15,6 +15,8 @@ func (s *Service) Handler() http.Handler {
 	all.post("wait/ready", maxJSON, serveWait(s.WaitReady))
 	all.post("wait/gone", maxJSON, serveWait(s.WaitGone))
 	all.post("wait/drained", maxJSON, serveWait(s.WaitDrained))
+	all.post("wait/grown", maxJSON, serveWait(s.WaitGrown))
+	all.post("volumes/resize", 0, s.serveResize, "namespace", "name", "size")
 	all.post("volumes/destroy", 0, s.serveDestroy, "namespace", "name", "now")
 	all.get("volumes/destruction", s.serveDestruction, "namespace", "name", "now")
 	all.post("volumes/undelete", 0, s.serveUndelete, "namespace", "name", "as")

@@ -48,6 +48,8 @@ func (a *application) class(next api.Class) error {
 	_, err := upsert(a, api.KindClass, &class, &class.Meta, func() error {
 		class.Labels, class.Annotations = a.relabel(ref, class.Meta, metadata{class.Labels, class.Annotations}, metadata{next.Labels, next.Annotations})
 		class.Spec.Default, class.Spec.HideNames = next.Spec.Default, next.Spec.HideNames
+		class.Spec.NoExpansion = next.Spec.NoExpansion
+		takeExpandSecrets(&class.Spec.Secrets, next.Spec.Secrets)
 		return blame(ref, validate.ClassChange(class.Spec, next.Spec))
 	})
 	return err
@@ -120,6 +122,7 @@ func (a *application) volume(next api.Volume) error {
 	action, err := upsert(a, api.KindVolume, &volume, &volume.Meta, func() error {
 		old = volume.Spec
 		volume.Labels, volume.Annotations = a.relabel(ref, volume.Meta, metadata{volume.Labels, volume.Annotations}, metadata{next.Labels, next.Annotations})
+		followGrowth(&volume, &next.Spec)
 		return a.editVolume(&volume, next.Spec)
 	})
 	if err != nil || action != api.Configured || bytes.Equal(encode(old), encode(volume.Spec)) {
@@ -158,6 +161,7 @@ func (a *application) claim(next api.Claim) error {
 		return err
 	}
 	claim := model.Claim{Meta: next.Meta, Labels: next.Labels, Annotations: next.Annotations, Spec: next.Spec, Node: a.config.Node}
+	var grows bool
 	_, err := upsert(a, api.KindClaim, &claim, &claim.Meta, func() error {
 		claim.Labels, claim.Annotations = a.relabel(ref, claim.Meta, metadata{claim.Labels, claim.Annotations}, metadata{next.Labels, next.Annotations})
 		if next.Spec.Class != nil && claim.Spec.Class == nil {
@@ -172,6 +176,12 @@ func (a *application) claim(next api.Claim) error {
 		next.Spec.Class = cmp.Or(next.Spec.Class, claim.Spec.Class)
 		if claim.Spec.Volume == "" && next.Spec.Volume == claim.Volume {
 			next.Spec.Volume = ""
+		}
+		next.Spec.Size = cmp.Or(next.Spec.Size, claim.Spec.Size)
+		var err error
+		grows, err = a.declareSize(&claim, next.Spec.Size)
+		if err != nil {
+			return err
 		}
 		if !bytes.Equal(encode(claim.Spec), encode(next.Spec)) {
 			switch restarted, err := a.restart(&claim); {
@@ -188,6 +198,9 @@ func (a *application) claim(next api.Claim) error {
 	})
 	if err != nil {
 		return err
+	}
+	if grows {
+		a.changes[len(a.changes)-1].GrowsTo = claim.Size()
 	}
 	return a.retryClaim(ref)
 }

@@ -215,6 +215,10 @@ func (r reader) pendingClaim(ref api.Ref, entry store.Entry) ([]api.Pending, err
 	}
 	claim, err := r.claim(found)
 	now := claim.Status
+	// A resize, and the nodes' part in any growth, are for WaitGrown.
+	if err == nil && now.Growth != nil && found.object.Spec.Size > now.Size {
+		return pendingGrowth(claim)
+	}
 	if err != nil || now.State == api.StateBound || (now.State == api.StateWaiting && now.Reason == model.NoConsumer) {
 		return nil, err
 	}

@@ -153,6 +153,9 @@ func (a *app) submit(ctx context.Context, r request) error {
 		if err := r.await(c, ctx, refs, report); err != nil {
 			return err
 		}
+		if err := awaitGrowth(ctx, c, result.Items, report); err != nil {
+			return err
+		}
 		result.Workloads, err = appliedWorkloads(ctx, c, result.Items)
 		return err
 	})

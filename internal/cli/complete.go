@@ -36,6 +36,7 @@ func (a *app) addCompletions(root *cobra.Command) {
 		"volume protect":   positional(a.destroyable),
 		"volume unprotect": positional(a.destroyable),
 		"volume destroy":   positional(a.destroyable),
+		"volume resize":    positional(a.names(api.KindClaim)),
 		"volume check":     positional(a.destroyable),
 		"volume rename":    positional(a.destroyable),
 		"volume accept":    orPath(positional(a.names(api.KindClaim))),

@@ -19,15 +19,15 @@ import (
 func (a *app) volumeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "volume",
-		Short: "Create, check, destroy, forget or release a volume, or accept a new disk for one",
-		Long: `Create, check, destroy, forget or release a volume, or accept a new disk for one.
+		Short: "Create, grow, check, destroy, forget or release a volume, or accept a new disk for one",
+		Long: `Create, grow, check, destroy, forget or release a volume, or accept a new disk for one.
 
 "belay volume ls" lists them.`,
 		Example: `  belay volume create db --class disk --size 10Gi
   belay volume destroy db`,
 	}
 	cmd.AddCommand(a.createCommand(), a.volumeListCommand(), a.renameCommand(), a.destroyCommand(), a.undeleteCommand(), a.protectCommand(), a.unprotectCommand(),
-		a.forgetCommand(), a.releaseCommand(), a.acceptCommand(), a.checkCommand())
+		a.forgetCommand(), a.releaseCommand(), a.acceptCommand(), a.checkCommand(), a.resizeCommand())
 	return cmd
 }
 

@@ -26,6 +26,10 @@ func readClass(v value, meta api.Meta) api.Objects {
 		Default:         isDefault.flag(),
 		HideNames:       annotation(v, sendNames).oneOf("true", "false") == "false",
 	}
+	// Kubernetes takes an absent field for false. Here only false keeps a full volume from growing.
+	if allow := v.get("allowVolumeExpansion"); allow.text() != "" {
+		class.NoExpansion = !allow.flag()
+	}
 	if class.Driver == noProvisioner {
 		class.Driver = ""
 	}
@@ -55,10 +59,9 @@ func readParameters(class *api.ClassSpec, v value, builtIn bool) {
 		*step.Ref = readRef(v.entry(name), v.entry(namespace))
 		reserved = append(reserved, name, namespace)
 	}
-	// belay makes none of the calls that these secrets are for.
-	for _, call := range []string{"controller-expand", "node-expand", "controller-modify"} {
-		reserved = append(reserved, validate.ReservedPrefix+call+"-secret-name", validate.ReservedPrefix+call+"-secret-namespace")
-	}
+	// belay does not make the call that this secret is for.
+	const modify = validate.ReservedPrefix + "controller-modify-secret"
+	reserved = append(reserved, modify+"-name", modify+"-namespace")
 	// These stand in for the secret of every step that names none.
 	const anyName, anyNamespace = validate.ReservedPrefix + "secret-name", validate.ReservedPrefix + "secret-namespace"
 	reserved = append(reserved, anyName, anyNamespace)

@@ -62,7 +62,7 @@ func TestKubectlOutputIsTranslatedWhole(t *testing.T) {
 	equal(t, set.Objects.Classes, []api.Class{{Meta: api.Meta{Name: "fast"}, Spec: api.ClassSpec{
 		Driver: csi, Parameters: map[string]string{"iops": "3000"}, FSType: "xfs", MountOptions: []string{"noatime"},
 		Reclaim: api.Delete, Topology: zones("a", "b"), WaitForWorkload: true, Default: true,
-		Secrets: api.StepSecrets{Stage: api.Ref{Kind: api.KindSecret, Namespace: "${pvc.namespace}", Name: "${pvc.name}-key"}},
+		Secrets: api.StepSecrets{Expand: api.Ref{Kind: api.KindSecret, Namespace: "default", Name: "admin"}, Stage: api.Ref{Kind: api.KindSecret, Namespace: "${pvc.namespace}", Name: "${pvc.name}-key"}},
 	}}})
 	equal(t, set.Objects.Secrets, []api.Data{{Meta: shop("key"), Immutable: true, Values: map[string][]byte{"a": []byte("né 🔑"), "b": {0, 255}}}})
 	equal(t, set.Objects.ConfigMaps, []api.Data{{Meta: shop("settings"), Values: map[string][]byte{"app.conf": []byte("one\ntwo\n"), "blob": {0, 255}}}})
@@ -112,11 +112,12 @@ func TestClassDefaults(t *testing.T) {
 	for text, want := range map[string]api.ClassSpec{
 		"provisioner: a.example":                                            {Driver: "a.example", Reclaim: api.Delete},
 		"provisioner: dir":                                                  {Driver: "dir", Reclaim: api.Retain},
+		"provisioner: dir\nallowVolumeExpansion: false":                     {Driver: "dir", Reclaim: api.Retain, NoExpansion: true},
 		"provisioner: dir\nreclaimPolicy: Delete":                           {Driver: "dir", Reclaim: api.Delete},
 		"provisioner: disk\nparameters: {fsType: xfs}":                      {Driver: "disk", FSType: "xfs", Reclaim: api.Retain},
 		"provisioner: kubernetes.io/no-provisioner":                         {Reclaim: api.Delete},
 		"provisioner: a\nparameters: {fsType: xfs}":                         {Driver: "a", FSType: "xfs", Parameters: map[string]string{"fsType": "xfs"}, Reclaim: api.Delete},
-		"provisioner: a\nparameters: {csi.storage.k8s.io/secret-name: key}": {Driver: "a", Reclaim: api.Delete, Secrets: api.StepSecrets{Provision: key, Attach: key, Stage: key, Publish: key}},
+		"provisioner: a\nparameters: {csi.storage.k8s.io/secret-name: key}": {Driver: "a", Reclaim: api.Delete, Secrets: api.StepSecrets{Provision: key, Attach: key, Stage: key, Publish: key, Expand: key, NodeExpand: key}},
 	} {
 		equal(t, mustParse(t, classHead+text).Objects.Classes[0].Spec, want)
 	}

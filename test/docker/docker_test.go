@@ -101,8 +101,10 @@ func (d *docker) lifetime() {
 	d.do("volume prune -f")
 	d.do("volume rm db")
 	d.Run("get", "claim", "db").Want(1)
-	d.do("volume create -d belay db")
+	d.do("volume create -d belay -o size=128Mi db")
 	d.try("run --rm -v db:/data "+image+" cat /data/canary").Want(0, "alive")
+	d.do("volume create -d belay -o size=256Mi db") // Docker does not pass this on either
+	d.try("volume inspect db").Want(0, `"size": "128Mi"`)
 
 	// A claim needs no `docker volume create`, and Docker seeds an empty one.
 	d.OK("volume", "create", "notes")

@@ -82,7 +82,7 @@ func TestBadOptionsAreNamedAndChangeNothing(t *testing.T) {
 	h.ok("Create", "db", "class=csi", "size=4096Mi")
 	h.ok("Create", "db")
 	h.call("Create", "db", "class=dir").wantErr(t, `class "csi", not "dir"`)
-	h.call("Create", "db", "size=5Gi").wantErr(t, "4Gi, not 5Gi")
+	h.call("Create", "db", "size=5Gi").wantErr(t, "cannot grow to 5Gi", "cannot grow a volume")
 }
 
 func TestBadRequestsAndSlowClientsAreCutOff(t *testing.T) {

@@ -174,3 +174,20 @@ func TestOldBelayLeavesHiddenNamesAndATooSmallVolumeAsTheyAre(t *testing.T) {
 	a.handOver(b)
 	b.await("less than", "get", "claims")
 }
+
+func TestGrowthWaitsForTheUpgrade(t *testing.T) {
+	s := newCluster(t)
+	a, b := mixed(s)
+	a.apply(app("db", "a", "dir"))
+	b.Run("volume", "resize", "db", "20Gi").Want(1, "growing a volume "+waits)
+
+	a.upgrade()
+	s.awaitFormat2()
+	// The volume is on a, and grows under either node's lead.
+	b.OK("volume", "resize", "db", "+20Gi")
+	b.handOver(a)
+	b.OK("volume", "resize", "db", "+20Gi")
+	if size := harness.Get[api.Claim](a.Host, "claims", "db")[0].Status.Size; size != 40<<30+16<<20 {
+		t.Fatalf("the volume has %d bytes", size)
+	}
+}

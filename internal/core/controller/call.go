@@ -22,6 +22,8 @@ func call(ctx context.Context, config *Config, d driver.Driver, step plan.Step) 
 	switch step.Kind {
 	case plan.Create:
 		outcome.Created, err = d.Create(ctx, createRequest(args.Volume, args.Cluster, secrets))
+	case plan.Expand:
+		outcome.Expanded, err = driver.Expand(ctx, d, expandRequest(args, secrets))
 	case plan.Destroy:
 		err = d.Delete(ctx, deleteRequest(args, secrets))
 	case plan.FileGuard:
@@ -62,6 +64,14 @@ func deleteRequest(args *plan.Call, secrets model.Secrets) driver.DeleteRequest 
 	request := driver.DeleteRequest{Handle: args.Source.Handle, Secrets: secrets, Guard: args.Volume.Guard}
 	if args.Trash {
 		request.Trash = model.Encode(records.Trashed{Record: records.Of(args.Volume, args.Cluster), Claim: args.Claim})
+	}
+	return request
+}
+
+func expandRequest(args *plan.Call, secrets model.Secrets) driver.ExpandRequest {
+	request := driver.ExpandRequest{Volume: args.Source.DriverVolume, Size: args.Size, Secrets: secrets}
+	if model.Provisioned(args.Volume.Name) && !args.Volume.Unrecorded {
+		request.Record = model.Encode(records.Of(args.Volume, args.Cluster))
 	}
 	return request
 }

@@ -101,6 +101,10 @@ func failureOf(err error) *plan.Failure {
 		failure.Cause = plan.Conflict
 	case code == driver.Guarded:
 		failure.Cause = plan.Guarded
+	case code == driver.Unimplemented:
+		failure.Cause = plan.Unimplemented
+	case code == driver.InUse:
+		failure.Cause = plan.InUse
 	case code == driver.NotFound:
 		failure.Cause = plan.NotFound
 	case code == driver.Rejected, code == driver.Exhausted:

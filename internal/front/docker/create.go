@@ -70,13 +70,19 @@ func (p *plugin) claim(ctx context.Context, name string, spec api.ClaimSpec, ann
 	case old.Deleted.IsZero() && old.Status.Refused && old.Manifest == "":
 		// It has no volume, so other options may correct it.
 	case old.Deleted.IsZero():
-		return checkSame(spec, *old)
+		if err := checkSame(spec, *old); err != nil {
+			return err
+		}
+		return p.resize(ctx, *old, spec.Size)
 	default:
 		if err := await(ctx, p.Client.WaitGone, claimRef(name), createTimeout); err != nil {
 			return fmt.Errorf("an earlier volume of this name is still being removed: %w", err)
 		}
 	}
-	if err := p.checkRetained(ctx, name, spec); err != nil {
+	// Retained data comes back at its own size and then grows, so that a refusal leaves it usable.
+	asked := spec.Size
+	spec.Size, err = p.checkRetained(ctx, name, spec)
+	if err != nil {
 		return err
 	}
 	claim := api.Claim{Meta: api.Meta{Namespace: api.DefaultNamespace, Name: name}, Annotations: annotations, Spec: spec}
@@ -100,6 +106,9 @@ func (p *plugin) claim(ctx context.Context, name string, spec api.ClaimSpec, ann
 	err = await(ctx, p.Client.WaitReady, claimRef(name), createTimeout)
 	if errors.As(err, new(stuck)) && fresh {
 		return p.takeBack(ctx, name, err)
+	}
+	if err == nil && asked > spec.Size {
+		return p.grow(ctx, name, asked)
 	}
 	return err
 }
@@ -140,18 +149,19 @@ func checkSame(spec api.ClaimSpec, old api.Claim) error {
 		return fmt.Errorf("it exists with class %q, not %q; %s", old.Status.Class, *spec.Class, advice)
 	case spec.AccessModes != nil && !slices.Equal(spec.AccessModes, old.Spec.AccessModes):
 		return fmt.Errorf("it exists with the access modes %v, not %v; %s", old.Spec.AccessModes, spec.AccessModes, advice)
-	case spec.Size != 0 && spec.Size != size && spec.Size != old.Status.Size:
+	case spec.Size != 0 && spec.Size != size && old.Status.State != api.StateBound:
 		return fmt.Errorf("it exists with size %s, not %s; %s", bytesize.Format(size), bytesize.Format(spec.Size), advice)
 	default:
 		return nil
 	}
 }
 
-// checkRetained refuses options under which the name's data could not come back.
-func (p *plugin) checkRetained(ctx context.Context, name string, spec api.ClaimSpec) error {
+// checkRetained refuses options under which the name's data could not come back. It returns
+// the size to ask for, which is at most that of the data.
+func (p *plugin) checkRetained(ctx context.Context, name string, spec api.ClaimSpec) (int64, error) {
 	volumes, err := p.Client.Volumes().List(ctx, client.Query{})
 	if err != nil {
-		return err
+		return 0, err
 	}
 	advice := "leave the option out to get the data back, or delete it with `belay volume destroy " + name + "`"
 	for _, v := range volumes.Items {
@@ -159,11 +169,11 @@ func (p *plugin) checkRetained(ctx context.Context, name string, spec api.ClaimS
 		case v.Status.Claim != claimRef(name) || v.Status.State != api.StateRetained:
 		case spec.Class != nil && *spec.Class != have.Class:
 			err = fmt.Errorf("its retained data has class %q, not %q; %s", have.Class, *spec.Class, advice)
-		case spec.Size > have.Size && have.Size > 0 && (have.CSI == nil || have.CSI.Driver != api.ClassDir):
-			err = fmt.Errorf("its retained data has size %s, and cannot grow to %s; %s", bytesize.Format(have.Size), bytesize.Format(spec.Size), advice)
+		case spec.Size > have.Size && have.Size > 0:
+			return have.Size, nil
 		default:
-			return nil
+			return spec.Size, nil
 		}
 	}
-	return err
+	return spec.Size, err
 }

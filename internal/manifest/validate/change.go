@@ -96,7 +96,8 @@ func VolumeChange(old, next api.VolumeSpec) *api.Error {
 	return c.err
 }
 
-// ClassChange refuses a change to anything but whether the class is the default, and hides names.
+// ClassChange refuses a change to anything but whether the class is the default, hides names
+// and lets volumes grow.
 func ClassChange(old, next api.ClassSpec) *api.Error {
 	c := comparison{advice: "make a class of another name, or delete this one and apply it again"}
 	c.keep("provisioner", old.Driver == next.Driver)

@@ -35,6 +35,8 @@ func SecretSteps(s *api.StepSecrets) []SecretStep {
 		{ReservedPrefix + "controller-publish-secret", "controllerPublishSecretRef", &s.Attach},
 		{ReservedPrefix + "node-stage-secret", "nodeStageSecretRef", &s.Stage},
 		{ReservedPrefix + "node-publish-secret", "nodePublishSecretRef", &s.Publish},
+		{ReservedPrefix + "controller-expand-secret", "controllerExpandSecretRef", &s.Expand},
+		{ReservedPrefix + "node-expand-secret", "nodeExpandSecretRef", &s.NodeExpand},
 	}
 }
 

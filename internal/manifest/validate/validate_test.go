@@ -201,7 +201,7 @@ func TestOnlyMutableFieldsCanChange(t *testing.T) {
 	onlyMayChange(t, WorkloadChange, "Node", "Volumes", "Mounts")
 	onlyMayChange(t, ClaimChange, "AccessModes")
 	onlyMayChange(t, VolumeChange, "Reclaim", "AccessModes", "MountOptions")
-	onlyMayChange(t, ClassChange, "Default", "HideNames")
+	onlyMayChange(t, ClassChange, "Default", "HideNames", "NoExpansion")
 }
 
 func TestImmutableDataCannotChangeAndIsNotShown(t *testing.T) {

@@ -11,6 +11,8 @@ type Outcome struct {
 	Failure *Failure
 	// Created answers a Create.
 	Created model.Created
+	// Expanded answers an Expand.
+	Expanded model.Expanded
 	// Context answers an Attach.
 	Context map[string]string
 	// Listing answers a List: for each handle, the IDs of the nodes that it is attached to.
@@ -38,6 +40,10 @@ const (
 	NotFound
 	// Declined is a driver that rejected the request, or has no room for it.
 	Declined
+	// Unimplemented is a driver that lacks the call.
+	Unimplemented
+	// InUse is a driver that will not grow the volume until it is released.
+	InUse
 	// Guarded is a deletion that the volume's record forbids.
 	Guarded
 )
@@ -75,6 +81,8 @@ func Apply(step Step, outcome Outcome) Effect {
 		effect.confirmed = step.object
 	case Create:
 		effect.Writes = Writes{step.key: model.Encode(step.Call.Volume.Made(outcome.Created))}
+	case Expand:
+		effect.Writes = Writes{step.key: model.Encode(step.Call.Volume.Grown(step.Call.Size, outcome.Expanded))}
 	case Attach:
 		effect.confirmed = step.object
 		if next := *step.Call.attached; !step.Call.confirming || !maps.Equal(next.Context, outcome.Context) {

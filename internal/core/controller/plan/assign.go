@@ -54,12 +54,13 @@ func indexOfUse(a *model.Assignment, name string) int {
 	return slices.IndexFunc(a.Uses, func(use model.Use) bool { return use.Name == name })
 }
 
-// refreshed returns a use with the present revisions of the secrets and config maps
-// that it reads, which is how its node hears of changes to them.
+// refreshed returns a use with its volume's present size, and the present revisions
+// of the secrets and config maps that it reads. That is how its node hears of changes.
 func (p *planner) refreshed(use model.Use) model.Use {
+	use = p.withSize(use)
 	use.Credentials, use.Keep = 0, false
 	use.Owner = p.ownerDue(use.Source)
-	for _, key := range secretKeys(use.Source.Secrets.Stage, use.Source.Secrets.Publish) {
+	for _, key := range secretKeys(nodeSecrets(use)...) {
 		use.Credentials = max(use.Credentials, p.revisions[key])
 	}
 	if use.Files != nil {

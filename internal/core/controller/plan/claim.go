@@ -17,6 +17,7 @@ func (p *planner) planClaim(claim *model.Claim) {
 	}
 	volume, deleted := p.boundTo(claim), !claim.Deleted.IsZero()
 	state, reason := api.StateWaiting, ""
+	var growing *growth
 	switch {
 	case lacksProtection(claim, volume):
 		p.protect(volume)
@@ -32,7 +33,7 @@ func (p *planner) planClaim(claim *model.Claim) {
 		reason = p.refuse(fmt.Sprintf("driver %s made volume %s with %d bytes, less than the %d asked for; delete the claim, and ask for less or for another class",
 			volume.Spec.CSI.Driver, volume.Name, volume.Spec.Size, claim.Spec.Size))
 	default:
-		state = api.StateBound
+		state, growing = api.StateBound, p.growthOf(claim, volume)
 	}
 	p.claimReason = cmp.Or(p.firstError(p.Steps), reason)
 	if p.claimReason != p.claimReasons[p.key] {
@@ -45,6 +46,9 @@ func (p *planner) planClaim(claim *model.Claim) {
 		p.say(p.key, api.StateDeleting, p.claimReason)
 	default:
 		p.say(p.key, state, p.claimReason, users...)
+	}
+	if growing != nil {
+		p.Notes[0].Growth = &growing.Growth
 	}
 }
 

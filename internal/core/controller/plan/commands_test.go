@@ -15,7 +15,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/model"
 )
 
-var causes = map[string]Cause{"uncertain": Uncertain, "not-found": NotFound, "declined": Declined, "guarded": Guarded, "rejected": Declined}
+var causes = map[string]Cause{"uncertain": Uncertain, "not-found": NotFound, "declined": Declined, "in-use": InUse, "guarded": Guarded, "rejected": Declined}
 
 // obey carries out one command of a scenario.
 func (w *world) obey(command string) {

@@ -73,6 +73,9 @@ func (v *View) Update(entries []Entry) (Replan, error) {
 	}
 	replan := v.Wake(append(v.closure(changed...), linked...))
 	replan.Retry = v.retry(credentials...)
+	for _, entry := range entries {
+		replan.Retry = append(replan.Retry, v.askedAgain(entry.Key)...)
+	}
 	return replan, nil
 }
 

@@ -70,9 +70,9 @@ func nodeLinks(n *model.Node) []string {
 func assignmentLinks(a *model.Assignment) []string {
 	links := []string{model.Key(a.Workload), model.NodeKey(a.Node)}
 	for _, use := range a.Uses {
-		secrets := use.Source.Secrets
 		links = append(links, volumeTopic(use.Source.ID()))
-		links = append(links, credentialTopics(secrets.Attach, secrets.Stage, secrets.Publish)...)
+		links = append(links, credentialTopics(use.Source.Secrets.Attach)...)
+		links = append(links, credentialTopics(nodeSecrets(use)...)...)
 		if !use.Source.Traits().NodeLocal {
 			links = append(links, driverTopic(use.Source.Driver))
 		}

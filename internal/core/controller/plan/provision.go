@@ -96,7 +96,7 @@ func withNames(class api.ClassSpec, volume string, claim *model.Claim) map[strin
 
 func expandSecrets(secrets api.StepSecrets, volume string, claim *model.Claim) api.StepSecrets {
 	names := strings.NewReplacer("${pv.name}", volume, "${pvc.name}", claim.Name, "${pvc.namespace}", claim.Namespace)
-	for _, ref := range []*api.Ref{&secrets.Provision, &secrets.Attach, &secrets.Stage, &secrets.Publish} {
+	for _, ref := range []*api.Ref{&secrets.Provision, &secrets.Attach, &secrets.Stage, &secrets.Publish, &secrets.Expand, &secrets.NodeExpand} {
 		ref.Namespace, ref.Name = names.Replace(ref.Namespace), names.Replace(ref.Name)
 	}
 	return secrets

@@ -64,6 +64,9 @@ func (r *resolver) claimed(volume api.WorkloadVolume) (model.Source, string) {
 	if bound == nil || bound.Provision != nil || bound.Destroy || bound.TooSmall {
 		return model.Source{}, explain(ref.String(), cmp.Or(r.claimReasons[model.Key(ref)], "waiting for its volume"))
 	}
+	if g := r.growthOf(claim, bound); g != nil && g.first {
+		return model.Source{}, explain(ref.String(), growingTo(g.Size))
+	}
 	r.step.Reads = append(r.step.Reads, model.Key(ref), volumeKey(bound.Name))
 	pinned := *bound
 	if SourceOf(bound).Traits().NodeLocal {

@@ -23,6 +23,8 @@ const (
 const (
 	// Create has the driver make Call.Volume.
 	Create Kind = "create"
+	// Expand has the driver grow Call.Volume to Call.Size.
+	Expand Kind = "expand"
 	// Destroy has the driver delete the data of Call.Source.
 	Destroy Kind = "destroy"
 	// FileGuard has the record of Call.Volume written anew.
@@ -72,9 +74,10 @@ type Call struct {
 	// Secret names the credentials, which are read only when the call is made.
 	Secret api.Ref
 
-	// Volume is the one to create, and Cluster goes into its record.
+	// Volume is the one to create or grow, and Cluster goes into its record.
 	Volume  *model.Volume
 	Cluster *model.Cluster
+	Size    int64
 	// Trash is set if a Destroy is to keep Volume in the trash, with Claim if it has one.
 	Trash bool
 	Claim *model.Claim

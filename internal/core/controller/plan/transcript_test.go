@@ -74,6 +74,9 @@ func describeNote(note Note) string {
 	if note.Reason != "" {
 		parts = append(parts, note.Reason)
 	}
+	if g := note.Growth; g != nil {
+		parts = append(parts, strings.TrimSuffix(fmt.Sprintf("growth to %d is %s: %s", g.Size, g.State, g.Reason), ": "))
+	}
 	for _, volume := range note.Volumes {
 		parts = append(parts, strings.TrimSuffix(fmt.Sprintf("volume %s at %s: %s", volume.Name, volume.Step, volume.Reason), ": "))
 	}

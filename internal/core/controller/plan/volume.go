@@ -11,7 +11,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/model"
 )
 
-// planVolume makes and destroys a volume's data, and removes a deleted volume
+// planVolume makes, grows and destroys a volume's data, and removes a deleted volume
 // once no claim has it.
 func (p *planner) planVolume(volume *model.Volume) {
 	deleted, failure := !volume.Deleted.IsZero(), p.failure(p.key, createStep)
@@ -52,6 +52,7 @@ func (p *planner) planVolume(volume *model.Volume) {
 	if bound(volume) {
 		users = []api.Ref{volume.Claim}
 		p.Others = []string{claimKey(volume.Claim)}
+		p.grow(volume) // its claim says how that stands
 	}
 	p.say(p.key, stateOf(volume), cmp.Or(reason, p.foreign[volumeTopic(SourceOf(volume).ID())]), users...)
 }

@@ -119,6 +119,7 @@ func (s *sizeFlag) Set(text string) error {
 
 func (a *app) createCommand() *cobra.Command {
 	var flags claimFlags
+	annotations := map[string]string{}
 	r := request{await: (*client.Client).WaitReady}
 	cmd := &cobra.Command{
 		Use:   "create NAME",
@@ -127,13 +128,15 @@ func (a *app) createCommand() *cobra.Command {
 
 If a claim of this name was deleted and its data was retained, the new claim gets that data back.`,
 		Example: `  belay volume create notes
-  belay volume create db --class disk --size 10Gi --owner postgres`,
+  belay volume create db --class disk --size 10Gi --owner postgres
+  belay volume create logs --class disk --size 1Gi --grow-limit 100Gi`,
 		Args: takes(1, 1, "one NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := checkRef(a.ref(api.KindClaim, args[0])); err != nil {
 				return err
 			}
-			claim := api.Claim{Meta: api.Meta{Namespace: a.namespace, Name: args[0]}, Annotations: flags.annotations(), Spec: flags.spec()}
+			claim := api.Claim{Meta: api.Meta{Namespace: a.namespace, Name: args[0]}, Annotations: annotations, Spec: flags.spec()}
+			maps.Copy(annotations, flags.annotations())
 			r.store = func(ctx context.Context, c *client.Client, _ bool) ([]api.Change, error) {
 				if err := flags.checkClass(ctx, c); err != nil {
 					return nil, err
@@ -147,6 +150,7 @@ If a claim of this name was deleted and its data was retained, the new claim get
 		},
 	}
 	flags.addFlags(cmd)
+	addGrowFlags(cmd, annotations)
 	r.addFlags(cmd, "the volume exists")
 	return cmd
 }

@@ -63,6 +63,7 @@ func TestBadOptionsAreNamedAndChangeNothing(t *testing.T) {
 	h.call("Create", "db", "class=dsik").wantErr(t, `"dsik"`, "csi, dir, disk")
 	h.call("Create", "db", "class=").wantErr(t, `""`, "csi, dir, disk")
 	h.call("Create", "db", "size=10GB").wantErr(t, `"10GB"`, "10Gi")
+	h.call("Create", "db", "grow-at=80").wantErr(t, "option grow-at", "such as 80%")
 	h.call("Create", "db", "size=0").wantErr(t, `"0"`, "above zero")
 	for _, name := range []string{"", "..", "../db", "a/b", "_db", "a\x1b[2J", strings.Repeat("x", 254)} {
 		for _, method := range []string{"Create", "Mount", "Unmount", "Remove", "Get", "Path"} {
@@ -221,4 +222,12 @@ func TestSocketGoesOnlyWithItsRoot(t *testing.T) {
 		cp -a "$1" "$1-copy"; belay rm -r "$1-copy"; test -S $socket
 		belay rm --unmount --dry-run "$1"; test -S $socket
 		belay rm --unmount "$1"; test ! -e $socket`, h.Root).Await("running")
+}
+
+func TestOptionsHaveAVolumeGrowByItself(t *testing.T) {
+	h := served(t)
+	h.ok("Create", "db", "grow-at=70%", "grow-limit=1Gi")
+	if got := harness.Get[api.Claim](h.Host, "claim", "db")[0].Annotations; got["belay/grow-at"] != "70%" || got["belay/grow-limit"] != "1Gi" {
+		t.Errorf("the claim has the annotations %v", got)
+	}
 }

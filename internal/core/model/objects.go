@@ -219,6 +219,8 @@ type Use struct {
 	// Leaving asks the node to release this use alone. The node answers by taking
 	// it out of the assignment.
 	Leaving bool `json:"leaving,omitempty"`
+	// Grow has the annotations by which the node grows the volume before it is full.
+	Grow map[string]string `json:"grow,omitempty"`
 	// Keep spares an emptyDir's data when the assignment is released, because the
 	// workload still declares it.
 	Keep bool `json:"keep,omitempty"`

@@ -19,6 +19,7 @@ const auditCallLimit = 5 * time.Second
 // the mount table, and at each interval checks the volumes and collects leftovers.
 func (m *Machine) StartAudits(interval time.Duration) {
 	m.Go(m.followMounts)
+	m.Go(func() { m.grower.Run(m.Ctx) })
 	m.Go(func() { m.followTrash(interval) })
 	m.Go(func() { m.Every(reapEvery, func() { m.Reap(m.Ctx) }) })
 	m.Go(func() { m.Every(interval, m.audit) })

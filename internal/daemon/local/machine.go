@@ -21,6 +21,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/node"
 	"github.com/belay-storage/belay/internal/core/status"
 	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/daemon/autogrow"
 	"github.com/belay-storage/belay/internal/daemon/metrics"
 	"github.com/belay-storage/belay/internal/driver/csi"
 	"github.com/belay-storage/belay/internal/linux/flight"
@@ -82,6 +83,7 @@ type Machine struct {
 	scrapes    scrapes
 	disks      diskWatch
 	trash      trashWatch
+	grower     *autogrow.Grower
 	background sync.WaitGroup
 }
 
@@ -101,6 +103,7 @@ func New(ctx context.Context, config Config, given Names) (*Machine, error) {
 		m.Findings = append(m.Findings, points.ContainerLacks(m.Path)...)
 	}
 	m.Loop = engine.NewLoop()
+	m.grower = autogrow.New(growing{m}, m.Log)
 	m.Ctx, m.Stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	return m, nil
 }

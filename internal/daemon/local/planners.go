@@ -11,6 +11,7 @@ import (
 func (m *Machine) HearAsNode(batch store.Batch) {
 	m.Node.Hear(m.Identity.Store, batch)
 	m.noteOwners(batch)
+	m.noteGrowing(batch)
 }
 
 // Wake wakes the requests that wait on the keys of a batch.

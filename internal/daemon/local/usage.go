@@ -109,6 +109,9 @@ func (m *Machine) measure(ctx context.Context, volumes []*model.Volume, reuse re
 		if at.Trouble != "" && at.source.Driver == builtin.Disk {
 			*usage = api.Usage{State: api.UsageUnknown, Reason: at.Trouble, Image: usage.Image, Device: usage.Device}
 		}
+		if at.source.Attributes[builtin.AttrLimited] == "true" && at.source.Driver == builtin.Dir && usage.State == api.UsageMeasured {
+			usage.Available = new(max(0, volumes[i].Spec.Size-*usage.Used))
+		}
 		usage.Node = volumes[i].Node
 		if at.mounted {
 			usage.Node = m.Identity.Node

@@ -35,10 +35,10 @@ func parseOptions(options map[string]string) (spec api.ClaimSpec, err error) {
 				return spec, fmt.Errorf("option access: %w", err)
 			}
 		default:
-			if slices.Contains(ownerOptions, key) {
+			if slices.Contains(ownerOptions, key) || slices.Contains(growOptions, key) {
 				continue
 			}
-			return spec, fmt.Errorf("%.64q is not an option; the options are class and size, access and owner, as in -o class=disk -o size=10Gi", key)
+			return spec, fmt.Errorf("%.64q is not an option; the options are class and size, access, owner, grow-at and grow-limit, as in -o class=disk -o size=10Gi", key)
 		}
 	}
 	return spec, nil
@@ -49,7 +49,7 @@ func (p *plugin) create(_ context.Context, r request) (answer, error) {
 	if err != nil {
 		return answer{}, err
 	}
-	annotations, err := parseOwner(r.Opts)
+	annotations, err := parseAnnotations(r.Opts)
 	if err != nil {
 		return answer{}, err
 	}

@@ -59,6 +59,7 @@ func indexOfUse(a *model.Assignment, name string) int {
 func (p *planner) refreshed(use model.Use) model.Use {
 	use = p.withSize(use)
 	use.Credentials, use.Keep = 0, false
+	use.Grow = p.growing(use.Source)
 	use.Owner = p.ownerDue(use.Source)
 	for _, key := range secretKeys(nodeSecrets(use)...) {
 		use.Credentials = max(use.Credentials, p.revisions[key])

@@ -34,6 +34,9 @@ func claimLinks(c *model.Claim) []string {
 func volumeLinks(v *model.Volume) []string {
 	source := SourceOf(v)
 	links := []string{driverTopic(source.Driver)}
+	if class := v.Spec.Class; class != "" && class != api.ClassDir && class != api.ClassDisk { // those two never change
+		links = append(links, classTopic(class))
+	}
 	if v.Provision == nil {
 		links = append(links, volumeTopic(source.ID()))
 	}
@@ -96,7 +99,9 @@ func tombstoneLinks(t *model.Tombstone) []string {
 // it: those that wait for something which they do not name.
 func (v *View) alsoAffected(key string) []string {
 	switch kindOf(key) {
-	case api.KindClass, kindMember:
+	case api.KindClass:
+		return []string{unboundTopic, classTopic(model.Parse(key).Name)}
+	case kindMember:
 		return []string{unboundTopic}
 	case api.KindNode:
 		if v.present == nil {

@@ -1,0 +1,81 @@
+package local
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/builtin"
+	"github.com/belay-storage/belay/internal/core/model"
+	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/daemon/autogrow"
+	"github.com/belay-storage/belay/internal/driver/pool"
+)
+
+// noteGrowing tells the grower which of this node's volumes ask to grow by themselves.
+func (m *Machine) noteGrowing(batch store.Batch) {
+	if batch.Reset {
+		m.grower.Reset()
+	}
+	for _, entry := range batch.Entries {
+		var uses []model.Use
+		if bytes.Contains(entry.Value, []byte(`"grow"`)) && model.Parse(entry.Key).Kind == model.KindAssignment {
+			if a, err := store.Decode[model.Assignment](entry); err == nil && !a.Release {
+				uses = slices.DeleteFunc(a.Uses, func(use model.Use) bool { return len(use.Grow) == 0 })
+			}
+		}
+		m.grower.Set(entry.Key, uses)
+	}
+}
+
+// growing is the machine as an autogrow.Node.
+type growing struct{ *Machine }
+
+func (g growing) MeasureMounted(ctx context.Context, source model.Source) (api.Usage, bool) {
+	at := g.locate(source)
+	if !at.mounted {
+		return api.Usage{}, false
+	}
+	return g.measureAt(ctx, at), true
+}
+
+// Room counts the trash, which gives way. It leaves a margin, since a filesystem needs
+// room of its own to record a reserve.
+func (g growing) Room(ctx context.Context, source model.Source) (int64, error) {
+	if source.Driver != builtin.Disk {
+		return autogrow.Unlimited, nil
+	}
+	p, err := pool.Of(g.Path, source.Handle)
+	if err != nil {
+		return 0, err
+	}
+	figures, err := g.meters.filesystems.Ask(ctx, p, poolPatience, func() (api.Pool, error) { return g.Helper.MeasureFilesystem(g.Ctx, p) })
+	switch {
+	case err != nil:
+		return 0, errors.New(poolTrouble(p, err))
+	case figures.Size == 0: // a filesystem with no limit
+		return autogrow.Unlimited, nil
+	default:
+		return max(0, figures.Free+figures.Trash-2*pool.Headroom), nil
+	}
+}
+
+func (g growing) Claim(ctx context.Context, ref api.Ref) (api.Claim, error) {
+	ctx, cancel := context.WithTimeout(ctx, auditCallLimit)
+	defer cancel()
+	return g.Service.Claim(ctx, ref)
+}
+
+func (g growing) Resize(ctx context.Context, claim api.Ref, size int64) error {
+	ctx, cancel := context.WithTimeout(ctx, auditCallLimit)
+	defer cancel()
+	_, err := g.Service.ResizeVolume(ctx, claim.Namespace, claim.Name, size)
+	return err
+}
+
+func (g growing) ReportUngrown(volumes map[string]api.Growth) {
+	g.Loop.Do(func() { g.Board.Set(model.UngrownPrefix+g.Identity.Node, model.Note{Ungrown: volumes}, time.Now()) })
+}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/bytesize"
 	"github.com/belay-storage/belay/internal/core/model"
 )
 
@@ -30,8 +31,9 @@ func (p *planner) planClaim(claim *model.Claim) {
 	case volume.Provision != nil || volume.Destroy:
 		reason = p.volumeReason(volume)
 	case volume.TooSmall:
-		reason = p.refuse(fmt.Sprintf("driver %s made volume %s with %d bytes, less than the %d asked for; delete the claim, and ask for less or for another class",
-			volume.Spec.CSI.Driver, volume.Name, volume.Spec.Size, claim.Spec.Size))
+		has, asked := bytesize.Apart(volume.Spec.Size, claim.Spec.Size)
+		reason = p.refuse(fmt.Sprintf("driver %s made volume %s with %s, less than the %s asked for; delete the claim, and ask for less or for another class",
+			volume.Spec.CSI.Driver, volume.Name, has, asked))
 	default:
 		state, growing = api.StateBound, p.growthOf(claim, volume)
 	}

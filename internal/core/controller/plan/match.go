@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/bytesize"
 	"github.com/belay-storage/belay/internal/core/model"
 )
 
@@ -110,7 +111,8 @@ func misfit(claim *model.Claim, volume *model.Volume) string {
 	case want.Class != nil && *want.Class != have.Class:
 		problem = fmt.Sprintf("has class %q, not %q", have.Class, *want.Class)
 	case want.Size > have.Size && have.Size > 0 && SourceOf(volume).Driver != api.ClassDir:
-		problem = fmt.Sprintf("has %d bytes, less than the %d asked for", have.Size, want.Size)
+		has, asked := bytesize.Apart(have.Size, want.Size)
+		problem = fmt.Sprintf("has %s, less than the %s asked for", has, asked)
 	case want.Block != have.Block:
 		problem = "has the other volumeMode"
 	case !Offers(have.AccessModes, want.AccessModes):

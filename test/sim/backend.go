@@ -29,8 +29,8 @@ type kind struct {
 }
 
 var (
-	dir         = &kind{DriverInfo: model.DriverInfo{Name: builtin.Dir, Provisions: true}, local: true}
-	disk        = &kind{DriverInfo: model.DriverInfo{Name: builtin.Disk, Provisions: true, Stages: true}, local: true}
+	dir         = &kind{DriverInfo: model.DriverInfo{Name: builtin.Dir, Provisions: true, Expands: true}, local: true}
+	disk        = &kind{DriverInfo: model.DriverInfo{Name: builtin.Disk, Provisions: true, Stages: true, Expands: true, ExpandsOnNode: true}, local: true}
 	emptyDir    = &kind{DriverInfo: model.DriverInfo{Name: builtin.EmptyDir}, local: true}
 	secretFiles = &kind{DriverInfo: model.DriverInfo{Name: builtin.Secret}, local: true}
 	nfs         = &kind{DriverInfo: model.DriverInfo{Name: builtin.NFS}}
@@ -60,6 +60,7 @@ type volume struct {
 	// home is the machine that a local volume is on.
 	home   *machine
 	exists bool
+	sizes
 	// zone is where a zoned driver made the volume.
 	zone string
 	// used is set once a workload has been handed the volume.

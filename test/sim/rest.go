@@ -103,6 +103,9 @@ func (w *world) requireConvergence() {
 			}
 		}
 	}
+	if w.stuck == nil {
+		w.requireGrowth()
+	}
 	if w.stuck == nil && !w.store.rewound {
 		w.checkNothingUnwanted()
 	}

@@ -47,6 +47,7 @@ func (w *world) furnish() {
 	csi.naive = w.oneIn(2)
 	csi.stats = w.oneIn(2)
 	csi.zoned = w.oneIn(4)
+	w.chooseExpansion(csi)
 	for _, m := range w.machines {
 		m.zone = pick(w, zones)
 	}
@@ -139,7 +140,7 @@ func (w *world) storm() {
 }
 
 var effects = []string{
-	"Create", "Delete", "Attach", "Detach", "Stage", "Unstage", "Publish", "Unpublish",
+	"Create", "Delete", "Attach", "Detach", "Stage", "Unstage", "Publish", "Unpublish", "Expand", "ExpandOnNode",
 	"Prepare", "Finish", "Probe", "CheckUnused", "Clear", "Journal", "Record", "node's Commit", "controller's Commit", syncing,
 }
 
@@ -169,7 +170,9 @@ func (w *world) runSteps(count int) {
 
 func (u *user) act(m *machine) {
 	w := u.world
-	switch chosen, c, roll := pick(w, u.workloads), pick(w, u.claims), w.random.IntN(21); {
+	switch chosen, c, roll := pick(w, u.workloads), pick(w, u.claims), w.random.IntN(25); {
+	case roll >= 21:
+		u.resize(c)
 	case roll < 1:
 		u.edit(chosen, m)
 	case roll < 4:

@@ -58,6 +58,8 @@ type claim struct {
 	zone string
 	// volume is the name of the volume that it has, or last had.
 	volume string
+	// largest is the most that a resize has asked for, and could get.
+	largest int64
 }
 
 // workload is a workload's manifest.
@@ -155,7 +157,7 @@ func (u *user) secret() api.Data {
 func (c *claim) class() api.Class {
 	class := api.Class{Meta: api.Meta{Name: c.name}, Spec: api.ClassSpec{Driver: c.kind.Name, Reclaim: c.reclaim}}
 	if c.secrets {
-		class.Spec.Secrets = api.StepSecrets{Provision: secretRef, Attach: secretRef, Stage: secretRef, Publish: secretRef}
+		class.Spec.Secrets = api.StepSecrets{Provision: secretRef, Attach: secretRef, Stage: secretRef, Publish: secretRef, Expand: secretRef, NodeExpand: secretRef}
 	}
 	if c.zone != "" {
 		class.Spec.Topology = api.Topology{{{Key: zoneKey, Operator: "In", Values: []string{c.zone}}}}
@@ -191,7 +193,7 @@ func (u *user) manifest(w *workload, node string) api.Objects {
 		// Applying a deleted claim again takes its deletion back.
 		if declared := stored[api.Meta](u.world, model.Key(ref(api.KindClaim, c.name))); declared == nil || !declared.Deleted.IsZero() && u.world.oneIn(2) {
 			objects.Claims = append(objects.Claims, api.Claim{
-				Meta: meta(c.name), Spec: api.ClaimSpec{Class: &class, Size: 1 << 30, AccessModes: []api.AccessMode{c.access}, Block: c.raw},
+				Meta: meta(c.name), Spec: api.ClaimSpec{Class: &class, Size: claimSize, AccessModes: []api.AccessMode{c.access}, Block: c.raw},
 			})
 		}
 	}

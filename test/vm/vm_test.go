@@ -28,6 +28,10 @@ func TestStoppedNFSServerHoldsUpNothingElse(t *testing.T) {
 	newGuest(t).boot(t, "nfs.sh")
 }
 
+func TestMountedExt4Grows(t *testing.T) {
+	newGuest(t).boot(t, "grow.sh")
+}
+
 func TestVolumeHasOneSELinuxLabel(t *testing.T) {
 	newGuest(t).boot(t, "selinux.sh", "security=selinux", "enforcing=0", "audit=0")
 }

@@ -142,6 +142,7 @@ linters:
           list-mode: strict
           allow:
             - github.com/belay-storage/belay/api
+            - github.com/belay-storage/belay/internal/core/annotation
             - github.com/belay-storage/belay/internal/core/builtin
             - github.com/belay-storage/belay/internal/core/layout
             - github.com/belay-storage/belay/internal/core/model

@@ -27,6 +27,7 @@ func (s *Service) Handler() http.Handler {
 	all.post("volumes/force-release", 0, serveVolume(s.ForceRelease), "namespace", "name")
 	all.post("volumes/rename", 0, s.serveRename, "namespace", "name", "to")
 	all.post("volumes/accept", 0, serveVolume(s.acceptVolume), "namespace", "name")
+	all.post("volumes/flush", 0, s.serveFlush, "namespace", "name")
 	all.post("volumes/check", 0, s.serveCheck, "namespace", "name", "repair")
 	all.post("nodes/drain", 0, s.serveNode(drainNode), "name")
 	all.post("nodes/resume", 0, s.serveNode(resumeNode), "name")

@@ -37,17 +37,22 @@ before it destroys what cannot come back from the trash, such as a CSI volume.`,
 				return err
 			}
 			var volumes []api.Volume
+			var disks []string
 			r.await = func(c *client.Client, ctx context.Context, marked []api.Ref, report func(api.Progress)) error {
 				if err := c.WaitGone(ctx, marked, report); err != nil {
 					return err
 				}
 				a.sayReclaimed(ctx, c, volumes, marked)
-				return nil
+				return a.sayLost(ctx, c, disks)
 			}
 			r.store = func(ctx context.Context, c *client.Client, repeated bool) ([]api.Change, error) {
 				volumes, err = affectedVolumes(ctx, c, refs)
 				if err != nil {
 					return nil, err
+				}
+				if r.wait && len(disks) == 0 {
+					// What is wrong with a workload must not keep it from being deleted.
+					disks, _ = releasedDisks(ctx, c, refs)
 				}
 				changes, err := c.Delete(ctx, a.inNamespace(refs)...)
 				if err == nil && len(files) == 0 && !repeated && len(api.RefsOf(changes)) == 0 {

@@ -23,6 +23,25 @@ func thinPod(h *host) (manifest, full string) {
 	return manifest, "the pool " + h.Root + "/volumes/disk was full"
 }
 
+func TestRunOfAPodFailsWhenAFullPoolLosesItsWrites(t *testing.T) {
+	onSmallDisk(t, func(t *testing.T, h *host, _ func(...string)) {
+		_, full := thinPod(h)
+		h.OK("run", "--pod", "db", "--", "sh", "-c", "echo kept > db/early")
+		h.Run("run", "--pod", "db", "--", "sh", "-c", "yes | head -c 40M > db/big; true").Want(1, "claim db: ", full)
+		h.OK("get", "claims").Want(0, full)
+		h.OK("delete", "pod", "db").Want(0, "claim db: ", full)
+		h.WantNothingLeft()
+	})
+}
+
+func TestDeletingAWorkloadWithItsClaimTellsOfLostWrites(t *testing.T) {
+	onSmallDisk(t, func(t *testing.T, h *host, _ func(...string)) {
+		manifest, full := thinPod(h)
+		_ = os.WriteFile(h.Path("db", "v")+"/big", make([]byte, 40<<20), 0o600) // it may be told of the loss, or not
+		h.Delete(manifest).Want(0, "claim db: ", full)
+	})
+}
+
 func TestAuditFindsLostWritesOfAVolumeInUse(t *testing.T) {
 	sandbox.NeedRoot(t)
 	sandbox.NeedPrograms(t, "mkfs.ext4")

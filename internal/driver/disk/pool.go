@@ -40,9 +40,6 @@ func (v Volume) errFull() error {
 	return base.Errorf(driver.Busy, "the pool %s is full, and this thin volume needs room there to recover: free some, and belay will go on", v.pool())
 }
 
-// DoesNotFit is in the message of a volume that is refused for want of room.
-const DoesNotFit = "does not fit in the pool"
-
 // printable rounds a size down. One of five digits would be printed rounded, and perhaps up.
 func printable(size int64) int64 {
 	size = size / mebibyte * mebibyte
@@ -57,10 +54,10 @@ func (v Volume) errTooBig(spec Spec, free int64) error {
 	fits := printable(free - pool.Headroom)
 	const thin = `or use a class with the parameter preallocate: "false"`
 	if fits < spec.format().minimum {
-		return base.Errorf(driver.Rejected, "%s "+DoesNotFit+" %s, which has no room for a volume: free some, %s",
+		return base.Errorf(driver.Rejected, "%s does not fit in the pool %s, which has no room for a volume: free some, %s",
 			bytesize.Format(spec.Size), v.pool(), thin)
 	}
-	return base.Errorf(driver.Rejected, "%s "+DoesNotFit+" %s, which has room for %s: free some room, or delete the claim and ask for less, %s",
+	return base.Errorf(driver.Rejected, "%s does not fit in the pool %s, which has room for %s: free some room, or ask for less, %s",
 		bytesize.Format(spec.Size), v.pool(), bytesize.Format(fits), thin)
 }
 

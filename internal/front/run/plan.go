@@ -21,7 +21,8 @@ func (j *job) pod() api.Ref {
 	return api.Ref{Kind: api.KindWorkload, Namespace: j.Namespace, Name: j.Pod}
 }
 
-// plan returns what to apply, and what to mount in which order. It changes nothing.
+// plan returns what to apply, and what to mount in which order. It notes the claims that
+// the command can write to, and changes nothing else.
 func (j *job) plan(ctx context.Context, c *client.Client) (api.Objects, []bind, error) {
 	var objects api.Objects
 	var binds []bind
@@ -32,6 +33,9 @@ func (j *job) plan(ctx context.Context, c *client.Client) (api.Objects, []bind, 
 		}
 		for _, pod := range pods.Items {
 			binds, err = bindsOf(pod, j.Container)
+			if err == nil {
+				j.podClaims, err = j.mayLoseWrites(ctx, c, writtenClaims(pod, binds))
+			}
 			if err != nil {
 				return objects, nil, err
 			}
@@ -57,7 +61,7 @@ func (j *job) plan(ctx context.Context, c *client.Client) (api.Objects, []bind, 
 		if err != nil {
 			return objects, nil, err
 		}
-		binds = append(binds, own...)
+		binds, j.ownClaims = append(binds, own...), writtenClaims(objects.Workloads[0], own)
 	}
 	binds, err := arrange(binds)
 	return objects, binds, err

@@ -11,7 +11,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -70,9 +72,13 @@ type job struct {
 	// binds lists every mount. attached has the top inode of each that is in place so far.
 	binds    []bind
 	attached []inode
-	began    time.Time
-	// lost describes the volumes that lost writes since then.
-	lost error
+	// started is set once there is a command.
+	started bool
+	// ownClaims and podClaims are those that are checked for lost writes at the end.
+	ownClaims, podClaims []string
+	began                time.Time
+	// lost describes, by claim, the volumes that lost writes since then.
+	lost map[string]error
 }
 
 // Run runs the command to its end, and returns the status to exit with.
@@ -85,7 +91,7 @@ func Run(ctx context.Context, options Options) int {
 		options.Report(err)
 		return statusNotDone
 	}
-	j := &job{Options: options, dir: dir, began: time.Now()}
+	j := &job{Options: options, dir: dir, began: time.Now(), lost: map[string]error{}}
 	j.workload = api.Ref{Kind: api.KindWorkload, Namespace: j.Namespace, Name: "run-" + strings.ToLower(rand.Text()[:12])}
 
 	signals := catchSignals()
@@ -94,12 +100,18 @@ func Run(ctx context.Context, options Options) int {
 	if j.child != nil {
 		j.child.close()
 	}
+	if j.started && len(j.podClaims) > 0 {
+		if err := j.finish(ctx, signals, j.checkPod); err != nil {
+			j.Report(fmt.Errorf("cannot tell whether the volumes of %s lost writes: %w", j.pod(), err))
+			status = cmp.Or(status, statusNotDone)
+		}
+	}
 	if j.sent {
 		j.release(ctx, signals)
 	}
-	if j.lost != nil {
-		j.Report(j.lost)
-		return cmp.Or(status, statusNotDone)
+	for _, claim := range slices.Sorted(maps.Keys(j.lost)) {
+		j.Report(j.lost[claim])
+		status = cmp.Or(status, statusNotDone)
 	}
 	return status
 }
@@ -129,6 +141,7 @@ func (j *job) run(ctx context.Context, signals *signals) int {
 		j.Report(err)
 		return status
 	}
+	j.started = true
 	defer signals.passTo(j.child)()
 	status, err := j.child.wait()
 	if err == nil {
@@ -238,7 +251,8 @@ func (j *job) awaited() []api.Ref {
 
 const releasedLater = "`belay serve`, or the next command that changes something, will release the volumes"
 
-func (j *job) release(ctx context.Context, signals *signals) {
+// finish does work after the command has ended. It takes two signals to stop that.
+func (j *job) finish(ctx context.Context, signals *signals, work Work) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	// The first signal may be a late copy of the one that ended the command.
@@ -249,14 +263,18 @@ func (j *job) release(ctx context.Context, signals *signals) {
 			cancel()
 		}
 	})()
-	err := j.Converge(ctx, func(ctx context.Context, c *client.Client, progress func(api.Progress)) error {
+	return j.Converge(ctx, work)
+}
+
+func (j *job) release(ctx context.Context, signals *signals) {
+	err := j.finish(ctx, signals, func(ctx context.Context, c *client.Client, progress func(api.Progress)) error {
 		if _, err := c.Delete(ctx, j.workload); err != nil {
 			return err
 		}
 		if err := c.WaitGone(ctx, []api.Ref{j.workload}, progress); err != nil {
 			return err
 		}
-		return j.findLosses(ctx, c)
+		return j.findLosses(ctx, c, j.ownClaims)
 	})
 	if err != nil {
 		j.Report(fmt.Errorf("release %s: %w\n%s", j.workload, err, releasedLater))

@@ -144,6 +144,7 @@ linters:
             - github.com/belay-storage/belay/api
             - github.com/belay-storage/belay/internal/core/annotation
             - github.com/belay-storage/belay/internal/core/builtin
+            - github.com/belay-storage/belay/internal/core/bytesize
             - github.com/belay-storage/belay/internal/core/layout
             - github.com/belay-storage/belay/internal/core/model
             - bytes$

@@ -118,7 +118,7 @@ func TestWrongUsageExitsWithTwoBeforeAnySession(t *testing.T) {
 		"volume rm db":                    `did you mean "destroy"?`,
 		"volume creat db --size 1Gi":      `did you mean "create"?`,
 		"drain":                           `did you mean "node drain"?`,
-		"volume list":                     "the commands are accept, check, create, destroy, forget, protect, release",
+		"volume lots":                     "the commands are accept, check, create, destroy, forget, ls, protect",
 		"get pods -watch":                 `did you mean "--watch"?`,
 		"apply -timeout 1s":               `did you mean "--timeout"?`,
 		"get pods -x":                     "the flags are --all-namespaces, ",

@@ -31,7 +31,7 @@ const pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec: {volumes: [
 // rootCommands has arguments for each command that uses a belay root.
 var rootCommands = map[string]string{
 	"apply": "-f pod.yaml", "delete": "pod web", "get": "pods", "describe": "pod web", "path": "web data",
-	"run": "-v db:db -- true", "serve": "", "cluster restored": "",
+	"run": "-v db:db -- true", "serve": "", "df": "", "cluster restored": "",
 	"volume create": "db", "volume destroy": "db", "volume release": "db", "volume accept": "db", "volume check": "db", "volume resize": "db 1Gi",
 	"volume forget": "db", "volume ls": "", "volume rename": "db new", "volume undelete": "db", "volume protect": "db", "volume unprotect": "db",
 	"node drain": "", "node resume": "", "node fence": "b", "node forget": "b", "node moved": "", "node copied": "",

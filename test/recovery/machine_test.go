@@ -25,7 +25,12 @@ func (r *rig) onMachine(id string, args ...string) harness.Result {
 		r.t.Skip("there is no /etc/machine-id to mount another ID on")
 	}
 	cmd := r.Command(args...)
-	cmd.Args = slices.Concat([]string{"sh", "-c", `mount --bind "$0" /etc/machine-id && exec "$@"`, r.Write("machine-id", id), cmd.Path}, cmd.Args[1:])
+	boot := "the second machine's boot"
+	if id == "one" {
+		boot = "the first machine's boot"
+	}
+	const script = `mount --bind "$0" /etc/machine-id && mount --bind "$1" /proc/sys/kernel/random/boot_id && shift && exec "$@"`
+	cmd.Args = slices.Concat([]string{"sh", "-c", script, r.Write("machine-id", id), r.Write("machine-boot", boot), cmd.Path}, cmd.Args[1:])
 	// The root is shared, so the new namespace keeps in step with the test's.
 	cmd.Path, cmd.SysProcAttr = "/bin/sh", &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS}
 	return r.Launch(cmd).Wait()

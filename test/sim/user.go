@@ -423,7 +423,15 @@ func (l local) Release(_ context.Context, namespace, name string) ([]api.Ref, er
 	return nil, err
 }
 
-func (l local) Drivers() []api.Driver { return nil }
-func (l local) Warnings() []string    { return nil }
+func (l local) Drivers() (connected []api.Driver) {
+	for _, k := range l.world.backend.kinds {
+		if !l.absent[k.Name] {
+			connected = append(connected, api.Driver{Meta: api.Meta{Name: k.Name}, Status: api.DriverStatus{Status: api.Status{State: api.StateReady}}})
+		}
+	}
+	return connected
+}
+
+func (l local) Warnings() []string { return nil }
 
 func (l local) Accept(context.Context, string) ([]api.Acceptance, error) { return nil, nil }

@@ -68,6 +68,34 @@ func TestDamagedRecordIsReported(t *testing.T) {
 	h.Run("doctor").Want(1, records[0]+" is damaged")
 }
 
+func TestNewClaimWaitsWhileDataMayBeItsOwn(t *testing.T) {
+	for _, wayOut := range []string{"bind", "destroy"} {
+		t.Run(wayOut, func(t *testing.T) {
+			t.Parallel()
+			h := harness.New(t)
+			name := filepath.Base(fill(h, api.ClassDir, "db"))
+			records, _ := filepath.Glob(h.Root + "/volumes/records/*.json")
+			h.Write(records[0], "")
+			remove(h, "store.db")
+			h.Serve()
+			waits(read(h, "db"), "belay volume destroy "+name)
+			other := h.Start("volume", "create", "other")
+			other.Await("volumeName: " + name)
+			wantEntries(t, h.Root+"/volumes/dir/*", 1)
+
+			if wayOut == "bind" {
+				h.OK("delete", "claim", "db")
+				h.Apply("{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: db}, spec: {volumeName: " + name +
+					", accessModes: [ReadWriteOnce], resources: {requests: {storage: 8Mi}}}}")
+				read(h, "db").Wait().Want(0, "db\n")
+			} else {
+				h.OK("volume", "destroy", name)
+			}
+			other.Wait().Want(0)
+		})
+	}
+}
+
 func TestIdentityOfEachFormat(t *testing.T) {
 	t.Parallel()
 	h := harness.New(t)

@@ -103,13 +103,14 @@ func TestDataWithNoRecordIsListedAndGoesOnlyToAClaimThatNamesIt(t *testing.T) {
 	remove(h, "store.db")
 	h.Must(os.Rename(filepath.Join(h.Root, "volumes", "records"), filepath.Join(h.Root, "elsewhere")))
 
+	waits(h.Start("volume", "create", "stranger", "--size", "1Mi"), "its data may be in volume "+name)
+	h.OK("get", "volume", name).Want(0, "retained")
+	h.Apply(class(api.ClassDir, api.Retain) + strings.Replace(claim("db"), "spec: {", "spec: {volumeName: "+name+", ", 1) + pod("db", data("db")))
+	wantData(h, "db", "data", "kept")
 	h.OK("volume", "create", "stranger", "--size", "1Mi")
 	if volumeOf(h, "stranger") == name {
 		t.Fatal("a claim was given data that may be another's")
 	}
-	h.OK("get", "volume", name).Want(0, "retained")
-	h.Apply(class(api.ClassDir, api.Retain) + strings.Replace(claim("db"), "spec: {", "spec: {volumeName: "+name+", ", 1) + pod("db", data("db")))
-	wantData(h, "db", "data", "kept")
 }
 
 func TestVolumeWithDataCannotBeTakenOffTheList(t *testing.T) {

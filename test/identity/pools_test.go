@@ -87,11 +87,49 @@ func TestClaimWaitsForThePoolThatMayHaveItsData(t *testing.T) {
 	s.keep()
 	remove(s.Host, "root.json", "store.db")
 	s.unmount()
-	s.OK("volume", "create", "elsewhere")
 	waits(s.Feed(s.class+claim("db"), "apply", "-f", "-"), "is not at "+s.pool)
 	s.mount()
 	s.Apply(pod("db", data("db")))
 	wantData(s.Host, "db", "data", "kept")
+}
+
+func TestClaimOfAnyClassWaitsForAPoolThatTheStoreHasNotSeen(t *testing.T) {
+	for _, mishap := range []string{"lost", "restored"} {
+		t.Run(mishap, func(t *testing.T) {
+			t.Parallel()
+			s := newSSD(harness.New(t))
+			s.Apply(s.class)
+			restore := backUp(s.Host)
+			s.keep()
+			if mishap == "lost" {
+				remove(s.Host, "store.db")
+			} else {
+				restore()
+			}
+			s.unmount()
+			waits(read(s.Host, "db"), "is not at "+s.pool)
+			waits(s.Start("volume", "create", "elsewhere"), "belay volume accept "+s.pool)
+			wantEntries(t, s.Root+"/volumes/dir/*", 0)
+
+			s.mount()
+			read(s.Host, "db").Wait().Want(0, "kept")
+			s.unmount()
+			s.OK("volume", "create", "later")
+		})
+	}
+}
+
+func TestAcceptingTheLossOfAPoolLetsNewClaimsGoOn(t *testing.T) {
+	t.Parallel()
+	s := newSSD(harness.New(t))
+	s.keep()
+	remove(s.Host, "store.db")
+	s.unmount()
+	s.Serve()
+	create := s.Start("volume", "create", "db")
+	create.Await("belay volume accept " + s.pool)
+	s.OK("volume", "accept", s.pool)
+	create.Wait().Want(0)
 }
 
 func TestPoolGoesToAnotherRootOnlyOnTheUsersWord(t *testing.T) {

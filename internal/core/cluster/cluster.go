@@ -22,11 +22,14 @@ func Join(ctx context.Context, s store.Store, name, root string, now time.Time) 
 		switch {
 		case node.Name == "" && cluster != nil:
 			// It may be missing only because the store was restored, so it reports too.
-			*node = model.Node{Meta: api.Meta{Name: name, Created: now}, Root: root, Epoch: cluster.Epoch, Unlisted: 1}
+			*node = model.Node{Meta: api.Meta{Name: name, Created: now}, Root: root, Epoch: cluster.Epoch, Unlisted: 1, Doubted: true}
 		case node.Name == "":
-			*node = model.Node{Meta: api.Meta{Name: name, Created: now}, Root: root, Unlisted: 1}
+			*node = model.Node{Meta: api.Meta{Name: name, Created: now}, Root: root, Unlisted: 1, Doubted: true}
 		case !node.Deleted.IsZero():
-			*node = model.Node{Meta: api.Meta{Name: name, Created: now}, Root: root, Term: node.Term, Epoch: node.Epoch, Reported: node.Reported, Unlisted: 1}
+			*node = model.Node{
+				Meta: api.Meta{Name: name, Created: now}, Root: root,
+				Term: node.Term, Epoch: node.Epoch, Reported: node.Reported, Unlisted: 1, Doubted: true,
+			}
 		case node.Root != root:
 			return refusal(api.CodeConflict, name,
 				"another root has this name; choose another --node or, if that root is gone for good, fence the node and forget it first")

@@ -97,7 +97,7 @@ func NewEpoch(ctx context.Context, s store.Store, epoch string) error {
 	for _, entry := range entries {
 		if at := model.Parse(entry.Key); at.Kind == api.KindNode && err == nil {
 			err = update(ctx, s, at.Node, func(node *model.Node) error {
-				node.Epoch = epoch
+				node.Epoch, node.Doubted = epoch, true
 				node.Unlisted++
 				return nil
 			})

@@ -51,6 +51,11 @@ type Node struct {
 	// Pools has, by ID, each pool that the last listing looked for, and why it could not
 	// be read, or an empty string. The default pool is left out while it can be read.
 	Pools map[string]string `json:"pools,omitempty"`
+	// Doubted is set from when the store is new or restored until the node's next listing.
+	Doubted bool `json:"doubted,omitempty"`
+	// Unseen has the IDs of the pools that no listing has read since then. Any claim
+	// may have its data in one of them.
+	Unseen []string `json:"unseen,omitempty"`
 	// Drained takes the node's workloads off it, and gives it no others.
 	Drained bool `json:"drained,omitempty"`
 	// Fence blocks new holds from the moment that a fence is intended.
@@ -72,6 +77,9 @@ func (n *Node) LacksPool() bool {
 	}
 	return false
 }
+
+// Doubts reports whether the store may have lost track of what is in a pool of the node.
+func (n *Node) Doubts(pool string) bool { return n.Doubted || slices.Contains(n.Unseen, pool) }
 
 // Off reports whether a fence of the node has been carried out.
 func (n *Node) Off() bool { return n.Fence != nil && n.Fence.Done }
@@ -143,6 +151,9 @@ type Volume struct {
 	// Unrecorded is set for a volume that was found without its record. Its spec
 	// is a guess, so the claim that binds it repeats the create call under its name.
 	Unrecorded bool `json:"unrecorded,omitempty"`
+	// ClaimLost is set if it was found so after the store was lost or restored, with
+	// nothing to name its claim. It may then be the data of any claim on its node.
+	ClaimLost bool `json:"claimLost,omitempty"`
 	// TooSmall is set if the driver made less than the claim asked for.
 	TooSmall bool `json:"tooSmall,omitempty"`
 	// Growth is set once the volume has grown.

@@ -80,11 +80,11 @@ func (c Comparer) Compare(ctx context.Context, inUse []model.Source) error {
 		}
 		still := stored.lost(after, inUse)
 		maps.DeleteFunc(lost, func(name string, _ model.Volume) bool { return still[name].Name == "" })
-		if err := stored.retain(ctx, lost); err != nil {
+		if err := stored.retain(ctx, self, lost); err != nil {
 			return err
 		}
 	}
-	failure := unread(pools)
+	failure, unseen := unread(pools), unseenPools(self, pools)
 	if failure != nil && !stored.cluster.Allows(model.Pools) {
 		return failure // an older controller would take the answer to hold for every pool
 	}
@@ -98,7 +98,7 @@ func (c Comparer) Compare(ctx context.Context, inUse []model.Source) error {
 	if !c.Trial {
 		failure = errors.Join(failure, stored.rewrite(ctx, before))
 	}
-	return cmp.Or(c.answer(ctx, self.Unlisted, pools), failure)
+	return cmp.Or(c.answer(ctx, self.Unlisted, pools, unseen), failure)
 }
 
 func (c Comparer) read(ctx context.Context) (comparison, error) {
@@ -167,7 +167,7 @@ func (c comparison) lost(listing Listing, inUse []model.Source) map[string]model
 	return lost
 }
 
-func (c *comparison) retain(ctx context.Context, lost map[string]model.Volume) error {
+func (c *comparison) retain(ctx context.Context, self *model.Node, lost map[string]model.Volume) error {
 	for _, name := range slices.Sorted(maps.Keys(lost)) {
 		volume := lost[name]
 		volume.Retained, volume.Spec.Reclaim = true, api.Retain
@@ -175,7 +175,8 @@ func (c *comparison) retain(ctx context.Context, lost map[string]model.Volume) e
 			volume.UID, volume.Created = strings.TrimPrefix(name, "pvc-"), c.Now().UTC()
 		}
 		if volume.InPool() {
-			volume.Node = c.Node
+			_, pool := builtin.SplitHandle(volume.Spec.CSI.Handle)
+			volume.Node, volume.ClaimLost = c.Node, volume.Unrecorded && volume.Claim.Name == "" && self.Doubts(pool)
 		}
 		key := model.Key(volume.Ref(api.KindVolume))
 		_, err := c.Store.Commit(ctx, store.Txn{If: map[string]model.Revision{key: 0}, Put: map[string][]byte{key: model.Encode(volume)}})
@@ -187,15 +188,23 @@ func (c *comparison) retain(ctx context.Context, lost map[string]model.Volume) e
 	return nil
 }
 
+// unseenPools returns the pools that the store has doubts about and that could not be read.
+func unseenPools(self *model.Node, pools map[string]string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(pools)), func(id string) bool { return pools[id] == "" || !self.Doubts(id) })
+}
+
 // answer clears the node's mark and says which pools were read, unless the mark was raised again meanwhile.
-func (c Comparer) answer(ctx context.Context, unlisted int, pools map[string]string) error {
+func (c Comparer) answer(ctx context.Context, unlisted int, pools map[string]string, unseen []string) error {
 	key := model.NodeKey(c.Node)
 	for {
 		self, revision, err := store.Read[model.Node](ctx, c.Store, key)
-		if err != nil || self == nil || self.Unlisted != unlisted || unlisted == 0 && maps.Equal(self.Pools, pools) {
+		if err != nil || self == nil || self.Unlisted != unlisted {
 			return err
 		}
-		self.Unlisted, self.Pools = 0, pools
+		if unlisted == 0 && maps.Equal(self.Pools, pools) && slices.Equal(self.Unseen, unseen) {
+			return nil
+		}
+		self.Unlisted, self.Doubted, self.Pools, self.Unseen = 0, false, pools, unseen
 		_, err = c.Store.Commit(ctx, store.Txn{If: map[string]model.Revision{key: revision}, Put: map[string][]byte{key: model.Encode(self)}})
 		if !errors.Is(err, store.ErrConflict) {
 			return err

@@ -45,6 +45,9 @@ func (p *planner) bind(claim *model.Claim) string {
 	if reason := p.unlistedPool(class, cmp.Or(node, p.nodeNamed(claim.Node))); reason != "" {
 		return reason
 	}
+	if reason := p.unknownData(claim, class, cmp.Or(node, p.nodeNamed(claim.Node))); reason != "" {
+		return reason
+	}
 	volume, reason := p.newVolume(p.cluster().VolumeNameFor(p.config.Cluster, claim.Meta), claim, class, node)
 	switch {
 	case volume == nil:
@@ -131,7 +134,7 @@ func (p *planner) binding(claim *model.Claim, volume *model.Volume) Step {
 	ref := claim.Ref(api.KindClaim)
 	nextClaim, nextVolume := *claim, *volume
 	nextClaim.Volume = volume.Name
-	nextVolume.Claim, nextVolume.Retained, nextVolume.TooSmall = ref, false, false
+	nextVolume.Claim, nextVolume.Retained, nextVolume.TooSmall, nextVolume.ClaimLost = ref, false, false, false
 	if volume.Retained && !claim.Deleted.IsZero() {
 		nextVolume.Spec.Reclaim = api.Retain // whoever deleted the claim did not mean this data to go
 	}

@@ -38,6 +38,7 @@ func VolumeOf(key string) (id string, ok bool) { return strings.CutPrefix(key, v
 const (
 	unboundTopic   = "#unbound"   // claims without a volume
 	availableTopic = "#available" // volumes that any claim may bind
+	claimLostTopic = "#claimlost" // volumes that may be the data of any claim
 	defaultTopic   = "#default"   // the class of claims that name none
 	reportingTopic = "#reporting" // nodes that have yet to state their holds
 )

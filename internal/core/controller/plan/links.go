@@ -47,6 +47,8 @@ func volumeLinks(v *model.Volume) []string {
 	case bound(v):
 	case v.Claim.Name != "":
 		links = append(links, keptForTopic(v.Claim))
+	case v.ClaimLost:
+		links = append(links, claimLostTopic)
 	case v.Retained: // nobody knows whose it is, so only a claim that names it may have it
 	case v.Spec.ReservedFor.Name != "":
 		links = append(links, keptForTopic(v.Spec.ReservedFor))

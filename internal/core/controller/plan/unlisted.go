@@ -47,6 +47,27 @@ func (p *planner) unlistedPool(class *api.Class, node *model.Node) string {
 	return fmt.Sprintf("node %s has not yet listed the pool of class %s", node.Name, class.Name)
 }
 
+// unknownData says why a node may have a claim's data although the store does not show
+// it. The class does not tell where that would be, since a claim need not name the class
+// that it had. Only one that names a class of another driver is known to have none in a pool.
+func (p *planner) unknownData(claim *model.Claim, class *api.Class, node *model.Node) string {
+	if driver := class.Spec.Driver; node == nil || claim.Spec.Class != nil && driver != builtin.Dir && driver != builtin.Disk {
+		return ""
+	}
+	if len(node.Unseen) > 0 {
+		return fmt.Sprintf("its data may be in a pool that node %s has not read since the store was made or restored: %s",
+			node.Name, node.Pools[node.Unseen[0]])
+	}
+	for _, volume := range p.volumes.linkedTo(claimLostTopic) {
+		if volume.Node == node.Name && !volume.Destroy && volume.Deleted.IsZero() {
+			p.await(volumeKey(volume.Name))
+			return fmt.Sprintf("its data may be in volume %s, whose record is damaged or missing; give that to the claim that had it, "+
+				"by making the claim anew with volumeName: %[1]s, or run %s to give up the data", volume.Name, model.VolumeCommand("destroy", volume.Name, ""))
+		}
+	}
+	return ""
+}
+
 func poolOf(driver string, parameters map[string]string) string {
 	return builtin.PoolID(builtin.PoolPath(driver, parameters))
 }

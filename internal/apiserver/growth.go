@@ -123,6 +123,9 @@ func (r reader) growthOnNodes(claim *model.Claim, volume *model.Volume) (*api.Gr
 	if found != nil && found.State == api.GrowthDeferred {
 		found.Reason += fmt.Sprintf("; it grows when it is next mounted, so stop %s, and then start again", model.Enumerate(note.UsedBy))
 	}
+	if found != nil && found.State == api.GrowthFailed && volume.Growth.OnlyOnNode {
+		found.Reason += "; to take that back, ask for less while the volume is still in use"
+	}
 	return found, nil
 }
 

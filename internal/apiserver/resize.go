@@ -107,7 +107,11 @@ func (a *application) declareSize(claim *model.Claim, size int64) (bool, error) 
 		refusal.Field = "spec.resources.requests.storage"
 		return false, refusal
 	}
-	err = r.ask(model.Sizes{Declared: size, Resized: claim.Resized})
+	next := model.Sizes{Declared: size, Resized: claim.Resized}
+	if r.takenBack {
+		next.Resized = r.met().Resized
+	}
+	err = r.ask(next)
 	return claim.Exceeds(&r.volume), err
 }
 
@@ -116,19 +120,21 @@ type resizing struct {
 	*txn
 	claim  *model.Claim
 	volume model.Volume
+	// takenBack is set if the volume has lost a size that its nodes refused.
+	takenBack bool
 }
 
 // resizing begins a change of a claim's size. A driver that grows a volume only on its
-// nodes may refuse after the store has the new size. A smaller size then takes that back.
+// nodes may refuse after the store has the new size. Any other size then takes that back.
 func (t *txn) resizing(claim *model.Claim, volume stored[model.Volume], size int64) (*resizing, error) {
 	t.relyOn(volume.Entry)
 	r := &resizing{txn: t, claim: claim, volume: volume.object}
-	if grown := r.volume.Growth; grown == nil || !grown.OnlyOnNode || size >= r.volume.Spec.Size {
+	if grown := r.volume.Growth; grown == nil || !grown.OnlyOnNode || size == r.volume.Spec.Size {
 		return r, nil
 	}
 	growth, err := t.growthOnNodes(claim, &r.volume)
 	if growth != nil && growth.State == api.GrowthFailed {
-		r.volume.Spec.Size = r.volume.Growth.From
+		r.volume.Spec.Size, r.takenBack = r.volume.Growth.From, true
 		t.write(volume.Entry, encode(r.volume))
 	}
 	return r, err

@@ -189,6 +189,18 @@ func TestRequestThatOnlyTheNodeRefusesCanBeLowered(t *testing.T) {
 		d := h.Driver(testdriver.Config{Expansion: testdriver.OnNode, MaxSize: 4 * gibibyte})
 		h.Apply(class("reclaimPolicy: Retain") + sized("db", "csi", "1Gi") + user("db", "db"))
 		h.Run("volume", "resize", "db", "1Ti", "--timeout=0").Want(1, "cannot grow to 1Ti", "OutOfRange")
+		h.OK("get", "claims").Want(0, "cannot grow to 1Ti", "ask for less")
+		h.OK("volume", "resize", "db", "1Gi")
+		wantSizes(t, h, "db", gibibyte, gibibyte)
+
+		// A refused size never counts as one that the volume had.
+		for _, size := range []string{"1Ti", "2Ti", "8Gi"} {
+			h.Run("volume", "resize", "db", size, "--timeout=0").Want(1, "cannot grow to "+size, "ask for less")
+		}
+		h.Run("volume", "resize", "db", "512Mi").Want(1, "has 1Gi and cannot shrink")
+		tryApply(h, sized("db", "csi", "3Ti")).Want(1, "cannot grow to 3Ti")
+		h.Apply(sized("db", "csi", "1Gi"))
+		h.Run("volume", "resize", "db", "1Ti", "--timeout=0").Want(1, "cannot grow to 1Ti")
 		h.OK("volume", "resize", "db", "2Gi")
 		wantSizes(t, h, "db", 2*gibibyte, 2*gibibyte)
 		has, _ := d.Sizes(d.Volumes()[0].Handle)

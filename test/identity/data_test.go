@@ -57,6 +57,32 @@ func TestMissingOrEmptiedDirectoryIsReported(t *testing.T) {
 	read(h, "db").Wait().Want(0, "restored")
 }
 
+func TestRunFailsIfItsDirectoryIsTakenAway(t *testing.T) {
+	for name, mishap := range map[string]string{
+		"removed":  `rm "$0"/* && rmdir "$0"`,
+		"replaced": `mv "$0" "$0.old" && cp -a "$0.old" "$0"`,
+	} {
+		for _, how := range []string{"-v", "--pod"} {
+			t.Run(name+how, func(t *testing.T) {
+				harness.BothWays(t, func(_ *testing.T, h *harness.Host) {
+					path, what := fill(h, api.ClassDir, "db"), "db:"+h.Dir+"/mnt"
+					if how == "--pod" {
+						what = "db"
+						h.Apply("{apiVersion: v1, kind: Pod, metadata: {name: db}, spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: db}}], " +
+							"containers: [{name: c, volumeMounts: [{name: v, mountPath: " + h.Dir + "/mnt}]}]}}")
+					}
+					h.OK("run", how, what, "--", "touch", "mnt/early")
+					run := h.Start("run", how, what, "--", "sh", "-c", "echo started >&2; until [ -e gone ]; do sleep 0.02; done; touch mnt/late; true")
+					run.Await("started")
+					h.Must(exec.Command("sh", "-c", mishap, path).Run())
+					h.Write(h.Dir+"/gone", "")
+					run.Wait().Want(1, "claim db: ", path+" was removed, replaced or moved")
+				})
+			})
+		}
+	}
+}
+
 func TestDamagedRecordIsReported(t *testing.T) {
 	t.Parallel()
 	h := harness.New(t)

@@ -25,6 +25,7 @@ type Client struct {
 	builtIn map[string]driver.Driver
 
 	destructions atomic.Int64
+	destroyed    chan struct{}
 
 	mu      sync.Mutex
 	process *process
@@ -33,7 +34,9 @@ type Client struct {
 
 // New returns a client for a root. The helper starts at the first call, and
 // again if it has died; the calls that were in flight then fail.
-func New(root string) *Client { return &Client{root: root, builtIn: builtIn(root)} }
+func New(root string) *Client {
+	return &Client{root: root, builtIn: builtIn(root), destroyed: make(chan struct{}, 1)}
+}
 
 // Close kills the helper, and does not wait for it. All calls fail from now on.
 func (c *Client) Close() {

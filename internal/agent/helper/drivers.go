@@ -36,7 +36,7 @@ func (c *Client) driver(name string) driver.Proxy {
 			return err
 		}
 		if call.Destroys {
-			defer c.destructions.Add(1)
+			defer c.countDestruction()
 		}
 		to := route{client: c, driver: name, repeat: call.ReadOnly}
 		if !call.ReadOnly {

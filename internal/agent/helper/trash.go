@@ -26,6 +26,17 @@ func (c *Client) LookAtTrash(ctx context.Context) (trash.State, error) {
 // Destructions counts the calls that may have changed the trash.
 func (c *Client) Destructions() int64 { return c.destructions.Load() }
 
+// Destroyed has a value after such a call, for one receiver.
+func (c *Client) Destroyed() <-chan struct{} { return c.destroyed }
+
+func (c *Client) countDestruction() {
+	c.destructions.Add(1)
+	select {
+	case c.destroyed <- struct{}{}:
+	default:
+	}
+}
+
 // tender outlives its parent, so that no command waits for a large deletion.
 var tender = worker.Register(worker.Kind{Name: "belay-trash", Run: func(parent *net.UnixConn, args []string) int {
 	all, _ := pool.AllTrash(args[0]) // as in lookAtTrash
@@ -58,4 +69,33 @@ func (c *Client) TendTrash() <-chan error {
 		}
 	}()
 	return outcome
+}
+
+var watcher = worker.Register(worker.Kind{Name: "belay-room", Run: func(parent *net.UnixConn, args []string) int {
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(io.Discard, parent) // it ends when the parent hangs up or dies
+	}()
+	trash.Watch(ctx, func() trash.Trash {
+		all, _ := pool.AllTrash(args[0]) // as in lookAtTrash
+		return all
+	})
+	return 0
+}})
+
+// WatchRoom has a root's trash give way whenever one of its disks is nearly full, until the
+// context ends. That is done in a process of its own, since a pool may hang.
+func WatchRoom(ctx context.Context, root string) error {
+	process, err := watcher.Start(root)
+	if err != nil {
+		return err
+	}
+	defer process.Conn.Close()
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-process.Done():
+		return errors.New("the process belay-room has ended")
+	}
 }

@@ -4,13 +4,14 @@ import (
 	"context"
 	"time"
 
+	"github.com/belay-storage/belay/internal/agent/helper"
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/driver/trash"
 )
 
 const (
-	// trashEvery is how often serve sees whether a pool that has trash is nearly full.
+	// trashEvery is how often serve sees whether something in the trash is due.
 	trashEvery = 5 * time.Second
 	// trashPatience is how long a single command waits for the trash to answer, and then to give way.
 	trashPatience = 2 * time.Second
@@ -20,6 +21,9 @@ const (
 type trashWatch struct {
 	state        trash.State
 	destructions int64
+	// watching lasts as long as serve's watch on the free room, and stopWatching ends it.
+	watching     context.Context
+	stopWatching context.CancelFunc
 }
 
 // TrashKeeper returns the driver that answers for this node's trash, or nil if the root does not exist.
@@ -74,6 +78,23 @@ func (m *Machine) warnOfTrash(err error) {
 	}
 }
 
+// watchRoom keeps a watch on the free room for as long as there is trash.
+func (m *Machine) watchRoom(hasTrash bool) {
+	switch running := m.trash.watching != nil && m.trash.watching.Err() == nil; {
+	case running && !hasTrash:
+		m.trash.stopWatching()
+	case !running && hasTrash:
+		ctx, stop := context.WithCancel(m.Ctx)
+		m.trash.watching, m.trash.stopWatching = ctx, stop
+		m.Go(func() {
+			defer stop()
+			if err := helper.WatchRoom(ctx, m.Path); err != nil {
+				m.Log.Warn("the free room of the pools is not watched; belay will try again", "error", err)
+			}
+		})
+	}
+}
+
 // followTrash keeps the trash for as long as belay serves. After a failure, and while
 // there is no trash, it looks only once in each interval.
 func (m *Machine) followTrash(interval time.Duration) {
@@ -84,7 +105,9 @@ func (m *Machine) followTrash(interval time.Duration) {
 			return
 		}
 		looked = time.Now()
-		if state := m.lookAtTrash(); !state.Due && !state.Pressed {
+		state := m.lookAtTrash()
+		m.watchRoom(state.Holds)
+		if !state.Due && !state.Pressed {
 			failure = ""
 			return
 		}
@@ -99,6 +122,17 @@ func (m *Machine) followTrash(interval time.Duration) {
 		case <-m.Ctx.Done():
 		}
 	}
-	tend()
-	m.Every(min(interval, trashEvery), tend)
+	for m.Ctx.Err() == nil {
+		tend()
+		// While the room is watched, a burst of destructions needs no look after each.
+		destroyed := m.Helper.Destroyed()
+		if m.trash.state.Holds {
+			destroyed = nil
+		}
+		select {
+		case <-m.Ctx.Done():
+		case <-destroyed:
+		case <-time.After(min(interval, trashEvery)):
+		}
+	}
 }

@@ -86,8 +86,15 @@ func (v Volume) reserve(i image) (bool, error) {
 // have room for it.
 func (v Volume) prepareForWrites(i image) (bool, error) {
 	n, err := v.readNote()
-	if err != nil || n.Thin {
+	if err != nil {
 		return false, err
+	}
+	if n.Thin {
+		// A write that finds no room is lost, so the trash gives way now if the volume can then be filled.
+		if _, lacking, err := i.space(); err == nil {
+			_, _ = v.room(lacking) // a thin volume is mounted whatever room there is
+		}
+		return false, nil
 	}
 	reserved, err := v.reserve(i)
 	if !reserved && n.Format == 0 {

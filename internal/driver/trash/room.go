@@ -9,10 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A disk is nearly full with less than a twentieth free, within these bounds.
+// A disk is nearly full with less than a fifth free, within these bounds. The margin is what
+// a writer can fill while the trash is being emptied, so a large disk needs no more than seconds of it.
 const (
 	leastMargin = 8 << 20
-	mostMargin  = 2 << 30
+	mostMargin  = 16 << 30
 	// inodeMargin is how many files it must still be able to make.
 	inodeMargin = 64
 )
@@ -35,7 +36,7 @@ func shortfall(dir string) int64 {
 	case lacksInodes:
 		return size
 	default:
-		return min(max(size/20, leastMargin), mostMargin) - free
+		return min(max(size/5, leastMargin), mostMargin) - free
 	}
 }
 

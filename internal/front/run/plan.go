@@ -34,7 +34,8 @@ func (j *job) plan(ctx context.Context, c *client.Client) (api.Objects, []bind, 
 		for _, pod := range pods.Items {
 			binds, err = bindsOf(pod, j.Container)
 			if err == nil {
-				j.podClaims, err = j.mayLoseWrites(ctx, c, writtenClaims(pod, binds))
+				j.podWritten = writtenClaims(pod, binds)
+				j.podClaims, err = j.mayLoseWrites(ctx, c, j.podWritten)
 			}
 			if err != nil {
 				return objects, nil, err

@@ -76,7 +76,11 @@ type job struct {
 	started bool
 	// ownClaims and podClaims are those that are checked for lost writes at the end.
 	ownClaims, podClaims []string
-	began                time.Time
+	// podWritten also has the Pod's claims that are not disks.
+	podWritten []string
+	began      time.Time
+	// directories are those of the dir volumes that the command can write to.
+	directories []directory
 	// lost describes, by claim, the volumes that lost writes since then.
 	lost map[string]error
 }
@@ -97,6 +101,9 @@ func Run(ctx context.Context, options Options) int {
 	signals := catchSignals()
 	defer signals.stop()
 	status := j.run(ctx, signals)
+	if j.started {
+		j.findDisplaced()
+	}
 	if j.child != nil {
 		j.child.close()
 	}
@@ -143,6 +150,7 @@ func (j *job) run(ctx context.Context, signals *signals) int {
 	}
 	j.started = true
 	defer signals.passTo(j.child)()
+	defer j.watchRoom(ctx)()
 	status, err := j.child.wait()
 	if err == nil {
 		err = j.child.waitForRest(func(count int) {
@@ -199,6 +207,9 @@ func (j *job) mount(ctx context.Context, c *client.Client, progress func(api.Pro
 		if err := b.confirm(ctx, c, j.attached[i]); err != nil {
 			return err
 		}
+	}
+	if err := j.noteDirectories(ctx, c); err != nil {
+		return err
 	}
 	return j.child.ask(ctx, order{Enter: j.dir}, nil)
 }

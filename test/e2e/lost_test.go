@@ -24,7 +24,7 @@ func thinPod(h *host) (manifest, full string) {
 }
 
 func TestRunOfAPodFailsWhenAFullPoolLosesItsWrites(t *testing.T) {
-	onSmallDisk(t, func(t *testing.T, h *host, _ func(...string)) {
+	onSmallDisk(t, func(_ *testing.T, h *host, _ func(...string)) {
 		_, full := thinPod(h)
 		h.OK("run", "--pod", "db", "--", "sh", "-c", "echo kept > db/early")
 		h.Run("run", "--pod", "db", "--", "sh", "-c", "yes | head -c 40M > db/big; true").Want(1, "claim db: ", full)
@@ -35,7 +35,7 @@ func TestRunOfAPodFailsWhenAFullPoolLosesItsWrites(t *testing.T) {
 }
 
 func TestDeletingAWorkloadWithItsClaimTellsOfLostWrites(t *testing.T) {
-	onSmallDisk(t, func(t *testing.T, h *host, _ func(...string)) {
+	onSmallDisk(t, func(_ *testing.T, h *host, _ func(...string)) {
 		manifest, full := thinPod(h)
 		_ = os.WriteFile(h.Path("db", "v")+"/big", make([]byte, 40<<20), 0o600) // it may be told of the loss, or not
 		h.Delete(manifest).Want(0, "claim db: ", full)

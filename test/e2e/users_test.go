@@ -44,7 +44,7 @@ func runSleeper(h *host, flags ...string) *harness.Process {
 }
 
 func TestBindOfABorrowedVolumeHoldsUpItsRelease(t *testing.T) {
-	eachWay(t, borrowedClaims, func(t *testing.T, h *host, claimOf func(*host) string) {
+	eachWay(t, borrowedClaims, func(_ *testing.T, h *host, claimOf func(*host) string) {
 		manifest := claimOf(h) + mounter("db", h.Dir+"/mnt")
 		h.Apply(manifest)
 		writer := runSleeper(h, "--pod", "db")
@@ -65,7 +65,7 @@ func TestBindOfABorrowedVolumeHoldsUpItsRelease(t *testing.T) {
 }
 
 func TestHostsOwnMountsOfALocalVolumeHoldUpNothing(t *testing.T) {
-	harness.BothWays(t, func(t *testing.T, h *host) {
+	harness.BothWays(t, func(_ *testing.T, h *host) {
 		disk, manifest := localDisk(h)
 		for _, dir := range []string{disk + "/sub", disk + "/logs", h.Dir + "/export", h.Dir + "/host"} {
 			h.Must(os.Mkdir(dir, 0o755))

@@ -76,7 +76,7 @@ func build() error {
 		return err
 	}
 	defer lock.Close()
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-tags=faults,grpcnotrace", "-ldflags=-w", race, "-o", built, "./cmd/belay")
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-tags=faults,grpcnotrace", race, "-o", built, "./cmd/belay")
 	cmd.Dir, cmd.Env = module, append(os.Environ(), cgo)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("build belay: %w\n%s", err, out)

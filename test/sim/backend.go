@@ -75,6 +75,8 @@ type volume struct {
 	// that is given up on leaves the same state.
 	// strayed is set if that was later than a tombstone lasts.
 	overtaken, strayed bool
+	// declinedTo is the last leader that was told that there is no room for the volume.
+	declinedTo *term
 	// cut is set once the storage has dropped an attachment by itself.
 	cut bool
 }
@@ -170,8 +172,12 @@ func (d plugin) settle(v *volume) {
 func (d plugin) Create(_ context.Context, request driver.CreateRequest) (model.Created, error) {
 	w := d.world
 	v := w.backend.named(d.kind, request.Name, d.machine)
-	err := d.control("Create", v, func() { w.checkCreate(request.Name) }, v.declared(w, func(s *model.Volume) bool { return s.Provision != nil }), func() error {
+	provisioning := v.declared(w, func(s *model.Volume) bool { return s.Provision != nil })
+	// A successor that has been told that the volume does not exist no longer expects it.
+	expected := func() bool { return provisioning() && (v.declinedTo == nil || v.declinedTo == d.term) }
+	err := d.control("Create", v, func() { w.checkCreate(request.Name) }, expected, func() error {
 		if !v.exists && d.machine.poolFull {
+			v.declinedTo = d.term
 			return errNoRoom
 		}
 		v.claim = w.user.claimOf(request.Name)

@@ -47,10 +47,10 @@ func growthAfter(size int64, err error) api.Growth {
 		return growth
 	}
 	growth.Reason = scrub.Text(err.Error())
-	switch code := driver.CodeOf(err); {
-	case code == driver.InUse:
+	switch driver.CodeOf(err) {
+	case driver.InUse:
 		growth.State = api.GrowthDeferred
-	case code == driver.Rejected, code == driver.NotFound, code == driver.Unimplemented:
+	case driver.Rejected, driver.NotFound, driver.Unimplemented:
 		growth.State = api.GrowthFailed
 	}
 	return growth

@@ -19,7 +19,6 @@ import (
 // owner, and for a random word that tells one root's disks apart.
 const Marks = ".belay-pool"
 
-
 func randomWord() string { return strings.ToLower(rand.Text()[:16]) }
 
 // ownerLink holds the word by which a root's marks name it. It lies beside the memos, so

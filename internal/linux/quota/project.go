@@ -25,9 +25,9 @@ const (
 
 // usage is the kernel's if_dqblk. Its limits count kibibytes.
 type usage struct {
-	hardLimit, softLimit, bytes uint64
-	_, _, inodes, _, _          uint64
-	valid, _                    uint32
+	hardLimit, softLimit, _ uint64
+	_, _, inodes, _, _      uint64
+	valid, _                uint32
 }
 
 func quotactl[T any](file *os.File, command uintptr, id uint32, argument *T) error {
@@ -41,8 +41,8 @@ func quotactl[T any](file *os.File, command uintptr, id uint32, argument *T) err
 
 // attributes is the kernel's fsxattr.
 type attributes struct {
-	flags, extentSize, extents, project uint32
-	rest                                [3]uint32
+	flags, _, extents, project uint32
+	_                          [3]uint32
 }
 
 const getAttributes, setAttributes = 31, 32

@@ -41,6 +41,10 @@ func (p *planner) begin(w want, rival *model.Attachment) string {
 	if limited {
 		step.Locks = []string{slots}
 	}
+	if info := p.drivers[source.Driver]; info != nil && info.ExpandsOffline {
+		// A growth that was planned while the volume was idle must end before it is used.
+		step.Locks = append(step.Locks, id)
+	}
 	next := model.Attachment{Node: node.Name, Source: source, NodeID: nodeID, Phase: model.Attaching, Term: node.Term}
 	if nodeID == "" {
 		next = attachedTo(node, next)

@@ -1,5 +1,7 @@
 package api
 
+import "time"
+
 // Pool says how full a directory of built-in volumes is. Sizes are in bytes.
 type Pool struct {
 	Node string `json:"node"`
@@ -21,6 +23,8 @@ type Pool struct {
 	// dir volumes and the thin ones.
 	Volumes    int `json:"volumes"`
 	Unreserved int `json:"unreserved"`
+	// Reported is when another node measured these figures. It is zero for those of this node.
+	Reported time.Time `json:"reported,omitzero"`
 	// Reason is set if the pool could not be measured. It then has no figures.
 	Reason string `json:"reason,omitempty"`
 }

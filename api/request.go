@@ -37,6 +37,8 @@ type Change struct {
 	Notice string `json:"notice,omitempty"`
 	// GrowsTo is set if the request asked for a claim's volume to grow.
 	GrowsTo int64 `json:"growsTo,omitempty"`
+	// GrowsFrom is, for a resize, the size that the volume had.
+	GrowsFrom int64 `json:"growsFrom,omitempty"`
 }
 
 // RefsOf names the objects that a request changed, for a wait on them.

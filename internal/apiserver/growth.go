@@ -30,14 +30,24 @@ func (r reader) untilGrown(ref api.Ref, found stored[api.Meta], gone bool) ([]ap
 		return nil, err
 	}
 	claim, err := r.claim(entry)
-	// Only the controller's note says which workloads have the volume.
-	if note, _ := r.note(found.Key); err == nil && note.Revision < found.Revision {
-		return []api.Pending{{Ref: ref}}, nil
-	}
 	if err != nil {
 		return nil, err
 	}
+	// The nodes' part is found through the users in the controller's note. A claim that has
+	// none has no note on other nodes, so there is then none to wait for.
+	if note, _ := r.note(found.Key); note.Revision < found.Revision {
+		if used, err := r.isNamedByWorkload(ref); used || err != nil {
+			return []api.Pending{{Ref: ref}}, err
+		}
+	}
 	return pendingGrowth(claim)
+}
+
+func (r reader) isNamedByWorkload(claim api.Ref) (bool, error) {
+	workloads, err := loadAll[api.Workload](r, model.Prefix(api.KindWorkload, claim.Namespace))
+	return slices.ContainsFunc(workloads, func(w stored[api.Workload]) bool {
+		return slices.ContainsFunc(w.object.Spec.Volumes, func(v api.WorkloadVolume) bool { return v.Claim == claim.Name })
+	}), err
 }
 
 func pendingGrowth(claim api.Claim) ([]api.Pending, error) {

@@ -43,7 +43,7 @@ func (t *txn) resize(ref api.Ref, size int64) error {
 	case err != nil:
 		return err
 	case !found.exists():
-		return notFound(ref)
+		return t.errNoClaim(ref)
 	case !claim.Deleted.IsZero():
 		return refuse(api.CodeConflict, ref, "is being deleted; apply it again to keep it, and resize it then")
 	case !isMade(volume):
@@ -70,13 +70,23 @@ func (t *txn) resize(ref api.Ref, size int64) error {
 	if err := r.ask(next); err != nil {
 		return err
 	}
-	change := api.Change{Ref: ref, Action: api.Unchanged, GrowsTo: size}
+	change := api.Change{Ref: ref, Action: api.Unchanged, GrowsFrom: r.volume.Spec.Size, GrowsTo: size}
 	if value := encode(claim); string(value) != string(encode(found.object)) {
 		change.Action = api.Configured
 		t.write(found.Entry, value)
 	}
 	t.changes = append(t.changes, change)
 	return nil
+}
+
+// errNoClaim says how to grow the retained volume that has the name, if there is one.
+func (r reader) errNoClaim(ref api.Ref) error {
+	volume, err := r.findChecked(ref)
+	if err != nil || !volume.Retained || volume.Claim.Name == "" {
+		return notFound(ref)
+	}
+	return refuse(api.CodeNotFound, ref, "does not exist, but its volume of %s is retained; to have that back and grow it, run %s --size SIZE",
+		bytesize.Format(volume.Spec.Size), model.VolumeCommand("create", volume.Claim.Name, volume.Claim.Namespace))
 }
 
 // isMade reports whether a claim has a volume that its workloads can use.

@@ -178,6 +178,9 @@ func (a *application) claim(next api.Claim) error {
 			next.Spec.Volume = ""
 		}
 		next.Spec.Size = cmp.Or(next.Spec.Size, claim.Spec.Size)
+		if claim.Refused != nil && claim.Refused.Declared && a.Manifest == "" && claim.Manifest == "" {
+			claim.Refused = nil // this request takes the place of the one that was taken back
+		}
 		var err error
 		grows, err = a.declareSize(&claim, next.Spec.Size)
 		if err != nil {
@@ -201,6 +204,9 @@ func (a *application) claim(next api.Claim) error {
 	}
 	if grows {
 		a.changes[len(a.changes)-1].GrowsTo = claim.Size()
+	}
+	if err := a.noticeUngrowable(claim); err != nil {
+		return err
 	}
 	return a.retryClaim(ref)
 }

@@ -216,7 +216,9 @@ func (r reader) pendingClaim(ref api.Ref, entry store.Entry) ([]api.Pending, err
 	claim, err := r.claim(found)
 	now := claim.Status
 	// A resize, and the nodes' part in any growth, are for WaitGrown.
-	if err == nil && now.Growth != nil && found.object.Spec.Size > now.Size {
+	// But the request that made a claim could not tell that it would grow a retained volume.
+	refusedAtFirst := found.object.Refused != nil && found.object.Refused.Declared && found.object.Met == nil
+	if err == nil && now.Growth != nil && (found.object.Spec.Size > now.Size || refusedAtFirst) {
 		return pendingGrowth(claim)
 	}
 	if err != nil || now.State == api.StateBound || (now.State == api.StateWaiting && now.Reason == model.NoConsumer) {

@@ -113,6 +113,9 @@ type request struct {
 	await func(*client.Client, context.Context, []api.Ref, func(api.Progress)) error
 	// stored, if set, is called once, after the changes have been printed.
 	stored func([]api.Change)
+	// conclude, if set, prints the changes once the request has succeeded. They are then
+	// not printed as soon as they are stored.
+	conclude func([]api.Change) error
 }
 
 // outcome is what -o prints for a request.
@@ -141,7 +144,9 @@ func (a *app) submit(ctx context.Context, r request) error {
 				return err
 			}
 			stored, result.Items = true, append([]api.Change{}, changes...)
-			printErr = a.printChanges(result)
+			if r.conclude == nil {
+				printErr = a.printChanges(result)
+			}
 			if r.stored != nil {
 				r.stored(changes)
 			}
@@ -166,6 +171,9 @@ func (a *app) submit(ctx context.Context, r request) error {
 	}
 	if !stored {
 		return err
+	}
+	if err == nil && r.conclude != nil && a.output == "" {
+		printErr = r.conclude(result.Items)
 	}
 	return errors.Join(err, printErr, a.print(result, func() error { return a.printPaths(result.Workloads) }))
 }

@@ -20,7 +20,7 @@ func (a *app) dfCommand() *cobra.Command {
 
 SIZE and FREE are those of the pool's filesystem. PROMISED is the sum of the sizes of its disk
 volumes, USED is what all its volumes hold, and TRASH is what destroyed volumes still take.
-In a cluster, the figures of other nodes are those that they last reported.
+In a cluster, the figures of other nodes are those that they last reported, AGE ago.
 
 The exit status is 1 if a pool could not be measured. "belay get claims" shows each volume.`,
 		Example: `  belay df
@@ -52,10 +52,10 @@ func (a *app) printPools(pools []api.Pool) error {
 	if len(pools) == 0 {
 		a.say("no pools, since the root %s does not exist yet", a.root)
 	}
-	t := newTable("NODE", "POOL", "SIZE", "FREE", "PROMISED", "USED", "TRASH", "REASON")
+	t := newTable("NODE", "POOL", "SIZE", "FREE", "PROMISED", "USED", "TRASH", "AGE", "REASON")
 	for _, p := range pools {
 		if p.Reason != "" {
-			t.add(p.Node, p.Path, "", "", "", "", "", p.Reason)
+			t.add(p.Node, p.Path, "", "", "", "", "", age(p.Reported), p.Reason)
 			continue
 		}
 		held := bytesize.Format(p.Used)
@@ -66,7 +66,7 @@ func (a *app) printPools(pools []api.Pool) error {
 		if f, _ := fullness.OfPool(p); f.InodesMatter() {
 			remark = "it has used " + f.String()
 		}
-		t.add(p.Node, p.Path, bytesize.Format(p.Size), bytesize.Format(p.Free), bytesize.Format(p.Promised), held, bytesize.Format(p.Trash), remark)
+		t.add(p.Node, p.Path, bytesize.Format(p.Size), bytesize.Format(p.Free), bytesize.Format(p.Promised), held, bytesize.Format(p.Trash), age(p.Reported), remark)
 	}
 	return t.flush(a.stdout)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/client"
+	"github.com/belay-storage/belay/internal/core/bytesize"
 	"github.com/belay-storage/belay/internal/manifest"
 )
 
@@ -50,11 +51,24 @@ which workloads to restart.`,
 				}
 				return c.ResizeVolume(ctx, ref.Namespace, ref.Name, size)
 			}
+			r.conclude = func(changes []api.Change) error { return a.printResize(changes[0], r.wait) }
 			return a.submit(cmd.Context(), r)
 		},
 	}
 	r.addFlags(cmd, "the volume has grown")
 	return cmd
+}
+
+func (a *app) printResize(change api.Change, awaited bool) error {
+	from, to := bytesize.Apart(change.GrowsFrom, change.GrowsTo)
+	switch {
+	case change.GrowsTo <= change.GrowsFrom:
+		return a.line("%s %s: it has %s", change.Ref, change.Action, bytesize.Format(change.GrowsFrom))
+	case awaited:
+		return a.line("%s grew from %s to %s", change.Ref, from, to)
+	default:
+		return a.line("%s is to grow from %s to %s", change.Ref, from, to)
+	}
 }
 
 // addToSize returns the size of a claim's volume plus more. It leaves a missing claim for

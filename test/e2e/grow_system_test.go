@@ -3,11 +3,13 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -139,11 +141,94 @@ func TestDiskGrowsAsFarAsItsPoolHasRoomAndNoFurther(t *testing.T) {
 	})
 }
 
-// applyWithOwnResize2fs runs belay with bin/resize2fs in its path, and without the capability
-// that would let the kernel do the growing.
+func TestRefusedSizeIsTakenBackAndNeverCostsTheTrash(t *testing.T) {
+	onSmallDisk(t, func(t *testing.T, h *host, _ func(...string)) {
+		h.OK("volume", "create", "big", "--class=disk", "--size=32Mi")
+		h.Apply(sized("db", "disk", "8Mi"))
+		tryApply(h, sized("db", "disk", "40Mi")).Want(1, "cannot grow to 40Mi")
+		wantSizes(t, h, "db", 8*mebibyte, 8*mebibyte)
+		h.OK("delete", "claim", "db")
+		h.Run("volume", "resize", "db", "40Mi").Want(1, "belay volume create db --size SIZE")
+		for range 2 {
+			h.Run("volume", "create", "db", "--size=40Mi", "--timeout=0").Want(1, "cannot grow to 40Mi")
+			wantSizes(t, h, "db", 8*mebibyte, 8*mebibyte)
+		}
+		h.OK("volume", "destroy", "big")
+		h.OK("volume", "create", "db")
+		wantSizes(t, h, "db", 8*mebibyte, 8*mebibyte)
+		h.OK("volume", "undelete", "big")
+	})
+}
+
+func TestRetryOfAWatchedSizeLeavesTheTrash(t *testing.T) {
+	sandbox.NeedRoot(t)
+	t.Parallel()
+	h := harness.New(t)
+	h.Must(os.Mkdir(h.Root, 0o700))
+	h.Must(unix.Mount("small", h.Root, "tmpfs", 0, "size=64m,mode=700"))
+	h.OK("volume", "create", "big", "--class=disk", "--size=32Mi")
+	file := h.Write("manifests/db.yaml", sized("db", "disk", "8Mi"))
+	await := func(words string) {
+		t.Helper()
+		sandbox.Eventually(t, func() error {
+			if shown := h.OK("get", "claims").Stdout; !regexp.MustCompile(words).MatchString(shown) {
+				return errors.New(shown)
+			}
+			return nil
+		})
+	}
+	serve := h.Serve("--manifests", filepath.Dir(file))
+	await("db +bound")
+	h.Write(file, sized("db", "disk", "40Mi"))
+	await("cannot grow to 40Mi")
+	h.OK("volume", "destroy", "big")
+	serve.Stop()
+	h.OK("volume", "create", "other") // a new process tries again at once
+	wantSizes(t, h, "db", 40*mebibyte, 8*mebibyte)
+	h.OK("volume", "undelete", "big")
+}
+
+func TestGrowthThatFailsAtTheMountIsReportedUntilItWorks(t *testing.T) {
+	sandbox.NeedRoot(t)
+	sandbox.NeedPrograms(t, "mkfs.ext4", "resize2fs", "setpriv")
+	t.Parallel()
+	h := harness.New(t)
+	run := []string{"run", "-v", "db:" + h.Dir + "/db", "--class=disk", "--size=16Mi", "--", "true"}
+	h.OK(run...)
+	h.OK("volume", "resize", "db", "64Mi").Want(0, "claim db grew from 16Mi to 64Mi")
+	h.Write("bin/resize2fs", "#!/bin/sh\nexit 1\n")
+	withOwnResize2fs(h, run...).Want(0, "has not yet grown to 64Mi")
+	h.OK("get", "claims").Want(0, "failed to grow", "resize2fs")
+	h.Run("doctor", h.Root).Want(1, "volume-not-grown")
+	equal(t, "what run says", h.OK(run...).Stderr, "")
+	equal(t, "the reason", claimNamed(h, "db").Status.Reason, "")
+}
+
+func TestApplySaysWhenAClaimWillNotGrowByItself(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t)
+	h.Apply(object("storage.k8s.io/v1", "StorageClass", "later", "provisioner: disk, volumeBindingMode: WaitForFirstConsumer"))
+	create := func(name string, flags ...string) harness.Result {
+		return h.OK(append([]string{"volume", "create", name, "--size=1Gi"}, flags...)...)
+	}
+	create("a", "--class=later", "--grow-at=80%").Want(0, "will not grow by itself", "belay/grow-limit")
+	create("b", "--class=later", "--grow-limit=500Mi").Want(0, "500Mi, below its size of 1Gi")
+	create("c", "--grow-limit=5Gi").Want(0, "will not grow by itself", "no dir volume does")
+	if said := create("a", "--class=later", "--grow-limit=5Gi").Stderr; strings.Contains(said, "will not grow") {
+		t.Error(said)
+	}
+}
+
+// applyWithOwnResize2fs applies a manifest as withOwnResize2fs does.
 func applyWithOwnResize2fs(h *host, manifest string, settings ...string) harness.Result {
+	return withOwnResize2fs(h, append(settings, "apply", "-f", h.Write("db.yaml", manifest))...)
+}
+
+// withOwnResize2fs runs belay with bin/resize2fs in its path, and without the capability
+// that would let the kernel do the growing.
+func withOwnResize2fs(h *host, args ...string) harness.Result {
 	h.Must(os.Chmod(h.Dir+"/bin/resize2fs", 0o755))
-	cmd := h.Command(append(settings, "PATH="+h.Dir+"/bin:"+os.Getenv("PATH"), "apply", "-f", h.Write("db.yaml", manifest))...)
+	cmd := h.Command(append([]string{"PATH=" + h.Dir + "/bin:" + os.Getenv("PATH")}, args...)...)
 	limited := exec.Command("setpriv", append([]string{"--bounding-set=-sys_resource", cmd.Path}, cmd.Args[1:]...)...)
 	limited.Env = cmd.Env
 	return h.Launch(limited).Wait()

@@ -169,7 +169,8 @@ func TestRefusedRequestIsTakenBackOrCanBeLowered(t *testing.T) {
 		h.Apply(sized("db", "csi", "1Gi")).Want(0, "unchanged")
 
 		tryApply(h, sized("db", "csi", "1Ti")).Want(1, "cannot grow to 1Ti")
-		h.OK("get", "claims").Want(0, "cannot grow to 1Ti")
+		wantSizes(t, h, "db", 2*gibibyte, 2*gibibyte)
+		equal(t, "the growth's state", claimNamed(h, "db").Status.Growth.State, api.GrowthFailed)
 		tryApply(h, sized("db", "csi", "512Mi")).Want(1, "cannot shrink")
 		h.Apply(sized("db", "csi", "1Gi"))
 		wantSizes(t, h, "db", 2*gibibyte, 2*gibibyte)

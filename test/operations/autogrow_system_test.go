@@ -87,7 +87,7 @@ func TestVolumeGrowsOnlyIntoThePoolsRoomAndEveryNodeShowsWhy(t *testing.T) {
 	t.Parallel()
 	etcd := strings.Join(etcdtest.Start(t, etcdtest.Options{}).Endpoints, ",")
 	a, b := harness.New(t), harness.New(t)
-	pool := mountTmpfs(b, b.Dir+"/pool", "size=350m")
+	pool := mountTmpfs(b, b.Dir+"/pool", "size=380m")
 	first := serve(t, a, "--etcd", etcd, "--node", "a")
 	first.await(series{"belay_leader": 1})
 	second := serve(t, b, "--etcd", etcd, "--node", "b")
@@ -105,14 +105,14 @@ func TestVolumeGrowsOnlyIntoThePoolsRoomAndEveryNodeShowsWhy(t *testing.T) {
 	awaitRows(t, a, "get claims", "cannot grow by itself: its pool has no room")
 	second.await(series{ofClaim("growth_failed", "db"): 1})
 	b.OK(create...)
-	if now := claimOf(a, "db").Status.Size; now != size || size < 335*mebibyte || size > 346*mebibyte {
+	if now := claimOf(a, "db").Status.Size; now != size || size < 335*mebibyte || size > 342*mebibyte {
 		t.Errorf("it grew to %d bytes, and has %d", size, now)
 	}
 	if strings.Contains(first.Result().Stderr, "growing by itself from") {
 		t.Error("a node that does not have the volume grew it")
 	}
 
-	b.Must(unix.Mount("", pool, "", unix.MS_REMOUNT, "size=420m"))
+	b.Must(unix.Mount("", pool, "", unix.MS_REMOUNT, "size=450m"))
 	awaitGrown(t, b, size)
 	b.OK("delete", "pod", "db")
 	b.WantNothingLeft()

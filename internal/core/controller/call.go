@@ -69,7 +69,7 @@ func deleteRequest(args *plan.Call, secrets model.Secrets) driver.DeleteRequest 
 }
 
 func expandRequest(args *plan.Call, secrets model.Secrets) driver.ExpandRequest {
-	request := driver.ExpandRequest{Volume: args.Source.DriverVolume, Size: args.Size, Secrets: secrets}
+	request := driver.ExpandRequest{Volume: args.Source.DriverVolume, Size: args.Size, KeepTrash: args.KeepTrash, Secrets: secrets}
 	if model.Provisioned(args.Volume.Name) && !args.Volume.Unrecorded {
 		request.Record = model.Encode(records.Of(args.Volume, args.Cluster))
 	}

@@ -21,6 +21,8 @@ type ExpandRequest struct {
 	Volume  model.DriverVolume
 	Size    int64
 	Secrets model.Secrets
+	// KeepTrash forbids taking room from the trash, as for a retry that nobody is watching.
+	KeepTrash bool `json:",omitempty"`
 	// Record is as in CreateRequest.
 	Record []byte `json:",omitempty"`
 }

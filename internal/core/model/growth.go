@@ -10,6 +10,8 @@ type Sizes struct {
 type Refusal struct {
 	Size   int64  `json:"size"`
 	Reason string `json:"reason"`
+	// Declared is set if the size was the claim's declared one, and was taken back.
+	Declared bool `json:"declared,omitempty"`
 }
 
 // Expanded is a driver's answer when it has grown a volume.
@@ -47,13 +49,18 @@ func (c *Claim) Exceeds(volume *Volume) bool {
 // IsRefused reports whether the driver has refused what the claim asks for now.
 func (c *Claim) IsRefused() bool { return c.Refused != nil && c.Refused.Size == c.Size() }
 
-// WithRefusal returns the claim after its request was refused. A resize is taken
-// back. A manifest's request stays, since only its author can change that.
-func (c *Claim) WithRefusal(reason string) Claim {
+// WithRefusal returns the claim after its request to grow the volume was refused, with
+// that request taken back. Only a watched manifest's size stays, since its file still says so.
+func (c *Claim) WithRefusal(volume *Volume, reason string) Claim {
 	next := *c
 	next.Refused = &Refusal{Size: c.Size(), Reason: reason}
+	met := Sizes{Declared: volume.Spec.Size, Resized: c.Resized} // it was made anew for a retained volume
 	if c.Met != nil {
-		next.Resized = c.Met.Resized
+		met = *c.Met
+	}
+	next.Resized = met.Resized
+	if c.Manifest == "" && c.Spec.Size > max(met.Declared, volume.Spec.Size) {
+		next.Spec.Size, next.Refused.Declared = met.Declared, true
 	}
 	return next
 }

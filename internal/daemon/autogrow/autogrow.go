@@ -19,8 +19,9 @@ import (
 type Node interface {
 	// MeasureMounted reports false if the volume is not mounted here.
 	MeasureMounted(context.Context, model.Source) (api.Usage, bool)
-	// Room returns by how much the volume's pool lets it grow.
-	Room(context.Context, model.Source) (int64, error)
+	// Pool returns the size, free room and trash of the volume's pool. The size is zero if
+	// there is no pool, or it has no limit.
+	Pool(context.Context, model.Source) (api.Pool, error)
 	Claim(context.Context, api.Ref) (api.Claim, error)
 	Resize(ctx context.Context, claim api.Ref, size int64) error
 	// ReportUngrown is given, by name, all the volumes that should grow and do not.

@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/annotation"
 )
 
@@ -21,7 +22,14 @@ const (
 	// suddenRate is the bytes a second that a writer may begin to write between two looks.
 	suddenRate    = 200 * mebibyte
 	shortestPause = 50 * time.Millisecond
-	longestPause  = 30 * time.Second
+	longestPause  = time.Second
+
+	// A pool keeps a tenth of its size for its other users, within these bounds. That is
+	// more than the trash needs to stay.
+	leastMargin = 16 * mebibyte
+	mostMargin  = 4 * gibibyte
+	// brim is the share at which a volume is about to fill, however slow its writer.
+	brim = 0.95
 )
 
 // policy is what a volume's annotations ask for.
@@ -64,6 +72,20 @@ func (p policy) step(size int64, t trend) int64 {
 	forWriter := min(1, t.rate*lastsFor.Seconds())
 	toRecover := t.share/p.threshold*1.1 - 1
 	return max(usualStep, int64(min(float64(size)*max(0.25, forWriter, toRecover), math.MaxInt64/2)))
+}
+
+// room returns by how much a pool lets a volume of that size grow. The trash counts only
+// for a volume that would otherwise fill, and only as far as its writer needs it.
+func room(pool api.Pool, size int64, t trend) int64 {
+	if pool.Size == 0 {
+		return math.MaxInt64
+	}
+	free := pool.Free - min(max(pool.Size/10, leastMargin), mostMargin)
+	written := t.rate * lastsFor.Seconds()
+	if free >= leastStep+mebibyte || t.share < brim && t.share+written < 1 {
+		return max(0, free)
+	}
+	return max(0, min(free+pool.Trash, max(usualStep, int64(float64(size)*min(1, written)))))
 }
 
 // target returns a round size that is a step larger. It is never above the limit, nor

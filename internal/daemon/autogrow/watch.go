@@ -3,7 +3,6 @@ package autogrow
 import (
 	"context"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/belay-storage/belay/api"
@@ -16,8 +15,6 @@ import (
 const (
 	// mountPause is the time between looks at a volume that is not mounted, or does not answer.
 	mountPause = 250 * time.Millisecond
-	// stuckPause is the time between looks at a volume that cannot grow.
-	stuckPause = 5 * time.Second
 	// refusedPause follows a driver's refusal of even the least step.
 	refusedPause = time.Minute
 	// takeUp is how long a volume that has grown may go on showing its old size.
@@ -54,8 +51,12 @@ func (g *Grower) newWatch(use model.Use) *watch {
 func (w *watch) run(ctx context.Context) {
 	defer w.report(w.source, api.Growth{})
 	for ctx.Err() == nil {
+		pause := w.look(ctx, time.Now())
+		if pause == longestPause { // waking costs more than looking, so idle volumes wake together
+			pause = time.Until(time.Now().Add(pause).Truncate(pause))
+		}
 		select {
-		case <-time.After(w.look(ctx, time.Now())):
+		case <-time.After(pause):
 		case <-ctx.Done():
 		}
 	}
@@ -111,11 +112,11 @@ func (w *watch) grow(ctx context.Context, now time.Time) time.Duration {
 	if claim.Status.Growth != nil {
 		growth = *claim.Status.Growth
 	}
-	awaiting := min(max(shortestPause, now.Sub(w.asked.at)/4), stuckPause)
+	awaiting := min(max(shortestPause, now.Sub(w.asked.at)/4), longestPause)
 	notTakenUp := w.asked.to > 0 && size >= w.asked.to && capacity <= w.asked.capacity
 	switch {
 	case claim.Status.Volume != w.source.Name:
-		return stuckPause
+		return longestPause
 	case growth.State == api.GrowthDeferred:
 		return w.cannot(ctx, growth.Reason)
 	case growth.State == api.GrowthRunning, growth.State == "" && size > 0 && claim.Spec.Size > size:
@@ -133,17 +134,17 @@ func (w *watch) grow(ctx context.Context, now time.Time) time.Duration {
 	case w.reached(size):
 		reason := fmt.Sprintf("it is filling up, and has reached the limit of %s; delete files in it, or raise %s", bytesize.Format(w.limit), annotation.GrowLimit.Name)
 		w.report(w.source, api.Growth{State: api.GrowthLimited, Size: w.limit, Reason: reason})
-		return stuckPause
+		return longestPause
 	case now.Before(w.notBefore):
-		return stuckPause
+		return longestPause
 	}
-	room, err := w.node.Room(ctx, w.source)
+	pool, err := w.node.Pool(ctx, w.source)
 	if err != nil {
 		return w.cannot(ctx, err.Error())
 	}
-	step := w.step(size, w.last)
+	step, room := w.step(size, w.last), room(pool, size, w.last)
 	if w.target(size, step, room) == 0 {
-		return w.cannot(ctx, "its pool has no room; `belay df` shows what takes it")
+		return w.cannot(ctx, "its pool has no room to spare; `belay df` shows what takes it")
 	}
 	// A driver does not say what would fit, so each refusal halves the request.
 	if growth.State == api.GrowthFailed && growth.Size == w.asked.to {
@@ -169,8 +170,5 @@ func (w *watch) cannot(ctx context.Context, why string) time.Duration {
 	if ctx.Err() == nil {
 		w.report(w.source, api.Growth{State: api.GrowthFailed, Size: w.asked.to, Reason: "it cannot grow by itself: " + why})
 	}
-	return stuckPause
+	return longestPause
 }
-
-// Unlimited is the Room of a volume that is in no pool.
-const Unlimited = math.MaxInt64

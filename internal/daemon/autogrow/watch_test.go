@@ -3,6 +3,7 @@ package autogrow
 import (
 	"context"
 	"log/slog"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -20,6 +21,7 @@ type world struct {
 	size, filesystem, used, inodes int64
 	// pool is the most that the volume's pool holds, and driver the most that its driver gives.
 	pool, driver int64
+	trash        int64
 	// deferring and lying keep the filesystem from growing, with and without saying so.
 	deferring, lying, unmounted bool
 
@@ -47,8 +49,8 @@ func (w *world) MeasureMounted(context.Context, model.Source) (api.Usage, bool) 
 	}, !w.unmounted
 }
 
-func (w *world) Room(context.Context, model.Source) (int64, error) {
-	return (w.pool - w.size) * mebibyte, nil
+func (w *world) Pool(context.Context, model.Source) (api.Pool, error) {
+	return api.Pool{Size: w.pool * mebibyte, Free: (w.pool - w.size - w.trash) * mebibyte, Trash: w.trash * mebibyte}, nil
 }
 
 func (w *world) Claim(context.Context, api.Ref) (api.Claim, error) {
@@ -95,16 +97,18 @@ func TestWhatIsAskedForAndWhatIsSaid(t *testing.T) {
 		state    api.GrowthState
 		reason   string
 	}{
-		"below the default threshold": {world: newWorld(limit), prepare: func(w *world) { w.used = 799 }},
-		"at the default threshold":    {world: newWorld(limit), prepare: func(w *world) { w.used = 800 }, requests: []int64{1250}},
-		"far past its threshold":      {world: newWorld(limit, "at=50%"), prepare: func(w *world) { w.used = 995 }, requests: []int64{2189}},
-		"out of inodes":               {world: newWorld(limit), prepare: func(w *world) { w.used, w.inodes = 1, 850 }, requests: []int64{1250}},
-		"not mounted here":            {world: newWorld(limit), prepare: func(w *world) { w.used, w.unmounted = 900, true }},
-		"without a limit":             {newWorld("at=80%"), func(w *world) { w.used = 900 }, nil, api.GrowthFailed, "belay/grow-limit"},
-		"near its limit":              {newWorld("limit=1100Mi"), func(w *world) { w.used = 900 }, []int64{1100}, api.GrowthLimited, "limit of 1100Mi"},
-		"above its limit":             {newWorld("limit=500Mi"), func(w *world) { w.used = 900 }, nil, api.GrowthLimited, "limit of 500Mi"},
-		"in a small pool":             {newWorld(limit), func(w *world) { w.used, w.pool = 900, 1050 }, []int64{1050}, api.GrowthFailed, "no room"},
-		"with a driver that has less": {world: newWorld(limit), prepare: func(w *world) { w.used, w.driver = 800, 1100 }, requests: []int64{1250, 1125, 1062}},
+		"below the default threshold":    {world: newWorld(limit), prepare: func(w *world) { w.used = 799 }},
+		"at the default threshold":       {world: newWorld(limit), prepare: func(w *world) { w.used = 800 }, requests: []int64{1250}},
+		"far past its threshold":         {world: newWorld(limit, "at=50%"), prepare: func(w *world) { w.used = 995 }, requests: []int64{2189}},
+		"out of inodes":                  {world: newWorld(limit), prepare: func(w *world) { w.used, w.inodes = 1, 850 }, requests: []int64{1250}},
+		"not mounted here":               {world: newWorld(limit), prepare: func(w *world) { w.used, w.unmounted = 900, true }},
+		"without a limit":                {newWorld("at=80%"), func(w *world) { w.used = 900 }, nil, api.GrowthFailed, "belay/grow-limit"},
+		"near its limit":                 {newWorld("limit=1100Mi"), func(w *world) { w.used = 900 }, []int64{1100}, api.GrowthLimited, "limit of 1100Mi"},
+		"above its limit":                {newWorld("limit=500Mi"), func(w *world) { w.used = 900 }, nil, api.GrowthLimited, "limit of 500Mi"},
+		"in a small pool":                {newWorld(limit), func(w *world) { w.used, w.pool = 900, 1200 }, []int64{1080}, api.GrowthFailed, "no room"},
+		"beside the trash":               {newWorld(limit), func(w *world) { w.used, w.pool, w.trash = 900, 2000, 750 }, []int64{1050}, api.GrowthFailed, "no room"},
+		"about to fill beside the trash": {newWorld(limit), func(w *world) { w.used, w.pool, w.trash = 990, 2000, 800 }, []int64{1064}, api.GrowthFailed, "no room"},
+		"with a driver that has less":    {world: newWorld(limit), prepare: func(w *world) { w.used, w.driver = 800, 1100 }, requests: []int64{1250, 1125, 1062}},
 		"with a driver that has none": {
 			newWorld(limit), func(w *world) { w.used, w.driver = 800, 1000 }, []int64{1250, 1125, 1062, 1031, 1015, 1007}, api.GrowthFailed, "the array is full",
 		},
@@ -136,10 +140,9 @@ func TestWriterNeverRunsOutWhateverItsRate(t *testing.T) {
 func TestVolumeIsLookedAtMoreOftenTheFasterItFills(t *testing.T) {
 	looks := func(rate float64) int {
 		w := newWorld("limit=1Pi")
-		w.size, w.filesystem = 100_000, 100_000
-		return w.pass(t, 5*time.Minute, rate)
+		return w.pass(t, 3*time.Second, rate)
 	}
-	if idle, busy := looks(0), looks(1000); idle > 10 || busy <= 2*idle {
+	if idle, busy := looks(0), looks(300); idle > 3 || busy <= 2*idle {
 		t.Errorf("%d looks when idle, and %d when busy", idle, busy)
 	}
 }
@@ -148,11 +151,19 @@ func TestLimitIsNotPassedByRounding(t *testing.T) {
 	for _, limit := range []int64{100e6, 1e9 + 1, 20e9, 1<<63 - 1} {
 		p := policy{limit: limit}
 		for size := int64(64 * mebibyte); !p.reached(size); {
-			next := p.target(size, p.step(size, trend{share: 1, rate: 1}), Unlimited)
+			next := p.target(size, p.step(size, trend{share: 1, rate: 1}), math.MaxInt64)
 			if next <= size || next > limit || next%4096 != 0 {
 				t.Fatalf("with the limit %d, %d grows to %d", limit, size, next)
 			}
 			size = next
 		}
+	}
+}
+
+func TestIdleVolumeIsLookedAtEverySecondHoweverLarge(t *testing.T) {
+	w := newWorld("limit=1Pi")
+	w.size, w.filesystem = 100_000, 100_000
+	if looks := w.pass(t, time.Minute, 0); looks != 60 {
+		t.Errorf("%d looks in a minute", looks)
 	}
 }

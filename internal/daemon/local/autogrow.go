@@ -11,7 +11,6 @@ import (
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
-	"github.com/belay-storage/belay/internal/daemon/autogrow"
 	"github.com/belay-storage/belay/internal/driver/pool"
 )
 
@@ -42,25 +41,19 @@ func (g growing) MeasureMounted(ctx context.Context, source model.Source) (api.U
 	return g.measureAt(ctx, at), true
 }
 
-// Room counts the trash, which gives way. It leaves a margin, since a filesystem needs
-// room of its own to record a reserve.
-func (g growing) Room(ctx context.Context, source model.Source) (int64, error) {
+func (g growing) Pool(ctx context.Context, source model.Source) (api.Pool, error) {
 	if source.Driver != builtin.Disk {
-		return autogrow.Unlimited, nil
+		return api.Pool{}, nil
 	}
 	p, err := pool.Of(g.Path, source.Handle)
 	if err != nil {
-		return 0, err
+		return api.Pool{}, err
 	}
 	figures, err := g.meters.filesystems.Ask(ctx, p, poolPatience, func() (api.Pool, error) { return g.Helper.MeasureFilesystem(g.Ctx, p) })
-	switch {
-	case err != nil:
-		return 0, errors.New(poolTrouble(p, err))
-	case figures.Size == 0: // a filesystem with no limit
-		return autogrow.Unlimited, nil
-	default:
-		return max(0, figures.Free+figures.Trash-2*pool.Headroom), nil
+	if err != nil {
+		return api.Pool{}, errors.New(poolTrouble(p, err))
 	}
+	return figures, nil
 }
 
 func (g growing) Claim(ctx context.Context, ref api.Ref) (api.Claim, error) {

@@ -122,6 +122,9 @@ func (w *diskWatch) current() []string {
 // watched has the disk driver's volumes looked at after the calls that can find or end a
 // trouble. A release that finds a lost write succeeds, so its error cannot tell.
 func (m *Machine) watched(builtIn driver.Connected) *driver.Connected {
+	if builtIn.Info.Name == builtin.Dir || builtIn.Info.Name == builtin.Disk {
+		builtIn = m.reported(builtIn)
+	}
 	if builtIn.Info.Name != builtin.Disk {
 		return &builtIn
 	}

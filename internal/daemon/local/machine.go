@@ -90,6 +90,7 @@ type Machine struct {
 // New reads a root's identity and, unless it is only to be read, prepares the root.
 func New(ctx context.Context, config Config, given Names) (*Machine, error) {
 	m := &Machine{Config: config, Connected: map[string]*driver.Connected{}, owners: map[string]*owned{}}
+	m.surveys.poolChanged = make(chan struct{}, 1)
 	if m.Root != nil {
 		m.Path = m.Root.Path
 	}

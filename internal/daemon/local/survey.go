@@ -9,6 +9,7 @@ import (
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/bytesize"
 	"github.com/belay-storage/belay/internal/core/controller/plan"
+	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/daemon/metrics"
 	"github.com/belay-storage/belay/internal/linux/flight"
@@ -32,10 +33,12 @@ func volumesIn(pools []api.Pool) (count int) {
 	return count
 }
 
-// surveys is what the scrapes of the metrics share.
+// surveys is what the scrapes of the metrics, and the reports of the pools, keep between them.
 type surveys struct {
 	running flight.Group[struct{}, *survey]
 	last    atomic.Pointer[survey]
+	// poolChanged wakes ReportPools.
+	poolChanged chan struct{}
 }
 
 type survey struct {
@@ -88,22 +91,49 @@ func (m *Machine) survey() *survey {
 
 // ReportPools keeps a note of this node's pools for the rest of the cluster, until Ctx ends.
 func (m *Machine) ReportPools(interval time.Duration) {
-	var due time.Time
 	var said string
-	report := func() {
-		if time.Now().Before(due) {
-			return
-		}
-		pools, err := m.pools(m.Ctx, unattended)
-		due = time.Now().Add(restFor(volumesIn(pools)))
-		// A change that no table would show is not worth a write to the cluster's store.
-		if now := roughly(pools); err == nil && now != said {
-			said = now
+	var saidAt time.Time
+	for reuse := unattended; m.Ctx.Err() == nil; {
+		began := time.Now()
+		pools, err := m.pools(m.Ctx, reuse)
+		// A change that no table would show is worth a write to the cluster's store only now and then.
+		if now := roughly(pools); err == nil && (now != said || began.Sub(saidAt) >= longestRest) {
+			said, saidAt = now, began
+			for i := range pools {
+				pools[i].Reported = began.UTC()
+			}
 			m.Loop.Do(func() { m.Board.Set(model.PoolsPrefix+m.Identity.Node, model.Note{Pools: pools}, time.Now()) })
 		}
+		// This rest keeps a burst of changes from being spent on measuring.
+		rest := max(min(time.Second, interval), time.Duration(forPerson)*time.Since(began))
+		select {
+		case <-time.After(rest):
+		case <-m.Ctx.Done():
+		}
+		select {
+		case <-m.surveys.poolChanged:
+			reuse = forPerson
+		case <-time.After(max(interval, restFor(volumesIn(pools))) - rest):
+			reuse = unattended
+		case <-m.Ctx.Done():
+		}
 	}
-	report()
-	m.Every(interval, report)
+}
+
+// reported has the pools reported again soon after a call that makes, grows or removes a volume.
+func (m *Machine) reported(builtIn driver.Connected) driver.Connected {
+	inner := builtIn.Driver
+	builtIn.Driver = driver.Proxy(func(ctx context.Context, call *driver.Call) error {
+		err := call.On(ctx, inner)
+		if call.Name == driver.CreateName || call.Name == driver.ExpandName || call.Name == driver.DeleteName {
+			select {
+			case m.surveys.poolChanged <- struct{}{}:
+			default:
+			}
+		}
+		return err
+	})
+	return builtIn
 }
 
 func roughly(pools []api.Pool) (text string) {

@@ -161,6 +161,6 @@ func worthPublishing(key string, note model.Note) bool {
 	case api.KindVolume:
 		return note.Reason != ""
 	default:
-		return note.Reason != "" || len(note.Volumes)+len(note.UsedBy)+len(note.Pools)+len(note.Ungrown) > 0
+		return note.Reason != "" || note.Growth != nil || len(note.Volumes)+len(note.UsedBy)+len(note.Pools)+len(note.Ungrown) > 0
 	}
 }

@@ -123,6 +123,10 @@ func (v Volume) condition(files map[string]string, usedInFullPool func() bool) C
 	if n.Damaged {
 		add("volume-damaged", "its filesystem has errors that are not safe to repair unasked", "run "+v.repairCommand())
 	}
+	if n.NotGrown != "" {
+		add("volume-not-grown", "its filesystem is smaller than its size, since it failed to grow when it was last mounted: "+n.NotGrown,
+			"remove that cause, and it grows when it is next mounted")
+	}
 	if err := errors.Join(noteErr, deviceErr); err != nil {
 		c.Troubles = append(c.Troubles, unknownCondition(err))
 	}

@@ -28,12 +28,12 @@ func (d Driver) Expand(_ context.Context, request driver.ExpandRequest) (model.E
 	if err != nil {
 		return model.Expanded{}, err
 	}
-	size, err := v.growImage(request.Size)
+	size, err := v.growImage(request.Size, request.KeepTrash)
 	return model.Expanded{Size: size, OnNode: true}, err
 }
 
 // growImage returns the image's size, which is at least the one that was asked for.
-func (v Volume) growImage(asked int64) (int64, error) {
+func (v Volume) growImage(asked int64, keepTrash bool) (int64, error) {
 	if asked > math.MaxInt64-blockSize {
 		return 0, v.errTooLarge(asked)
 	}
@@ -51,7 +51,7 @@ func (v Volume) growImage(asked int64) (int64, error) {
 		return stat.Size, image.Sync() // whoever grew it may have been killed before this
 	}
 	// The room is reserved beyond the image's end, and the size then changes in one call.
-	err = v.reserveMore(image, stat, size)
+	err = v.reserveMore(image, stat, size, keepTrash)
 	if err == nil {
 		err = image.Truncate(size)
 	}
@@ -66,7 +66,7 @@ func (v Volume) growImage(asked int64) (int64, error) {
 }
 
 // reserveMore reserves the room between an image's end and a larger size.
-func (v Volume) reserveMore(i image, stat unix.Stat_t, size int64) error {
+func (v Volume) reserveMore(i image, stat unix.Stat_t, size int64, keepTrash bool) error {
 	n, err := v.readNote()
 	if err != nil {
 		return err
@@ -77,7 +77,10 @@ func (v Volume) reserveMore(i image, stat unix.Stat_t, size int64) error {
 	}
 	// A call that was killed may have reserved some of it.
 	spare := max(0, stat.Blocks*512-stat.Size)
-	free, err := v.room(max(0, need-spare))
+	free, err := pool.Free(v.pool())
+	if !keepTrash {
+		free, err = v.room(max(0, need-spare))
+	}
 	switch {
 	case err != nil:
 		return err
@@ -178,6 +181,9 @@ func (v Volume) growMounted(path string) error {
 	}
 	err = filesystem{kind, device}.grow(top, size)
 	v.renewReserve() // the device turns the zeros of new metadata into holes
+	if err == nil {
+		v.noteGrowth(nil)
+	}
 	if kind != mount.Ext4 || !refusedByKernel(err) {
 		return err
 	}

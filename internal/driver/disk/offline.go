@@ -40,7 +40,11 @@ func (v Volume) growBeforeMount(ctx context.Context, f filesystem, options mount
 	if err != nil {
 		return err
 	}
-	if smaller, _ := f.smallerThan(size); !smaller || options.ReadOnly() { // the mount reports a bad superblock
+	switch smaller, err := f.smallerThan(size); {
+	case err != nil, smaller && options.ReadOnly():
+		return nil //nolint:nilerr // the mount reports a bad superblock
+	case !smaller:
+		v.noteGrowth(nil)
 		return nil
 	}
 	// Like a check, this ignores the call's deadline, or a long one would never finish.
@@ -49,9 +53,16 @@ func (v Volume) growBeforeMount(ctx context.Context, f filesystem, options mount
 	if f.kind == mount.Ext4 && refusedByKernel(err) {
 		err = v.growUnmounted(ctx, f, size)
 	}
-	v.amendNote(func(n *note) { n.NotGrown = brief(err) })
+	v.noteGrowth(err)
 	v.renewReserve()
 	return v.settleGrowth(ctx, f)
+}
+
+// noteGrowth records why the filesystem did not grow, or with nil that it fills its image.
+func (v Volume) noteGrowth(failure error) {
+	if n, _ := v.readNote(); n.NotGrown != brief(failure) {
+		v.amendNote(func(n *note) { n.NotGrown = brief(failure) })
+	}
 }
 
 // brief makes an error short enough for the note.

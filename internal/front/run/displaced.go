@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -32,11 +31,7 @@ func inodeAt(path string) (inode, error) {
 }
 
 // noteDirectories finds the dir volumes that the command can write to. They must be mounted.
-func (j *job) noteDirectories(ctx context.Context, c *client.Client) error {
-	claims, err := j.claims(ctx, c, slices.Concat(j.ownClaims, j.podWritten))
-	if err != nil {
-		return err
-	}
+func (j *job) noteDirectories(ctx context.Context, c *client.Client, claims []api.Claim) error {
 	j.directories = nil
 	for _, claim := range claims {
 		volumes, err := c.Volumes().List(ctx, client.Query{Name: claim.Status.Volume})

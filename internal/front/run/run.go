@@ -208,9 +208,14 @@ func (j *job) mount(ctx context.Context, c *client.Client, progress func(api.Pro
 			return err
 		}
 	}
-	if err := j.noteDirectories(ctx, c); err != nil {
+	claims, err := j.claims(ctx, c, slices.Concat(j.ownClaims, j.podWritten))
+	if err != nil {
 		return err
 	}
+	if err := j.noteDirectories(ctx, c, claims); err != nil {
+		return err
+	}
+	j.warnOfUngrown(claims)
 	return j.child.ask(ctx, order{Enter: j.dir}, nil)
 }
 
@@ -247,6 +252,15 @@ func (j *job) store(ctx context.Context, c *client.Client) error {
 		j.Creating(claim.Ref(api.KindClaim))
 	}
 	return err
+}
+
+// warnOfUngrown tells the user of each volume that is mounted with less than its size.
+func (j *job) warnOfUngrown(claims []api.Claim) {
+	for _, claim := range claims {
+		if growth := claim.Status.Growth; growth != nil && growth.Size == claim.Status.Size && growth.State != api.GrowthLimited && growth.Reason != "" {
+			j.Report(fmt.Errorf("%s: %s", claim.Ref(api.KindClaim), claim.Status.Reason))
+		}
+	}
 }
 
 func (j *job) awaited() []api.Ref {

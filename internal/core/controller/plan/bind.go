@@ -96,11 +96,7 @@ func (p *planner) bindExisting(claim *model.Claim, volume *model.Volume, node *m
 			return fmt.Sprintf("an earlier claim of this name may have made volume %s with other settings; run belay delete volume %[1]s to give that up", volume.Name)
 		}
 	}
-	fitted := *claim
-	if p.mayGrow(volume) {
-		fitted.Spec.Size = 0
-	}
-	if reason := misfit(&fitted, volume); reason != "" {
+	if reason := p.misfitUngrown(claim, volume); reason != "" {
 		p.await(volumeKey(volume.Name))
 		return reason
 	}

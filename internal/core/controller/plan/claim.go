@@ -67,7 +67,7 @@ func (p *planner) planUnbound(claim *model.Claim) string {
 		return ""
 	}
 	reason := p.bind(claim)
-	if volume.Deleted.IsZero() && !bound(volume) && reason == misfit(claim, volume) {
+	if volume.Deleted.IsZero() && !bound(volume) && reason == p.misfitUngrown(claim, volume) {
 		return p.refuse(reason)
 	}
 	return reason

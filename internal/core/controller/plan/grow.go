@@ -87,7 +87,7 @@ func (p *planner) grow(volume *model.Volume) {
 	p.Others = append(p.Others, p.users(at)...)
 	switch {
 	case g.State == api.GrowthFailed && !claim.IsRefused():
-		p.write("refuse", Writes{at: model.Encode(claim.WithRefusal(g.Reason))})
+		p.write("refuse", Writes{at: model.Encode(claim.WithRefusal(volume, g.Reason))})
 	case g.step != "":
 		next, csi := *volume, *volume.Spec.CSI
 		csi.Secrets = p.secretsForGrowth(claim, volume)
@@ -98,7 +98,7 @@ func (p *planner) grow(volume *model.Volume) {
 			Kind: Expand, Name: g.step, Reads: []string{p.key}, Locks: []string{source.ID()},
 			Call: &Call{
 				Lane: mainLane(csi.Driver), Driver: csi.Driver, Node: volume.Node, Secret: csi.Secrets.Expand,
-				Volume: &next, Cluster: p.cluster(), Source: &source, Size: g.Size,
+				Volume: &next, Cluster: p.cluster(), Source: &source, Size: g.Size, KeepTrash: claim.IsRefused(),
 			},
 		})
 	}
@@ -121,6 +121,24 @@ func (p *planner) mayGrow(volume *model.Volume) bool {
 	// A driver that is not connected may well be able to, so that is no cause for a refusal.
 	driver := volume.Spec.CSI.Driver
 	return (class == nil || !class.Spec.NoExpansion) && (p.drivers[driver] == nil || p.expands(driver))
+}
+
+// misfitUngrown is misfit for the volume that is meant for a claim, which need not have
+// the claim's size if it can be grown.
+func (p *planner) misfitUngrown(claim *model.Claim, volume *model.Volume) string {
+	anySize := *claim
+	anySize.Spec.Size = 0
+	if p.mayGrow(volume) {
+		return misfit(&anySize, volume)
+	}
+	reason := misfit(claim, volume)
+	_, class := p.classNamed(volume.Spec.Class)
+	if reason == "" || !volume.Retained || class == nil || !class.Spec.NoExpansion || misfit(&anySize, volume) != "" {
+		return reason
+	}
+	has, asked := bytesize.Apart(volume.Spec.Size, claim.Spec.Size)
+	return fmt.Sprintf("its retained volume %s has %s, less than the %s asked for, and class %s has allowVolumeExpansion: false; apply the class with true, or ask for %[2]s",
+		volume.Name, has, asked, class.Name)
 }
 
 // userOf names a workload or node that has the volume, if any does, and reports whether

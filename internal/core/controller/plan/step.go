@@ -78,6 +78,8 @@ type Call struct {
 	Volume  *model.Volume
 	Cluster *model.Cluster
 	Size    int64
+	// KeepTrash is set if an Expand tries a refused size again.
+	KeepTrash bool
 	// Trash is set if a Destroy is to keep Volume in the trash, with Claim if it has one.
 	Trash bool
 	Claim *model.Claim

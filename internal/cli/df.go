@@ -52,10 +52,18 @@ func (a *app) printPools(pools []api.Pool) error {
 	if len(pools) == 0 {
 		a.say("no pools, since the root %s does not exist yet", a.root)
 	}
-	t := newTable("NODE", "POOL", "SIZE", "FREE", "PROMISED", "USED", "TRASH", "AGE", "REASON")
+	// Only the figures of other nodes have an age.
+	aged := slices.ContainsFunc(pools, func(p api.Pool) bool { return !p.Reported.IsZero() })
+	row := func(cells ...string) []string {
+		if aged {
+			return cells
+		}
+		return slices.Delete(cells, len(cells)-2, len(cells)-1)
+	}
+	t := newTable(row("NODE", "POOL", "SIZE", "FREE", "PROMISED", "USED", "TRASH", "AGE", "REASON")...)
 	for _, p := range pools {
 		if p.Reason != "" {
-			t.add(p.Node, p.Path, "", "", "", "", "", age(p.Reported), p.Reason)
+			t.add(row(p.Node, p.Path, "", "", "", "", "", age(p.Reported), p.Reason)...)
 			continue
 		}
 		held := bytesize.Format(p.Used)
@@ -66,7 +74,8 @@ func (a *app) printPools(pools []api.Pool) error {
 		if f, _ := fullness.OfPool(p); f.InodesMatter() {
 			remark = "it has used " + f.String()
 		}
-		t.add(p.Node, p.Path, bytesize.Format(p.Size), bytesize.Format(p.Free), bytesize.Format(p.Promised), held, bytesize.Format(p.Trash), age(p.Reported), remark)
+		t.add(row(p.Node, p.Path, bytesize.Format(p.Size), bytesize.Format(p.Free), bytesize.Format(p.Promised), held, bytesize.Format(p.Trash),
+			age(p.Reported), remark)...)
 	}
 	return t.flush(a.stdout)
 }

@@ -57,7 +57,7 @@ func (c *Client) DestroyVolume(ctx context.Context, namespace, name string) ([]a
 	return volumeRequest[api.Ref](ctx, c, "destroy", namespace, name)
 }
 
-// ForgetVolume drops the records of a volume whose node or driver is gone for
+// ForgetVolume drops the records of a volume whose node, pool or driver is gone for
 // good, with its claim, and touches no data. The name is as for
 // [Client.DestroyVolume], or that of a deleted workload whose inline volumes wait
 // for such a driver. It returns what to pass to [Client.WaitGone].

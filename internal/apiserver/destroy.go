@@ -102,6 +102,9 @@ func (t *txn) destroy(claim stored[model.Claim], volume stored[model.Volume], sk
 		return refuse(api.CodeConflict, refOf(volume.Key),
 			"is a host path, a local path or an NFS export, whose data is not belay's to delete; `%s` forgets it",
 			model.Command(volume.object.Claim.Namespace, "delete volume "+volume.object.Name))
+	case t.poolIsGone(volume.object):
+		return refuse(api.CodeConflict, refOf(volume.Key), "is in a pool that this root does not know; apply its class, or if the pool is gone for good, run `%s`",
+			model.VolumeCommand("forget", volume.object.Name, volume.object.Claim.Namespace))
 	case !volumeDone && volume.object.Manifest != "":
 		return notYours(refOf(volume.Key), volume.object.Manifest)
 	case !claimDone && claim.object.Manifest != "":

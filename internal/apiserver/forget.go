@@ -14,7 +14,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/model"
 )
 
-// ForgetVolume drops the records of a volume whose node or driver is gone for
+// ForgetVolume drops the records of a volume whose node, pool or driver is gone for
 // good, with its claim, and touches no data. The name is as for DestroyVolume,
 // or that of a deleted workload whose own volumes wait for such a driver. It
 // returns what it marked.
@@ -59,7 +59,7 @@ func (t *txn) forget(claim stored[model.Claim], volume stored[model.Volume]) err
 		return err
 	}
 	volume.object.Deleted = cmp.Or(volume.object.Deleted, t.now)
-	volume.object.Destroy, volume.object.Spec.Reclaim = false, api.Retain
+	volume.object.Destroy, volume.object.Spec.Reclaim, volume.object.GuardUnfiled = false, api.Retain, false
 	t.write(volume.Entry, encode(volume.object))
 	t.report(refOf(volume.Key), api.Marked)
 	return t.forgetUses(refOf(volume.Key), func(source model.Source) bool { return source.Name == volume.object.Name })
@@ -77,14 +77,17 @@ func (t *txn) checkOutOfReach(volume model.Volume) error {
 	case "":
 		return t.checkDriverGone(volume, instead)
 	case t.config.Node:
-		return refuse(api.CodeConflict, ref, "is on this node, so it is not gone; %s", instead)
+		if t.poolIsGone(volume) {
+			return nil
+		}
+		return refuse(api.CodeConflict, ref, "is on this node, so it is not gone; %s; if its pool is gone for good, run `belay volume accept` with the pool's path first", instead)
 	}
 	gone, err := t.nodeIsGone(volume.Node)
 	if err != nil || gone {
 		return err
 	}
 	return refuse(api.CodeConflict, ref,
-		"is on node %s, which is neither fenced nor forgotten; if that node is off for good, run `belay node fence %[1]s` first", volume.Node)
+		"is on node %s, which is neither fenced nor forgotten; if that node is off for good, run `belay node fence %[1]s` first; if only the pool is gone, run this command on that node", volume.Node)
 }
 
 // checkDriverGone also lets a volume be forgotten whose driver has yet to make or to

@@ -41,6 +41,10 @@ func (t *txn) protect(claim stored[model.Claim], volume stored[model.Volume], pr
 	if protected && volume.object.Destroy {
 		return refuse(api.CodeConflict, refOf(volume.Key), "is being destroyed; if `belay get trash` lists it afterwards, undelete it, and protect it then")
 	}
+	if c := claim.object; !protected && c.FileProtects && c.Manifest != "" && c.Deleted.IsZero() {
+		return refuse(api.CodeConflict, refOf(claim.Key), "is protected by the watched file %s; remove the annotation %s there, and repeat the command",
+			c.Manifest, annotation.Protect.Name)
+	}
 	action := api.Unprotected
 	if protected {
 		action = api.Protected
@@ -57,10 +61,29 @@ func (t *txn) protect(claim stored[model.Claim], volume stored[model.Volume], pr
 		t.report(refOf(claim.Key), action)
 	}
 	if volume.exists() {
-		t.write(volume.Entry, encode(volume.object.WithProtection(protected)))
+		next := volume.object.WithProtection(protected)
+		next.GuardUnfiled = next.GuardUnfiled && (protected || !t.poolIsGone(next)) // that pool's record would be awaited for ever
+		t.write(volume.Entry, encode(next))
 		t.report(refOf(volume.Key), action)
 	}
 	return nil
+}
+
+// noteFileProtects records whether the watched file that has just declared a claim asks for protection.
+func (a *application) noteFileProtects(claim *model.Claim, declared map[string]string) error {
+	asks, _ := annotation.Protect.Of(declared)
+	if a.Manifest == "" || claim.Manifest != a.Manifest || claim.FileProtects == asks {
+		return nil
+	}
+	old, err := load[model.Claim](a.reader, model.Key(claim.Ref(api.KindClaim)))
+	if err == nil {
+		claim.FileProtects = asks
+		a.write(old.Entry, encode(claim))
+		if last := &a.changes[len(a.changes)-1]; last.Action == api.Unchanged {
+			last.Action = api.Configured
+		}
+	}
+	return err
 }
 
 // checkUnprotected refuses early what the volume's record would refuse at the last moment.

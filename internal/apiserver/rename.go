@@ -30,34 +30,38 @@ func (s *Service) RenameVolume(ctx context.Context, namespace, name, newName str
 	if !s.awaitListing(ctx, []string{s.config.Node}) {
 		return nil, refuse(api.CodeConflict, to, "may have data that this node has not listed yet; `belay get nodes` says why")
 	}
+	var volume model.Volume
 	var keepers []string
 	s.absence.Lock()
 	changes, err := s.transact(ctx, false, func(t *txn) (err error) {
-		keepers, err = t.rename(from, to)
+		volume, err = t.rename(from, to)
+		if err == nil {
+			keepers, err = t.updateRecord(volume)
+		}
 		return err
 	})
 	s.absence.Unlock()
-	if err == nil && !s.awaitListing(ctx, keepers) {
-		changes[0].Notice = "a node has yet to put the new name in its record of the volume; until it has, a lost store would bring back the old name"
+	if err == nil && (!s.awaitListing(ctx, keepers) || !s.awaitRecord(ctx, volume)) {
+		changes[0].Notice = "a node has yet to put the new name in its record of the volume; until it has, a lost or restored store would bring back the old name"
 	}
 	return changes, err
 }
 
-// rename returns the nodes that were asked to rewrite the volume's record.
-func (t *txn) rename(from, to api.Ref) ([]string, error) {
+// rename returns the volume as it is to be stored.
+func (t *txn) rename(from, to api.Ref) (model.Volume, error) {
 	claim, volume, err := t.findVolume(from)
 	if err != nil {
-		return nil, err
+		return model.Volume{}, err
 	}
 	if volume.object.Retained {
 		claim = stored[model.Claim]{} // one that waits under the old name does not have this volume
 	}
 	if err := cmp.Or(t.checkRenamable(from, claim, volume), t.need(model.RenamedVolumes, from)); err != nil {
-		return nil, err
+		return model.Volume{}, err
 	}
 	free, err := t.freeName(to)
 	if err != nil {
-		return nil, err
+		return model.Volume{}, err
 	}
 	if claim.exists() {
 		claim.object.Name = to.Name
@@ -65,12 +69,16 @@ func (t *txn) rename(from, to api.Ref) ([]string, error) {
 		t.write(free, encode(claim.object))
 	}
 	volume.object.Claim = to
+	if model.Provisioned(volume.object.Name) {
+		volume.object.Renamed++
+		volume.object.GuardUnfiled = volume.object.Spec.CSI != nil
+	}
 	if volume.object.Spec.ReservedFor.Name != "" {
 		volume.object.Spec.ReservedFor = to
 	}
 	t.write(volume.Entry, encode(volume.object))
 	t.report(to, api.Renamed)
-	return t.updateRecord(volume.object)
+	return volume.object, nil
 }
 
 func (t *txn) checkRenamable(from api.Ref, claim stored[model.Claim], found stored[model.Volume]) error {
@@ -158,6 +166,23 @@ func (s *Service) awaitListing(ctx context.Context, nodes []string) bool {
 		node, err := decode[model.Node](found.Entry)
 		if err != nil || node.object.Unlisted == 0 {
 			return nil, err
+		}
+		return []api.Pending{{Ref: ref}}, nil
+	}) == nil
+}
+
+// awaitRecord reports whether a volume's record is written in good time. A node answers a
+// listing even if it could not write there.
+func (s *Service) awaitRecord(ctx context.Context, volume model.Volume) bool {
+	ctx, cancel := context.WithTimeout(ctx, listingPatience)
+	defer cancel()
+	return s.wait(ctx, []api.Ref{volume.Ref(api.KindVolume)}, nil, func(r reader, ref api.Ref, found stored[api.Meta], _ bool) ([]api.Pending, error) {
+		now, err := decode[model.Volume](found.Entry)
+		if err != nil || !now.object.GuardUnfiled {
+			return nil, err
+		}
+		if reason := r.status(found.Entry, found.object, "").Reason; reason != "" {
+			return nil, errors.New(reason)
 		}
 		return []api.Pending{{Ref: ref}}, nil
 	}) == nil

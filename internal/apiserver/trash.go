@@ -237,11 +237,13 @@ func (r reader) whyFinal(volume model.Volume, now bool) string {
 		return "there is no trash until every node is upgraded"
 	}
 	node := cmp.Or(volume.Node, r.config.Node)
-	switch listing, err := r.askTrash(node, driver.TrashQuery{TimeOnly: true}); {
+	switch listing, err := r.askTrash(node, driver.TrashQuery{Driver: volume.Spec.CSI.Driver, Handle: cmp.Or(volume.Spec.CSI.Handle, volume.Name)}); {
 	case err != nil:
 		return fmt.Sprintf("the trash of node %s may be turned off (%v)", node, err)
 	case listing.Time == 0:
 		return "the trash of node " + node + " is turned off"
+	case listing.NoRoom:
+		return "its disk is too full to keep it in the trash"
 	default:
 		return ""
 	}

@@ -22,6 +22,17 @@ func (r reader) questionOf(volume model.Volume) (recordfiles.Question, bool) {
 	return recordfiles.Question{Key: records.Key{Driver: source.Driver, Handle: source.Handle}, Limited: source.Attributes[builtin.AttrLimited] == "true"}, true
 }
 
+// poolIsGone reports whether a volume is on this node, in a pool that its root does not know.
+func (r reader) poolIsGone(volume model.Volume) bool {
+	pools, hasPools := r.config.Local.(Pools)
+	question, isHere := r.questionOf(volume)
+	if _, id := builtin.SplitHandle(question.Handle); !hasPools || !isHere || id == "" {
+		return false
+	}
+	troubles, _ := pools.DataTroubles(r.ctx, []recordfiles.Question{question}) // without an answer, it is not known to be gone
+	return len(troubles) == 1 && troubles[0] != nil && troubles[0].PoolUnknown
+}
+
 // addTroubles says of each claim or volume whether its data is missing from its pool.
 func (c Collection[T]) addTroubles(r reader, items []T) error {
 	pools, ok := r.config.Local.(Pools)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/belay-storage/belay/api"
+	"github.com/belay-storage/belay/internal/core/annotation"
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/model"
 )
@@ -107,6 +108,9 @@ func (t *txn) checkNameFree(claim stored[model.Claim], entry trashed, listed boo
 func (e trashed) newClaim(ref api.Ref, now time.Time) model.Claim {
 	spec := e.volume.Spec
 	claim := model.Claim{Spec: api.ClaimSpec{Class: &spec.Class, Size: spec.Size, AccessModes: spec.AccessModes, Block: spec.Block}}
+	if owner := e.volume.Annotations[annotation.Owner.Name]; owner != "" {
+		claim.Annotations = map[string]string{annotation.Owner.Name: owner}
+	}
 	if e.claim != nil {
 		claim = *e.claim
 	}
@@ -121,6 +125,7 @@ func (e trashed) undeleted(volume model.Volume, handle string) model.Volume {
 	volume.Provision = &model.Provision{Undelete: &model.Undeletion{Entry: e.ID, Handle: handle, Attributes: source.Attributes}}
 	source.Handle = ""
 	volume.Spec.CSI, volume.Spec.Reclaim, volume.Node, volume.Unrecorded = &source, api.Retain, e.node, false
+	volume.Renamed = max(volume.Renamed, e.volume.Renamed) + 1 // it may come back under another name
 	volume.Guard = volume.Guard.With(e.volume.Guard)
 	volume.Guard.Undeleted = e.volume.Guard.Undeleted + 1
 	return volume

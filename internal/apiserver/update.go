@@ -199,6 +199,9 @@ func (a *application) claim(next api.Claim) error {
 		}
 		return a.changeAccess(&claim, next.Spec.AccessModes)
 	})
+	if err == nil {
+		err = a.noteFileProtects(&claim, next.Annotations)
+	}
 	if err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ another host. It prints no secret.
 
 For claims and volumes, USED shows how full each is, except with --watch. It is "-" if this node
 cannot measure the volume, and "unknown" if the volume does not answer; describe says why.
-USE% is that of its inodes if they are what runs out. -o wide adds its node, image, device and users.
+USE% is that of its inodes if they are what runs out. -o wide adds its node, image, device, users and protection.
 SIZE is "unlimited" for class dir, which can fill its filesystem whatever size was requested.`,
 		Example: `  belay get workloads
   belay get claims -o wide

@@ -30,6 +30,8 @@ type object struct {
 	details []detail
 	// users is set for -o wide.
 	users []string
+	// protected is set for a claim or a volume whose data nothing may destroy.
+	protected bool
 	// volumes is set for a workload.
 	volumes *table
 	// value is what -o prints.

@@ -87,11 +87,11 @@ func usageDetails(usage api.Usage) []detail {
 }
 
 // wideColumns are what -o wide adds for claims and volumes.
-var wideColumns = []string{"NODE", "IMAGE", "DEVICE", "USERS"}
+var wideColumns = []string{"NODE", "IMAGE", "DEVICE", "USERS", "PROTECTED"}
 
 func wideCells(o object) []string {
 	usage := usageOf(o)
-	return []string{usage.Node, usage.Image, usage.Device, strings.Join(o.users, ", ")}
+	return []string{usage.Node, usage.Image, usage.Device, strings.Join(o.users, ", "), yes(o.protected)}
 }
 
 func (k kind) hasUsage() bool { return k.Kind == api.KindClaim || k.Kind == api.KindVolume }

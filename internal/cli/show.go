@@ -84,7 +84,7 @@ func showClaim(c api.Claim) object {
 		class = *c.Spec.Class
 	}
 	return object{
-		meta: c.Meta, labels: c.Labels, annotations: c.Annotations, status: c.Status.Status,
+		meta: c.Meta, labels: c.Labels, annotations: c.Annotations, status: c.Status.Status, protected: c.Status.Protected,
 		cells:   []string{class, size(cmp.Or(c.Status.Size, c.Spec.Size)), c.Status.Volume},
 		details: []detail{{"Access", join(c.Spec.AccessModes)}, {"Raw block", yes(c.Spec.Block)}, {"Protected", yes(c.Status.Protected)}},
 	}
@@ -92,7 +92,7 @@ func showClaim(c api.Claim) object {
 
 func showVolume(v api.Volume) object {
 	o := object{
-		meta: v.Meta, labels: v.Labels, annotations: v.Annotations, status: v.Status.Status,
+		meta: v.Meta, labels: v.Labels, annotations: v.Annotations, status: v.Status.Status, protected: v.Status.Protected,
 		cells: []string{v.Spec.Class, size(v.Spec.Size), string(cmp.Or(v.Spec.Reclaim, api.Retain)), shortName(v.Status.Claim)},
 		details: []detail{
 			{"Node", v.Status.Node}, {"Access", join(v.Spec.AccessModes)}, {"Raw block", yes(v.Spec.Block)}, {"Protected", yes(v.Status.Protected)},

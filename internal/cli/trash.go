@@ -71,7 +71,8 @@ func (a *app) unprotectCommand() *cobra.Command {
 		Short: "Let a protected volume be destroyed again",
 		Long: `Let a protected volume be destroyed again.
 
-If its manifest has the annotation belay/protect, remove that too, or the next apply protects it anew.`,
+If its manifest has the annotation belay/protect, remove that too, or the next apply protects it anew.
+A watched file must lose the annotation first.`,
 		Example: "  belay volume unprotect db",
 	})
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -83,6 +84,19 @@ func (f *claimFlags) annotations() map[string]string {
 	return map[string]string{annotation.Owner.Name: string(f.owner)}
 }
 
+// ownerNotice is empty unless --owner comes too late for the claim's data.
+func (f *claimFlags) ownerNotice(ctx context.Context, c *client.Client, claim api.Ref) (string, error) {
+	if f.owner == "" {
+		return "", nil
+	}
+	volumes, err := c.Volumes().List(ctx, client.Query{})
+	settled := func(v api.Volume) bool { return v.Status.Claim == claim && v.Annotations[annotation.Owner.Name] == "" }
+	if err != nil || !slices.ContainsFunc(volumes.Items, settled) {
+		return "", err
+	}
+	return "its volume exists already, so --owner changes nothing; run chown in the volume instead", nil
+}
+
 type ownerFlag string
 
 func (f *ownerFlag) Type() string   { return "USER[:GROUP]" }
@@ -144,7 +158,15 @@ If a claim of this name was deleted and its data was retained, the new claim get
 				if err := keepMetadata(ctx, c, &claim); err != nil {
 					return nil, err
 				}
-				return c.Apply(ctx, api.Objects{Claims: []api.Claim{claim}}, client.ApplyOptions{})
+				notice, err := flags.ownerNotice(ctx, c, claim.Ref(api.KindClaim))
+				if err != nil {
+					return nil, err
+				}
+				changes, err := c.Apply(ctx, api.Objects{Claims: []api.Claim{claim}}, client.ApplyOptions{})
+				if len(changes) > 0 {
+					changes[0].Notice = cmp.Or(changes[0].Notice, notice)
+				}
+				return changes, err
 			}
 			return a.submit(cmd.Context(), r)
 		},
@@ -187,11 +209,11 @@ func (a *app) forgetCommand() *cobra.Command {
 	}
 	return a.removalCommand(forget, "the records are gone", &cobra.Command{
 		Use:   "forget NAME",
-		Short: "Drop the records of a volume whose node or driver is gone for good",
-		Long: `Drop the records of a volume whose node or driver is gone for good, with its claim. No data is touched.
+		Short: "Drop the records of a volume whose node, pool or driver is gone for good",
+		Long: `Drop the records of a volume whose node, pool or driver is gone for good, with its claim. No data is touched.
 NAME is as for "belay volume destroy", or that of a deleted workload whose inline volume waits for its driver.
 Delete the workloads that use the volume first. A node must have been fenced or forgotten, and a driver
-must not be connected, unless it fails to make or destroy the volume.`,
+must not be connected, unless it fails to make or destroy the volume. A pool must have been forgotten, with "belay volume accept".`,
 		Example: "  belay volume forget db",
 		Args:    takes(1, 1, "one NAME"),
 	})

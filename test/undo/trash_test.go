@@ -248,3 +248,19 @@ func TestTerminalIsAskedOnlyAboutWhatCannotComeBack(t *testing.T) {
 	try("n", "volume destroy notes", "is turned off", false)
 	wantData(t, h, "notes", "kept")
 }
+
+func TestTerminalIsAskedIfTheDiskIsTooFullForTheTrash(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t)
+	smallPool(h, "64m")
+	write(h, "tiny", "kept")
+	on(h, "large", "head -c 58M /dev/zero > file")
+	if shown, err := atTerminal(t, h, "n", "volume", "destroy", "tiny"); err != nil || !strings.Contains(shown, "in the trash until") {
+		t.Fatalf("%v\n%s", err, shown)
+	}
+	if shown, err := atTerminal(t, h, "n", "volume", "destroy", "large"); err == nil || !strings.Contains(shown, "too full") {
+		t.Fatalf("%v\n%s", err, shown)
+	}
+	h.OK("volume", "destroy", "large").Want(0, "deleted for good")
+	wantTrash(t, h, "tiny")
+}

@@ -73,7 +73,7 @@ func (f Files) Put(_ context.Context, record records.Record) error {
 	if err != nil {
 		return err
 	}
-	record.Volume.Guard = record.Volume.Guard.With(old.Volume.Guard)
+	record = record.Over(old)
 	if err := durable.MakeDir(filepath.Dir(path)); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package recordfiles
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -13,11 +14,16 @@ import (
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/records"
 	"github.com/belay-storage/belay/internal/driver/pool"
+	"github.com/belay-storage/belay/internal/driver/trash"
 	"github.com/belay-storage/belay/internal/linux/quota"
 )
 
 // Trouble is something wrong with a volume's data or record. Its code is stable.
-type Trouble struct{ Code, Path, Message, Fix string }
+type Trouble struct {
+	Code, Path, Message, Fix string
+	// PoolUnknown is set if the root has forgotten the volume's pool, or never knew it.
+	PoolUnknown bool `json:",omitempty"`
+}
 
 func (t Trouble) String() string { return t.Message + "; " + t.Fix }
 
@@ -48,7 +54,7 @@ func (f Files) Troubles(questions []Question) []*Trouble {
 		}
 		for _, i := range asked {
 			if err != nil {
-				troubles[i] = &Trouble{Code: PoolUnavailable, Path: p.Path, Message: "its pool cannot be used", Fix: err.Error()}
+				troubles[i] = &Trouble{Code: PoolUnavailable, Path: p.Path, Message: "its pool cannot be used", Fix: err.Error(), PoolUnknown: errors.Is(err, pool.ErrUnknown)}
 			} else {
 				troubles[i] = troubleOf(p, questions[i])
 			}
@@ -62,8 +68,8 @@ func troubleOf(p pool.Pool, question Question) *Trouble {
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		return &Trouble{
 			Code: "data-missing", Path: path, Message: "its data is missing from " + path,
-			Fix: "restore it; or, if `belay get volumes` shows a later volume that is retained for its claim, delete the claim and apply it again; " +
-				"or destroy the volume to start empty",
+			Fix: cmp.Or(trash.Advice(path), "restore it; or, if `belay get volumes` shows a later volume that is retained for its claim, delete the claim and apply it again; "+
+				"or destroy the volume to start empty"),
 		}
 	}
 	if question.Limited {

@@ -63,7 +63,10 @@ func createRequest(volume *model.Volume, cluster *model.Cluster, secrets model.S
 func deleteRequest(args *plan.Call, secrets model.Secrets) driver.DeleteRequest {
 	request := driver.DeleteRequest{Handle: args.Source.Handle, Secrets: secrets, Guard: args.Volume.Guard}
 	if args.Trash {
-		request.Trash = model.Encode(records.Trashed{Record: records.Of(args.Volume, args.Cluster), Claim: args.Claim})
+		trashed := records.Trashed{Record: records.Of(args.Volume, args.Cluster), Claim: args.Claim}
+		// Among these is the owner of a volume that has never been mounted.
+		trashed.Volume.Labels, trashed.Volume.Annotations = args.Volume.Labels, args.Volume.Annotations
+		request.Trash = model.Encode(trashed)
 	}
 	return request
 }

@@ -24,8 +24,9 @@ type TrashEntry struct {
 
 // TrashQuery asks about a node's trash.
 type TrashQuery struct {
-	// TimeOnly leaves out the entries, so that no pool is read.
-	TimeOnly bool
+	// Driver and Handle, if set, name a volume that is about to be destroyed. The answer
+	// then has NoRoom in place of the entries.
+	Driver, Handle string
 }
 
 // TrashListing answers a TrashQuery.
@@ -33,6 +34,8 @@ type TrashListing struct {
 	// Time is how long the node keeps what is destroyed now, and zero if its trash is off.
 	Time    time.Duration
 	Entries []TrashEntry
+	// NoRoom is set if the volume would be deleted at once, because its disk needs the room.
+	NoRoom bool
 	// Unread says what could not be listed.
 	Unread string
 }

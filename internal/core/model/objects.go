@@ -118,6 +118,9 @@ type Claim struct {
 	Node string `json:"node"`
 	// Volume is set by the controller, together with that volume's Claim.
 	Volume string `json:"volume,omitempty"`
+	// FileProtects is set if the watched file that declares the claim asks for protection.
+	// The annotation cannot tell, since it outlasts its removal from the file.
+	FileProtects bool `json:"fileProtects,omitempty"`
 	// Resized is the size that a resize asked for. Spec keeps the one that was
 	// declared, so that its manifest still applies unchanged.
 	Resized int64 `json:"resized,omitempty"`
@@ -136,6 +139,9 @@ type Volume struct {
 	// Claim is the claim that has the volume or, if Retained, that last had it.
 	Claim    api.Ref `json:"claim,omitzero"`
 	Retained bool    `json:"retained,omitempty"`
+	// Renamed rises whenever Claim is replaced, so that of the store and the volume's
+	// record, the one with the higher count has the later name.
+	Renamed int `json:"renamed,omitempty"`
 	// Node is the node that a node-local volume is on, once that is settled.
 	Node string `json:"node,omitempty"`
 	// Provision is set, and the handle is empty, while the driver may or may not
@@ -145,7 +151,7 @@ type Volume struct {
 	// record, takes it back. With SkipTrash, the data does not wait in the trash.
 	Destroy   bool `json:"destroy,omitempty"`
 	SkipTrash bool `json:"skipTrash,omitempty"`
-	// GuardUnfiled is set while the volume's record may lack a change to Guard.
+	// GuardUnfiled is set while the volume's record may lack a change to Guard, or a rename.
 	Guard        Guard `json:"guard,omitzero"`
 	GuardUnfiled bool  `json:"guardUnfiled,omitempty"`
 	// Unrecorded is set for a volume that was found without its record. Its spec

@@ -2,13 +2,10 @@ package records
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
-	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/driver"
 	"github.com/belay-storage/belay/internal/core/model"
-	"github.com/belay-storage/belay/internal/core/store"
 )
 
 // Trashed is the record that goes to the trash with a volume.
@@ -56,37 +53,5 @@ func fileGuard(ctx context.Context, files Files, record Record) error {
 		return files.Drop(ctx, record.Key())
 	default:
 		return files.Put(ctx, record)
-	}
-}
-
-// heed gives the store's volumes the guards that only their records have.
-func (c comparison) heed(ctx context.Context, listing Listing) error {
-	filed := map[Key]model.Guard{}
-	for _, record := range listing.Records {
-		filed[record.Key()] = record.Volume.Guard
-	}
-	for _, volume := range c.volumes {
-		if guard := filed[keyOf(volume)]; volume.Guard.With(guard) != volume.Guard {
-			if err := c.heedOne(ctx, volume, guard); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (c comparison) heedOne(ctx context.Context, volume *model.Volume, filed model.Guard) error {
-	key := model.Key(volume.Ref(api.KindVolume))
-	for {
-		now, revision, err := store.Read[model.Volume](ctx, c.Store, key)
-		if err != nil || now == nil || now.UID != volume.UID {
-			return err
-		}
-		next := now.Heeding(filed)
-		_, err = c.Store.Commit(ctx, store.Txn{If: map[string]model.Revision{key: revision}, Put: map[string][]byte{key: model.Encode(next)}})
-		if !errors.Is(err, store.ErrConflict) {
-			volume.Guard = next.Guard
-			return err
-		}
 	}
 }

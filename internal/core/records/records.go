@@ -35,12 +35,22 @@ type Record struct {
 func Of(volume *model.Volume, cluster *model.Cluster) Record {
 	kept := model.Volume{Meta: api.Meta{Name: volume.Name, UID: volume.UID, Created: volume.Created}, Spec: volume.Spec, Claim: volume.Claim}
 	kept.Spec.Reclaim, kept.Growth = api.Retain, volume.Growth
-	kept.Guard, kept.Unrecorded = volume.Guard, volume.Unrecorded
+	kept.Guard, kept.Unrecorded, kept.Renamed = volume.Guard, volume.Unrecorded, volume.Renamed
 	record := Record{Format: Format, Volume: kept}
 	if cluster != nil && !volume.InPool() {
 		record.History = historyOf(cluster)
 	}
 	return record
+}
+
+// Over returns the record that replaces an old one. It keeps the old one's guard and claim
+// where those are later, as they are after a store was restored.
+func (r Record) Over(old Record) Record {
+	r.Volume.Guard = r.Volume.Guard.With(old.Volume.Guard)
+	if old.renames(&r.Volume) {
+		old.name(&r.Volume)
+	}
+	return r
 }
 
 func historyOf(cluster *model.Cluster) string { return cluster.Store + "/" + cluster.Epoch }
@@ -81,7 +91,7 @@ type Files interface {
 	List(context.Context) (Listing, error)
 	// Get returns the zero record for one that is missing or damaged.
 	Get(context.Context, Key) (Record, error)
-	// Put keeps what the guard of the record that it replaces knows.
+	// Put writes the record as Over returns it.
 	Put(context.Context, Record) error
 	Drop(context.Context, Key) error
 }

@@ -1,6 +1,7 @@
 package base
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path/filepath"
@@ -45,6 +46,13 @@ func Trash(ctx context.Context, root string, request driver.DeleteRequest, path 
 	return err
 }
 
+// NoRoomInTrash reports whether Trash would delete a volume's data at once, for its room.
+func NoRoomInTrash(ctx context.Context, root, kind, handle string) bool {
+	p, path, err := Locate(root, kind, handle)
+	// Nothing is destroyed in a pool that cannot be reached.
+	return err == nil && p.Probe() == nil && reachableTrash(root).WouldGiveWay(ctx, path)
+}
+
 func reachableTrash(root string) trash.Trash {
 	all, _ := pool.AllTrash(root) // a pool that cannot be reached has no room to give
 	return all
@@ -58,4 +66,10 @@ func Undelete(ctx context.Context, root, kind string, request driver.CreateReque
 		return model.Created{}, err
 	}
 	return model.Created{Handle: from.Handle, Attributes: from.Attributes}, trash.Restore(ctx, from.Entry, path)
+}
+
+// Missing is the error for a volume's data or image that is not at its path.
+func Missing(what, path string) error {
+	advice := cmp.Or(trash.Advice(path), "restore it, or destroy the volume to start empty")
+	return Errorf(driver.NotFound, "the volume's %s is missing from %s: %s", what, path, advice)
 }

@@ -87,7 +87,7 @@ func (d Driver) Publish(_ context.Context, request driver.MountRequest) error {
 		}
 	}
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-		return base.Errorf(driver.NotFound, "the volume's data is missing from %s: restore it, or destroy the volume to start empty", path)
+		return base.Missing("data", path)
 	}
 	return mount.BindDir(path, request.TargetPath, options)
 }

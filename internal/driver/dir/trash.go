@@ -11,10 +11,11 @@ import (
 )
 
 // ListTrash implements driver.TrashKeeper, for disk volumes too.
-func (d Driver) ListTrash(_ context.Context, query driver.TrashQuery) (driver.TrashListing, error) {
+func (d Driver) ListTrash(ctx context.Context, query driver.TrashQuery) (driver.TrashListing, error) {
 	keep, err := trash.Time(d.Root)
 	listing := driver.TrashListing{Time: keep}
-	if query.TimeOnly {
+	if query.Handle != "" {
+		listing.NoRoom = base.NoRoomInTrash(ctx, d.Root, query.Driver, query.Handle)
 		return listing, err
 	}
 	pools, unreached := pool.Reachable(d.Root)

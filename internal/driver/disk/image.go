@@ -30,7 +30,7 @@ func openImage(path string, flag int) (image, error) {
 func (v Volume) openImage(flag int) (image, error) {
 	opened, err := openImage(v.Path, flag)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = base.Errorf(driver.NotFound, "the volume's image is missing from %s: restore it, or destroy the volume to start empty", v.Path)
+		err = base.Missing("image", v.Path)
 	}
 	return opened, err
 }

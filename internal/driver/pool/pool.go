@@ -55,6 +55,10 @@ func At(root, path string) Pool {
 	return Pool{Root: root, ID: builtin.PoolID(path), Path: path}
 }
 
+// ErrUnknown is a pool that the root has forgotten, or never knew.
+var ErrUnknown = errors.New("this root does not know the volume's pool; apply the volume's class, and see that its path exists on this node; " +
+	"if the pool is gone for good, `belay volume forget` on this node drops the volume")
+
 // Of returns the pool that a volume's handle names. It reads only the root.
 func Of(root, handle string) (Pool, error) {
 	_, id := builtin.SplitHandle(handle)
@@ -67,7 +71,7 @@ func Of(root, handle string) (Pool, error) {
 		return p, err
 	}
 	if m == nil {
-		return p, errors.New("this root does not know the volume's pool; apply the volume's class, and see that its path exists on this node")
+		return p, ErrUnknown
 	}
 	p.Path = m.Path
 	return p, nil

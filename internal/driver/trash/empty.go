@@ -112,7 +112,7 @@ func (t Trash) Discard(ctx context.Context, id string, patience time.Duration) (
 type State struct {
 	// Holds is set if it has entries at all.
 	Holds bool
-	// Due is set if some are to be emptied or measured, and Pressed if their disk is nearly full.
+	// Due is set if some are to be emptied or measured, and Pressed if some are to give way.
 	Due, Pressed bool
 }
 
@@ -130,7 +130,8 @@ func (t Trash) Look() State {
 		}
 		state.Holds = true
 		state.Due = state.Due || err != nil || len(entries) == 0 || slices.ContainsFunc(entries, entry.due)
-		state.Pressed = state.Pressed || shortfall(dir) > 0
+		_, pressed := t.toRelieve(dir)
+		state.Pressed = state.Pressed || len(pressed) > 0
 	}
 	return state
 }

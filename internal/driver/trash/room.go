@@ -28,6 +28,8 @@ func space(dir string) (free, size int64, lacksInodes, ok bool) {
 	return int64(stat.Bavail) * block, int64(stat.Blocks) * block, stat.Files > 0 && stat.Ffree < inodeMargin, true
 }
 
+func margin(size int64) int64 { return min(max(size/5, leastMargin), mostMargin) }
+
 // shortfall returns the bytes that a disk must gain to be no longer nearly full.
 func shortfall(dir string) int64 {
 	switch free, size, lacksInodes, ok := space(dir); {
@@ -36,19 +38,17 @@ func shortfall(dir string) int64 {
 	case lacksInodes:
 		return size
 	default:
-		return min(max(size/5, leastMargin), mostMargin) - free
+		return margin(size) - free
 	}
 }
 
-// NearlyFull reports whether the trash must give way on a directory's disk.
+// NearlyFull reports whether the trash may have to give way on a directory's disk.
 func NearlyFull(dir string) bool { return shortfall(dir) > 0 }
 
-// Relieve empties the oldest entries on a directory's disk until that is no longer nearly full.
+// Relieve empties entries on a directory's disk until that has the room that its writers need.
 func (t Trash) Relieve(ctx context.Context, dir string) error {
-	if !NearlyFull(dir) {
-		return nil
-	}
-	return giveWay(ctx, dir, t.sharing(dir), func() int64 { return shortfall(dir) })
+	need, entries := t.toRelieve(dir)
+	return giveWay(ctx, dir, entries, func() int64 { return need.lacking(dir) })
 }
 
 // EmptyOldest empties the oldest entry that it can on a directory's disk, and reports
@@ -74,6 +74,7 @@ func (t Trash) MakeRoom(ctx context.Context, dir string, bytes int64) (unused in
 		return bytes - free
 	}
 	var enough []entry
+	sizes := map[entry]int64{}
 	for _, e := range t.sharing(dir) {
 		if unused >= lacking() {
 			break
@@ -85,12 +86,25 @@ func (t Trash) MakeRoom(ctx context.Context, dir string, bytes int64) (unused in
 		if err != nil {
 			return 0, err
 		}
-		enough, unused = append(enough, e), unused+size
+		enough, sizes[e], unused = append(enough, e), size, unused+size
 	}
 	if unused < lacking() {
 		return unused, nil
 	}
-	return 0, giveWay(ctx, dir, enough, lacking)
+	// An older entry stays if the later ones, which must go anyway, give enough without it.
+	var needed []entry
+	spare := unused - lacking()
+	for _, e := range slices.Backward(enough) {
+		if sizes[e] <= spare && e.offered() {
+			spare -= sizes[e]
+		} else {
+			needed = append(needed, e)
+		}
+	}
+	slices.Reverse(needed)
+	// Those that were spared come last, in case the others free less than they measured.
+	spared := slices.DeleteFunc(enough, func(e entry) bool { return slices.Contains(needed, e) })
+	return 0, giveWay(ctx, dir, append(needed, spared...), lacking)
 }
 
 // sharing returns the entries on a directory's disk: first those that are given up

@@ -199,6 +199,17 @@ func (t Trash) List() ([]driver.TrashEntry, error) {
 	return list, errors.Join(failures...)
 }
 
+// Advice says how to bring back the data that belongs at a path, and is empty unless the trash has it.
+func Advice(path string) string {
+	entries, _, _ := binOf(filepath.Dir(path)).read() // a bin that cannot be read offers nothing
+	for _, e := range entries {
+		if l, err := e.label(); err == nil && l.Name == filepath.Base(path) && e.offered() {
+			return fmt.Sprintf("it is in the trash, and `belay volume undelete %s` brings it back", strings.TrimSuffix(l.Name, ".img"))
+		}
+	}
+	return ""
+}
+
 // Bytes returns the room that the trash takes. It walks nothing, so a large directory
 // counts only once Tend has measured it.
 func (t Trash) Bytes() (int64, error) {

@@ -247,3 +247,46 @@ func TestStoredFormat(t *testing.T) {
 		}
 	}
 }
+
+func TestTrifleGivesWayOnlyOnADiskThatIsReallyFull(t *testing.T) {
+	r := newRig(t)
+	r.put("tiny", 1)
+	r.put("large", 10*mebibyte)
+	r.volume("growing", 48*mebibyte)
+	r.wantAfterTending("tiny")
+	r.volume("growing", 58*mebibyte)
+	if r.Look().Pressed || r.WouldGiveWay(t.Context(), r.volume("other", 1).Path) {
+		t.Fatal("a few bytes are to give way")
+	}
+	r.wantAfterTending("tiny")
+	r.volume("growing", 63*mebibyte)
+	r.wantAfterTending()
+}
+
+func TestOlderEntryStaysIfALaterOneMakesTheRoom(t *testing.T) {
+	r := newRig(t)
+	r.put("tiny", 1)
+	r.put("large", 30*mebibyte)
+	_, err := r.MakeRoom(t.Context(), r.dir, 50*mebibyte)
+	r.must(err)
+	r.want("tiny")
+}
+
+func TestPoolThatIsOnlyPromisedKeepsItsTrash(t *testing.T) {
+	r := newRig(t)
+	reserve := func(name string, size int64) string {
+		file, err := os.Create(filepath.Join(r.dir, name))
+		r.must(err)
+		defer file.Close()
+		r.must(unix.Fallocate(int(file.Fd()), 0, 0, size))
+		return file.Name()
+	}
+	r.put("old", 10*mebibyte)
+	image := reserve("db.img", 50*mebibyte)
+	if r.WouldGiveWay(t.Context(), image) {
+		t.Fatal("the image would not be kept")
+	}
+	r.wantAfterTending("old")
+	r.volume("writer", 1)
+	r.wantAfterTending()
+}

@@ -8,7 +8,7 @@ import (
 const (
 	shortestPause = 25 * time.Millisecond
 	longestPause  = 5 * time.Second
-	// stuckPause follows a look at which the trash could not give way.
+	// stuckPause follows a look at which the trash could not give way, or had no cause to.
 	stuckPause = time.Second
 	// suddenRate is how many bytes a second a writer that has just begun is taken to write.
 	suddenRate = 512 << 20
@@ -52,9 +52,10 @@ func (t Trash) watchOnce(ctx context.Context, readings map[string]reading) time.
 		}
 		// An entry that is begun is deleted whole. A failure is reported by Tend.
 		err := t.Relieve(context.WithoutCancel(ctx), dir)
+		_, more := t.toRelieve(dir)
 		switch free, _, _, ok := space(dir); {
 		case !ok:
-		case err != nil:
+		case err != nil, NearlyFull(dir) && len(more) == 0:
 			pause = min(pause, stuckPause)
 		default:
 			now := reading{free, time.Now()}

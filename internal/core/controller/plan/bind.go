@@ -115,7 +115,7 @@ func (p *planner) adopt(claim *model.Claim, class *api.Class, found *model.Volum
 	}
 	volume, reason := p.newVolume(found.Name, claim, class, cmp.Or(p.nodeNamed(found.Node), node))
 	if volume != nil {
-		volume.Spec.Reclaim, volume.Guard = api.Retain, found.Guard
+		volume.Spec.Reclaim, volume.Guard, volume.Renamed = api.Retain, found.Guard, found.Renamed
 		p.do(p.binding(claim, volume))
 	}
 	return reason
@@ -133,6 +133,9 @@ func (p *planner) binding(claim *model.Claim, volume *model.Volume) Step {
 	nextVolume.Claim, nextVolume.Retained, nextVolume.TooSmall, nextVolume.ClaimLost = ref, false, false, false
 	if volume.Retained && !claim.Deleted.IsZero() {
 		nextVolume.Spec.Reclaim = api.Retain // whoever deleted the claim did not mean this data to go
+	}
+	if volume.Claim.Name != "" && volume.Claim != ref && model.Provisioned(volume.Name) && p.cluster().Allows(model.RenamedVolumes) {
+		nextVolume.Renamed++
 	}
 	writes := Writes{model.Key(ref): model.Encode(nextClaim), volumeKey(volume.Name): model.Encode(nextVolume)}
 	if volume.Retained && volume.Claim != ref {

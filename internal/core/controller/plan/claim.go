@@ -24,6 +24,9 @@ func (p *planner) planClaim(claim *model.Claim) {
 		p.protect(volume)
 	case deleted && len(users) == 0:
 		reason = p.removeClaim(claim, volume)
+	case volume == nil && p.renamedFrom(claim.Volume, claim.Ref(api.KindClaim)):
+		reason = p.refuse(fmt.Sprintf("its volume %s went to %s after the store's backup was made; "+
+			"delete this claim and its workloads, and apply the newer manifests", claim.Volume, p.volumes.get(volumeKey(claim.Volume)).Claim))
 	case volume == nil && claim.Volume != "":
 		reason = p.refuse(fmt.Sprintf("its volume %s is gone; delete the claim", claim.Volume))
 	case volume == nil:
@@ -112,6 +115,13 @@ func (p *planner) volumeReason(volume *model.Volume) string {
 
 // bound reports whether a claim has the volume now.
 func bound(volume *model.Volume) bool { return volume.Claim.Name != "" && !volume.Retained }
+
+// renamedFrom reports whether a volume that a claim had now has a later name, which only a
+// restored store can have missed.
+func (v *View) renamedFrom(name string, claim api.Ref) bool {
+	volume := v.volumes.get(volumeKey(name))
+	return volume != nil && volume.Renamed > 0 && claim.Name != "" && volume.Claim.Name != "" && volume.Claim != claim
+}
 
 func (v *View) boundTo(claim *model.Claim) *model.Volume {
 	if volume := v.volumes.get(volumeKey(claim.Volume)); volume != nil && bound(volume) && volume.Claim == claim.Ref(api.KindClaim) {

@@ -13,7 +13,7 @@ import (
 func (r *resolver) followEdit(volume api.WorkloadVolume, use model.Use) model.Use {
 	edit := r.workload.Edits[volume.Name]
 	switch {
-	case use.Superseded(r.workload):
+	case use.Superseded(r.workload), r.renamedFrom(use.Source.Name, use.Source.Claim):
 		use.Leaving = true
 		return use
 	case edit.Changed <= use.Edition:

@@ -19,6 +19,9 @@ import (
 type Node interface {
 	// MeasureMounted reports false if the volume is not mounted here.
 	MeasureMounted(context.Context, model.Source) (api.Usage, bool)
+	// Glance is far cheaper than MeasureMounted, and only tells whether that is needed.
+	// It reports false if it cannot tell.
+	Glance(context.Context, model.Source) (Counts, bool)
 	// Pool returns the size, free room and trash of the volume's pool. The size is zero if
 	// there is no pool, or it has no limit.
 	Pool(context.Context, model.Source) (api.Pool, error)
@@ -27,6 +30,9 @@ type Node interface {
 	// ReportUngrown is given, by name, all the volumes that should grow and do not.
 	ReportUngrown(map[string]api.Growth)
 }
+
+// Counts are figures of a filesystem that change whenever its fullness does.
+type Counts struct{ Blocks, FreeBlocks, FreeInodes uint64 }
 
 // Grower follows the volumes of one node.
 type Grower struct {

@@ -30,6 +30,8 @@ type watch struct {
 	// last is the latest look, which was at lastAt.
 	last   trend
 	lastAt time.Time
+	// calm is what a glance showed before the latest look, if that found nothing to do.
+	calm Counts
 	// asked is the latest request.
 	asked request
 	// notBefore holds back the next request after refusals.
@@ -68,6 +70,12 @@ func (w *watch) look(ctx context.Context, now time.Time) time.Duration {
 		w.cannot(ctx, "it has no limit; add the annotation "+annotation.GrowLimit.Name+", with a size such as 100Gi")
 		return longestPause
 	}
+	counts, seen := w.node.Glance(ctx, w.source)
+	if seen && counts == w.calm {
+		w.observe(w.last.share, w.last.available, now)
+		return w.last.pause()
+	}
+	w.calm = Counts{}
 	usage, mounted := w.node.MeasureMounted(ctx, w.source)
 	full, known := fullness.Of(usage)
 	switch {
@@ -79,7 +87,7 @@ func (w *watch) look(ctx context.Context, now time.Time) time.Duration {
 	}
 	w.observe(full.Share, *usage.Available, now)
 	if full.Share < w.threshold {
-		w.asked = request{}
+		w.asked, w.calm = request{}, counts
 		w.report(w.source, api.Growth{})
 		return w.last.pause()
 	}

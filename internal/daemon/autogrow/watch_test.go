@@ -26,6 +26,7 @@ type world struct {
 	deferring, lying, unmounted bool
 
 	growth   *api.Growth
+	measured int
 	requests []int64
 	status   api.Growth
 }
@@ -43,10 +44,15 @@ func newWorld(annotations ...string) *world {
 
 // MeasureMounted gives the volume an inode for each mebibyte.
 func (w *world) MeasureMounted(context.Context, model.Source) (api.Usage, bool) {
+	w.measured++
 	return api.Usage{
 		State: api.UsageMeasured, Used: new(w.used * mebibyte), Available: new((w.filesystem - w.used) * mebibyte),
 		Inodes: &api.Inodes{Used: w.inodes, Available: w.filesystem - w.inodes},
 	}, !w.unmounted
+}
+
+func (w *world) Glance(context.Context, model.Source) (Counts, bool) {
+	return Counts{uint64(w.filesystem), uint64(w.filesystem - w.used), uint64(w.filesystem - w.inodes)}, !w.unmounted
 }
 
 func (w *world) Pool(context.Context, model.Source) (api.Pool, error) {
@@ -163,7 +169,7 @@ func TestLimitIsNotPassedByRounding(t *testing.T) {
 func TestIdleVolumeIsLookedAtEverySecondHoweverLarge(t *testing.T) {
 	w := newWorld("limit=1Pi")
 	w.size, w.filesystem = 100_000, 100_000
-	if looks := w.pass(t, time.Minute, 0); looks != 60 {
-		t.Errorf("%d looks in a minute", looks)
+	if looks := w.pass(t, time.Minute, 0); looks != 60 || w.measured != 1 {
+		t.Errorf("%d looks in a minute, of which %d were more than a glance", looks, w.measured)
 	}
 }

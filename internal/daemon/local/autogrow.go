@@ -7,10 +7,13 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/belay-storage/belay/api"
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/store"
+	"github.com/belay-storage/belay/internal/daemon/autogrow"
 	"github.com/belay-storage/belay/internal/driver/pool"
 )
 
@@ -39,6 +42,26 @@ func (g growing) MeasureMounted(ctx context.Context, source model.Source) (api.U
 		return api.Usage{}, false
 	}
 	return g.measureAt(ctx, at), true
+}
+
+// Glance spares an idle disk volume the call to the helper. It does not check what is mounted
+// there, so its figures decide nothing. ext4 and XFS answer from memory; other drivers'
+// mounts may hang, and are left to the helper.
+func (g growing) Glance(ctx context.Context, source model.Source) (autogrow.Counts, bool) {
+	if source.Driver != builtin.Disk || source.Block {
+		return autogrow.Counts{}, false
+	}
+	at := g.locate(source)
+	if !at.mounted || at.Trouble != "" {
+		return autogrow.Counts{}, false
+	}
+	path := at.Point.Mount(g.Path)
+	counts, err := g.meters.glances.Ask(ctx, path, measurePatience, func() (autogrow.Counts, error) {
+		var stat unix.Statfs_t
+		err := unix.Statfs(path, &stat)
+		return autogrow.Counts{Blocks: stat.Blocks, FreeBlocks: stat.Bavail, FreeInodes: stat.Ffree}, err
+	})
+	return counts, err == nil
 }
 
 func (g growing) Pool(ctx context.Context, source model.Source) (api.Pool, error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/belay-storage/belay/internal/core/layout"
 	"github.com/belay-storage/belay/internal/core/model"
 	"github.com/belay-storage/belay/internal/core/node"
+	"github.com/belay-storage/belay/internal/daemon/autogrow"
 	"github.com/belay-storage/belay/internal/driver/pool"
 	"github.com/belay-storage/belay/internal/linux/flight"
 )
@@ -26,6 +27,7 @@ const measurePatience = time.Second
 // meters has at most one question outstanding of each sort, for each mount or pool.
 type meters struct {
 	mounts      flight.Group[measured, api.Usage]
+	glances     flight.Group[string, autogrow.Counts]
 	health      flight.Group[string, api.Health]
 	batches     flight.Group[string, meter.Usages]
 	pools       flight.Group[pool.Pool, api.Pool]

@@ -205,6 +205,15 @@ func (w *world) lostUnderOldID(v *volume) bool {
 	})
 }
 
+// hasOwnerlessData reports whether a machine has data that a lost store knew the owner
+// of, and no record does. Only the user can say that it is not a new claim's.
+func (w *world) hasOwnerlessData(m *machine) bool {
+	return w.store.rewound && slices.ContainsFunc(w.backend.volumes, func(v *volume) bool {
+		object := stored[model.Volume](w, model.Key(ref(api.KindVolume, v.handle)))
+		return v.exists && v.home == m && object != nil && object.ClaimLost
+	})
+}
+
 // excused reports whether something that the user must settle keeps a volume
 // from a workload on a machine.
 func (w *world) excused(u *use, m *machine) bool {
@@ -214,6 +223,9 @@ func (w *world) excused(u *use, m *machine) bool {
 	}
 	object := stored[model.Volume](w, model.Key(ref(api.KindVolume, c.volume)))
 	if object != nil && object.Node != "" && object.Node != m.name || w.outOfReach(c, m) {
+		return true
+	}
+	if object == nil && c.kind.local && w.hasOwnerlessData(m) {
 		return true
 	}
 	for _, other := range w.machines {

@@ -225,7 +225,7 @@ func (w *world) excused(u *use, m *machine) bool {
 	if object != nil && object.Node != "" && object.Node != m.name || w.outOfReach(c, m) {
 		return true
 	}
-	if object == nil && c.kind.local && w.hasOwnerlessData(m) {
+	if (object == nil || object.Retained) && c.kind.local && w.hasOwnerlessData(m) {
 		return true
 	}
 	for _, other := range w.machines {

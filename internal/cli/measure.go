@@ -87,11 +87,11 @@ func usageDetails(usage api.Usage) []detail {
 }
 
 // wideColumns are what -o wide adds for claims and volumes.
-var wideColumns = []string{"NODE", "IMAGE", "DEVICE", "USERS", "PROTECTED"}
+var wideColumns = []string{"PROTECTED", "NODE", "IMAGE", "DEVICE", "USERS"}
 
 func wideCells(o object) []string {
 	usage := usageOf(o)
-	return []string{usage.Node, usage.Image, usage.Device, strings.Join(o.users, ", "), yes(o.protected)}
+	return []string{yes(o.protected), usage.Node, usage.Image, usage.Device, strings.Join(o.users, ", ")}
 }
 
 func (k kind) hasUsage() bool { return k.Kind == api.KindClaim || k.Kind == api.KindVolume }

@@ -72,7 +72,7 @@ func TestDfShowsWhatAPoolHolds(t *testing.T) {
 		fill(h, h.Path("old", "v"), 2)
 		h.Delete(app("old", ""))
 		awaitRows(t, h, "df", "^NODE POOL SIZE FREE PROMISED USED TRASH$", h.Root+`/volumes \d\S+ \d\S+ 0B 5(\.0\d)?Mi 0B$`)
-		awaitRows(t, h, "get claims -o wide", "AGE NODE IMAGE DEVICE USERS", `^db bound dir .* \S+ - - workload db`)
+		awaitRows(t, h, "get claims -o wide", "AGE PROTECTED NODE IMAGE DEVICE USERS", `^db bound dir .* \S+ - - workload db`)
 		awaitRows(t, h, "describe claim db", "^Directory: "+h.Root+"/volumes/dir/pvc-")
 		h.Run("df", "-o", "wide").Want(2, "wide")
 	})

@@ -18,7 +18,7 @@ import (
 	"github.com/belay-storage/belay/test/testdriver"
 )
 
-var writeArchives = flag.Bool("archives", false, "first have the release write the archives that testdata lacks")
+var writeArchives = flag.Bool("archives", false, "first write the archives that testdata lacks")
 
 var classes = []string{"dir", "disk", "csi"}
 

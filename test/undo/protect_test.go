@@ -14,11 +14,10 @@ import (
 )
 
 // eachDriver runs a story on a volume of each kind that holds "rows", and that its claim's deletion would destroy.
+// It runs alone, since another test's `belay run` has a copy of this root's mount, which `belay rm` would wait for.
 func eachDriver(t *testing.T, story func(t *testing.T, h *harness.Host, manifest string)) {
-	t.Parallel()
 	for _, name := range []string{api.ClassDir, testdriver.DefaultName} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
 			h := harness.New(t)
 			h.Driver(testdriver.Config{})
 			manifest := class(name, api.Delete) + claim("")

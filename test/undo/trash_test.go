@@ -171,7 +171,7 @@ func TestTrashGivesWayToAVolumeThatFillsThePool(t *testing.T) {
 }
 
 func TestRmAndGcLeaveTheTrashUnlessItsRootIsNamed(t *testing.T) {
-	t.Parallel()
+	// This runs alone, since another test's `belay run` has a copy of this root's mount.
 	h := harness.New(t)
 	h.Root = h.Dir + "/sandboxes/root"
 	write(h, "db", "rows")

@@ -20,6 +20,10 @@ dist:
 test:
 	go test ./...
 
+# The packages that have goroutines of their own. `go test -race ./...` takes far longer.
+RACE_PACKAGES := ./client ./test/api $(addprefix ./internal/,agent/helper core/engine daemon/... driver/csi front/docker \
+	linux/flight linux/treewalk linux/worker store/local/memory)
+
 # A move, a fence, a restore, the standby and a change of leader.
 RACE_CLUSTER := TestMoveWaitsUntilTheOldNodeLetsGo
 RACE_CLUSTER := $(RACE_CLUSTER)|TestSilentNodeKeepsItsVolumesUntilItIsFenced
@@ -30,7 +34,7 @@ RACE_CLUSTER := $(RACE_CLUSTER)|TestNewControllerFinishesADetachThatWasNotRecord
 # Needs a C compiler. The tests of a cluster also need what test-system does, and skip
 # without it. The tests of the binary build that with the race detector too.
 test-race:
-	CGO_ENABLED=1 go test -race -p 4 ./client ./mounts ./rmtree ./internal/... ./test/api ./test/e2e ./test/identity ./test/operations
+	CGO_ENABLED=1 go test -race -p 4 $(RACE_PACKAGES)
 	CGO_ENABLED=1 go test -race -tags faults,grpcnotrace,system -run '^($(RACE_CLUSTER))$$' ./test/cluster
 
 # Needs root, and the packages that .ci/install adds.

@@ -8,7 +8,7 @@ import (
 )
 
 func TestOnlyNamingADrainedRootDeletesItsVolumes(t *testing.T) {
-	t.Parallel()
+	// This runs alone, since another test's `belay run` has a copy of this root's mount.
 	h := harness.New(t)
 	h.Apply(claim("db", "") + user("db", "db"))
 	published := h.Path("db", "v")

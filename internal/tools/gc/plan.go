@@ -199,7 +199,7 @@ func (p *unmountPlan) stillInUse(dir string, unmounted []string) (kept []Kept) {
 		// A mount that the plan leaves is beneath a source, which is the cause to name.
 		stays := !p.going[use.Mount.ID] && use.Kind != treeuse.Mounted
 		if use.Kind == treeuse.Source && use.Namespace == p.tree.Home && fspath.Contains(p.tree.Path, use.Mount.Path) {
-			stays = !slices.Contains(unmounted, p.show(use.Mount))
+			stays = p.going[use.Mount.ID] && !slices.Contains(unmounted, p.show(use.Mount))
 		}
 		if stays && path == dir {
 			return []Kept{keepUsed(p.shown, use)}

@@ -41,8 +41,8 @@ func quotactl[T any](file *os.File, command uintptr, id uint32, argument *T) err
 
 // attributes is the kernel's fsxattr.
 type attributes struct {
-	flags, _, extents, project uint32
-	_                          [3]uint32
+	flags, _, _, project uint32
+	_                    [3]uint32
 }
 
 const getAttributes, setAttributes = 31, 32

@@ -44,6 +44,7 @@ test-system:
 # Needs root, and what `.ci/install --all` adds. It is not part of CI: run it before a release.
 test-slow:
 	test/system --slow
+	go test ./test/sim -run Seeds -seeds 30000
 
 lint:
 	go vet -tags faults,grpcnotrace,system ./...

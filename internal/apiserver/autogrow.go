@@ -53,7 +53,10 @@ func (a *application) classOf(claim model.Claim) (class api.Class, err error) {
 	var name string
 	if claim.Spec.Class != nil {
 		name = *claim.Spec.Class
-	} else if name, err = a.classGiven(claim); err != nil {
+	} else {
+		name, err = a.classGiven(claim)
+	}
+	if err != nil {
 		return class, err
 	}
 	for _, builtIn := range builtin.Classes {

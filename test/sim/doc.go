@@ -10,8 +10,8 @@
 // planners run ahead through its commits, a sync can fail, and a crash loses what
 // was not synced. A cluster's store is a fake, whose commits are durable at once.
 //
-// go test plays 3,000 seeds, or 10,000 if CI is set. To play more, from -first
-// on, and to replay one with its trace:
+// go test plays 3,000 seeds. To play more, from -first on, and
+// to replay one with its trace:
 //
 //	go test ./test/sim -run Seeds -seeds 1000000 -timeout 0
 //	go test ./test/sim -run Seeds -seed 42 -v

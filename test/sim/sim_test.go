@@ -18,7 +18,7 @@ import (
 var (
 	oneSeed   = flag.Uint64("seed", 0, "play this seed alone, and print its trace")
 	firstSeed = flag.Uint64("first", 1, "the first seed to play")
-	seedCount = flag.Uint64("seeds", 0, "how many seeds to play (default 3,000, or 10,000 if CI is set)")
+	seedCount = flag.Uint64("seeds", 3_000, "how many seeds to play")
 	traceDir  = flag.String("traces", "", "write each seed's trace to a file in this directory, to compare two versions of belay")
 	keepGoing = flag.Int("failures", 5, "stop after this many failing seeds")
 )
@@ -30,12 +30,6 @@ func TestSeedsKeepEveryPromise(t *testing.T) {
 		}
 		return
 	}
-	count := *seedCount
-	if count == 0 && os.Getenv("CI") != "" {
-		count = 10_000
-	} else if count == 0 {
-		count = 3_000
-	}
 	// A run's heap is tiny, so by default the collector would run all the time.
 	defer debug.SetGCPercent(debug.SetGCPercent(800))
 	var (
@@ -45,7 +39,7 @@ func TestSeedsKeepEveryPromise(t *testing.T) {
 	)
 	for range runtime.GOMAXPROCS(0) {
 		players.Go(func() {
-			for i := taken.Add(1); i <= count && failures.Load() < int64(*keepGoing); i = taken.Add(1) {
+			for i := taken.Add(1); i <= *seedCount && failures.Load() < int64(*keepGoing); i = taken.Add(1) {
 				seed := *firstSeed + i - 1
 				if broken := runAndKeep(t, seed); broken != nil {
 					failures.Add(1)

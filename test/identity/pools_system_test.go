@@ -37,8 +37,11 @@ func TestHungPoolHoldsUpNoOther(t *testing.T) {
 	server := fusetest.Mount(t, s.pool)
 	server.Stop()
 	defer server.Resume()
-	remove(s.Host, "store.db")
-	s.Apply(s.class + poolClass("hdd", api.ClassDisk, "path: "+s.Dir+"/hdd"))
+	s.Apply(poolClass("hdd", api.ClassDisk, "path: "+s.Dir+"/hdd"))
 	s.OK("volume", "create", "other", "--class", "hdd", "--size", "8Mi")
+
+	// A new store cannot tell that a claim's data is not in the pool that hangs.
+	remove(s.Host, "store.db")
+	s.Apply(s.class)
 	waits(s.Start("volume", "create", "db", "--class", "test"), "does not answer")
 }

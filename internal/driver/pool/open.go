@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/belay-storage/belay/internal/core/builtin"
 	"github.com/belay-storage/belay/internal/core/layout"
@@ -19,7 +20,7 @@ import (
 
 // Open has the root remember a pool that a class names, unless Vet refuses it.
 func (p Pool) Open() error {
-	return p.unlessKnown("open", func() error {
+	return p.unlessKnown("open", patience, func() error {
 		if err := p.vet(); err != nil {
 			return err
 		}
@@ -27,18 +28,21 @@ func (p Pool) Open() error {
 	})
 }
 
+// vetPatience leaves a sleeping disk time to spin up, since a refusal by Vet is not retried.
+const vetPatience = 15 * time.Second
+
 // Vet says why a path cannot become a pool of this root. It changes nothing, answers in a
 // bounded time, and passes a pool that the root knows, even while its disk is missing.
-func (p Pool) Vet() error { return p.unlessKnown("vet", p.vet) }
+func (p Pool) Vet() error { return p.unlessKnown("vet", vetPatience, p.vet) }
 
-func (p Pool) unlessKnown(name string, work func() error) error {
+func (p Pool) unlessKnown(name string, limit time.Duration, work func() error) error {
 	if p.ID == "" {
 		return nil
 	}
 	if m, err := p.top().memo(); m != nil || err != nil {
 		return err
 	}
-	return p.bounded(name, work)
+	return p.bounded(name, limit, work)
 }
 
 func (p Pool) vet() error {

@@ -150,8 +150,8 @@ type question struct {
 var questions flight.Group[question, struct{}]
 
 // bounded leaves at most one call of each name stuck in a pool.
-func (p Pool) bounded(name string, work func() error) error {
-	_, err := questions.Ask(context.Background(), question{p, name}, patience, func() (struct{}, error) { return struct{}{}, work() })
+func (p Pool) bounded(name string, limit time.Duration, work func() error) error {
+	_, err := questions.Ask(context.Background(), question{p, name}, limit, func() (struct{}, error) { return struct{}{}, work() })
 	if errors.Is(err, flight.ErrNoAnswer) {
 		return fmt.Errorf("the pool %s does not answer; check that disk, and belay will go on", p.Path)
 	}
@@ -160,7 +160,7 @@ func (p Pool) bounded(name string, work func() error) error {
 
 // Probe is Check in a bounded time, for a caller that has other pools to see to.
 func (p Pool) Probe() error {
-	return p.bounded("probe", func() error {
+	return p.bounded("probe", patience, func() error {
 		// The kernel answers a check from its cache, but passes this call on to a server.
 		_ = unix.Statfs(p.Path, new(unix.Statfs_t))
 		return p.Check()

@@ -85,7 +85,7 @@ func restoreMetadata(root, node string, p *point) error {
 			return err
 		}
 	}
-	return inParent(root, p.metadata, func(parent int, name string) error {
+	err = inParent(root, p.metadata, func(parent int, name string) error {
 		path := treewalk.ProcPath(parent) + "/" + name
 		if err := writeSynced(path, text); err != nil {
 			return err
@@ -93,6 +93,10 @@ func restoreMetadata(root, node string, p *point) error {
 		// A recent time would say that the running kubelet has staged the volume.
 		return os.Chtimes(path, time.Time{}, time.Unix(0, 0))
 	})
+	if errors.Is(err, unix.ENOENT) {
+		return nil // kubelet has removed the volume's directory meanwhile, so it needs no file there
+	}
+	return err
 }
 
 // removeSite removes the metadata last, so that a later run can finish the work.

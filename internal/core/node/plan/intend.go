@@ -260,7 +260,7 @@ func (v *volume) storeRemembers() bool {
 // followStore moves the record to a new store or epoch, once that has its hold.
 func (v *volume) followStore() {
 	r := v.record
-	if !v.known() || v.FencedSince(r) || r.NeedsHold() && !v.Held() {
+	if !v.known() || v.FencedSince(r) || r.NeedsHold() && !v.Held() || v.mayPredateMove() {
 		return
 	}
 	if !r.Position.sameHistory(v.Position) {

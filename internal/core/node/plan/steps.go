@@ -147,7 +147,7 @@ func holdDue(v *volume) []string {
 	if r == nil {
 		return forVolume(v.firstWanted() != nil && v.lacksOnlyHold())
 	}
-	missing := v.known() && r.NeedsHold() && !v.Held() && !v.FencedSince(r)
+	missing := v.known() && r.NeedsHold() && (!v.Held() || v.predatesMove(r)) && !v.FencedSince(r)
 	return forVolume(missing && (r.Position.Store != v.Position.Store || v.Node.Reporting()))
 }
 

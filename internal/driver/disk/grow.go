@@ -3,7 +3,6 @@ package disk
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"math"
 	"os"
@@ -144,17 +143,11 @@ func (d Driver) ExpandOnNode(_ context.Context, request driver.ExpandOnNodeReque
 }
 
 func (v Volume) growRaw() error {
-	device, err := v.findDevice()
+	device, err := v.stagedRaw()
 	if err != nil {
 		return err
 	}
-	if device == nil {
-		return fmt.Errorf("the volume is not staged: %s has no loop device", v.Path)
-	}
 	defer device.Close()
-	if err := v.checkInPlace(device, ""); err != nil {
-		return err
-	}
 	_, err = device.Grow()
 	return err
 }

@@ -188,18 +188,28 @@ func (v Volume) bindFilesystem(staging, target string, options mount.Options) er
 	return mount.Bind(source, target, options)
 }
 
-func (v Volume) bindDevice(target string, readOnly bool) error {
+// stagedRaw is mountedAt for a raw volume: it fails unless the image has its device.
+func (v Volume) stagedRaw() (*loop.Device, error) {
 	device, err := v.findDevice()
+	if err != nil {
+		return nil, err
+	}
+	if device == nil {
+		return nil, fmt.Errorf("the volume is not staged: %s has no loop device", v.Path)
+	}
+	if err := v.checkInPlace(device, ""); err != nil {
+		_ = device.Close()
+		return nil, err
+	}
+	return device, nil
+}
+
+func (v Volume) bindDevice(target string, readOnly bool) error {
+	device, err := v.stagedRaw()
 	if err != nil {
 		return err
 	}
-	if device == nil {
-		return fmt.Errorf("the volume is not staged: %s has no loop device", v.Path)
-	}
 	defer device.Close()
-	if err := v.checkInPlace(device, ""); err != nil {
-		return err
-	}
 	var options mount.Options
 	if readOnly {
 		// A read-only mount of a device node does not stop writes to the device.
